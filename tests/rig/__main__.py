@@ -1,0 +1,3 @@
+from tests.rig.command_line import main
+
+main()

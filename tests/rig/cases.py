@@ -1,0 +1,25 @@
+"""The reference cases: a machine, a model and a request, with simulated results to compare against."""
+
+import json
+from typing import TypedDict
+
+from tests.rig.paths import PACKAGE_DIR
+
+
+class Case(TypedDict):
+    id: str
+    machine: str
+    model: str  # the stem of a file in MODELS_DIR
+    layers: int
+    moe: bool
+    ctx: int
+    prompt: int
+    gen: int
+    default_seconds: float  # llama-server given only the model and the context size
+    best_seconds: float
+    best_flags: str
+
+
+def load_cases() -> list[Case]:
+    cases: list[Case] = json.loads((PACKAGE_DIR / "cases.json").read_text(encoding="utf-8"))
+    return cases
