@@ -82,7 +82,7 @@ def test_an_over_full_gpu_that_spills_answers_but_does_not_fit(rig: ModuleType) 
 
 @pytest.mark.usefixtures("rig")
 def test_pynvml_sees_the_gpu_and_a_hog_under_run(tmp_path: Path) -> None:
-    watcher = [sys.executable, "-c", WATCH_A_HOG, RIG_SCRIPT]
+    watcher = [sys.executable, "-c", WATCH_A_HOG, str(RIG_SCRIPT)]
 
     output = subprocess.check_output([sys.executable, RIG_SCRIPT, "run", "desktop-12g", "--", *watcher], cwd=tmp_path)
 
