@@ -142,6 +142,11 @@ def _powershell_command(argv: Sequence[str]) -> str:
     return " ".join(words)
 
 
+def _powershell_comment(comment: str) -> str:
+    # A line comment that merely resembles "SIG # Begin signature block" would end the script.
+    return f"<# {comment.replace('#>', '# >')} #>"
+
+
 def _powershell_script(argv: Sequence[str], comments: Sequence[str]) -> list[str]:
     command = _powershell_command(argv)
     if any(map(_powershell_garbles, argv[1:])):
@@ -149,26 +154,27 @@ def _powershell_script(argv: Sequence[str], comments: Sequence[str]) -> list[str
     else:
         run = [f"{command} @args"]
     return [
-        # After a single #, the words that open a signature block would end the script.
-        *(f"## {comment}" for comment in comments),
+        *map(_powershell_comment, comments),
         "$global:LASTEXITCODE = 1  # Stays if the program cannot be started.",
         *run,
         "exit $LASTEXITCODE",
     ]
 
 
-def _cmd_word(word: str) -> str:
-    if re.fullmatch(r"[\w./\\:=,+-]+", word):
-        return word
-    # cmd takes \" for a quote like any other, so parts of the word can lie outside what it sees as quoted.
-    return re.sub(r'("[^"]*")|["&|<>^()]', lambda found: found[1] or f"^{found[0]}", _windows_quoted(word))
+def _cmd_arguments(arguments: Sequence[str]) -> list[str]:
+    words = [word if re.fullmatch(r"[\w./\\:=,+-]+", word) else _windows_quoted(word) for word in arguments]
+    # cmd takes \" for a quote like any other. While quotes pair up, only what falls between the pairs needs a caret;
+    # otherwise carets hide the quotes as well.
+    if any(word.count('"') % 2 for word in words):
+        return [re.sub(r'["&|<>^()]', r"^\g<0>", word) for word in words]
+    return [re.sub(r'("[^"]*")|[&|<>^()]', lambda found: found[1] or f"^{found[0]}", word) for word in words]
 
 
 def _cmd_command(argv: Sequence[str]) -> str:
     _refuse(argv, r"[\r\n\x1a]", "cmd cannot pass it on; remove it, or use PowerShell")
     _refuse(argv[:1], '"', "no Windows path can; correct the program's path")
     program = argv[0] if re.fullmatch(r"[\w.\\:-]+", argv[0]) else f'"{argv[0]}"'
-    return " ".join([program, *map(_cmd_word, argv[1:])])
+    return " ".join([program, *_cmd_arguments(argv[1:])])
 
 
 def _within_cmd_limit(line: str) -> str:
