@@ -1,0 +1,96 @@
+"""A small mixture-of-experts model with random weights, so that a first run needs no download."""
+
+import itertools
+import os
+import string
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.errors import JobError
+from tuner.paths import data_dir
+
+_LAYERS, _EMBEDDING, _HEADS, _KV_HEADS, _EXPERTS, _EXPERT_WIDTH = 8, 256, 4, 2, 8, 512
+_HEAD = _EMBEDDING // _HEADS
+_SPECIAL = ["<unk>", "<s>", "</s>"]
+_BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+_WORDS = ["▁" + "".join(letters) for letters in itertools.product(string.ascii_lowercase, "aeiou", "bdklmnprst")]
+
+
+def sample_model() -> Path:
+    """The sample's path. The file is written on first use."""
+    path = data_dir() / "sample-moe-random-weights.gguf"
+    if not path.exists():
+        partial = path.with_suffix(f".{os.getpid()}.part")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_sample(partial)
+            partial.replace(path)
+        except OSError as error:
+            if partial.exists():
+                partial.unlink()
+            raise JobError(
+                f"The sample cannot be written to {path.parent}: {error.strerror}. "
+                "Free some space, or set GGUF_TUNER_HOME to another folder."
+            ) from None
+    return path
+
+
+def write_sample(path: Path, tensors_per_shard: int = 0) -> None:
+    import gguf
+    import numpy as np
+
+    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=tensors_per_shard)
+    writer.add_name("Sample MoE (random weights)")
+    writer.add_description("Made by GGUF Tuner for trying the app. It runs like a model and writes nonsense.")
+    writer.add_block_count(_LAYERS)
+    writer.add_context_length(4096)
+    writer.add_embedding_length(_EMBEDDING)
+    writer.add_feed_forward_length(_EXPERT_WIDTH)
+    writer.add_head_count(_HEADS)
+    writer.add_head_count_kv(_KV_HEADS)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_expert_count(_EXPERTS)
+    writer.add_expert_used_count(2)
+    tokens = _SPECIAL + _BYTES + _WORDS
+    kind = gguf.TokenType
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(tokens)
+    writer.add_token_scores([0.0] * len(tokens))
+    writer.add_token_types([kind.UNKNOWN] + [kind.CONTROL] * 2 + [kind.BYTE] * 256 + [kind.NORMAL] * len(_WORDS))
+
+    random = np.random.default_rng(0)
+    for name, shape in _tensor_shapes(len(tokens)):
+        values = random.standard_normal(shape, np.float32) * 0.05 if len(shape) > 1 else np.ones(shape, np.float32)
+        if name == "output":
+            values[: -len(_WORDS)] = 0  # never sample a lone byte, which is not valid text
+        if len(shape) == 1 or name.endswith("ffn_gate_inp"):
+            writer.add_tensor(f"{name}.weight", values)
+        else:
+            q8 = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(f"{name}.weight", gguf.quantize(values, q8), raw_dtype=q8)
+    try:
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+
+
+def _tensor_shapes(vocabulary: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+    yield "token_embd", (vocabulary, _EMBEDDING)
+    yield "output_norm", (_EMBEDDING,)
+    yield "output", (vocabulary, _EMBEDDING)
+    layer: dict[str, tuple[int, ...]] = {
+        "attn_norm": (_EMBEDDING,),
+        "attn_q": (_EMBEDDING, _EMBEDDING),
+        "attn_k": (_KV_HEADS * _HEAD, _EMBEDDING),
+        "attn_v": (_KV_HEADS * _HEAD, _EMBEDDING),
+        "attn_output": (_EMBEDDING, _EMBEDDING),
+        "ffn_norm": (_EMBEDDING,),
+        "ffn_gate_inp": (_EXPERTS, _EMBEDDING),
+        "ffn_gate_exps": (_EXPERTS, _EXPERT_WIDTH, _EMBEDDING),
+        "ffn_up_exps": (_EXPERTS, _EXPERT_WIDTH, _EMBEDDING),
+        "ffn_down_exps": (_EXPERTS, _EMBEDDING, _EXPERT_WIDTH),
+    }
+    for index, (name, shape) in itertools.product(range(_LAYERS), layer.items()):
+        yield f"blk.{index}.{name}", shape

@@ -1,0 +1,121 @@
+"""What a tuning run finds: trials and the result. These are stored, so fields may be added but never changed."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tuner.commands.knobs import Config
+
+Phase = Literal["pp", "tg"]
+Role = Literal["baseline", "search", "proof", "confirm"]
+Outcome = Literal["ok", "tight", "spill", "out_of_memory", "crash", "timeout", "stopped"]
+OUTCOME_TEXT: dict[Outcome, str] = {
+    "ok": "ok",
+    "tight": "eats the reserve",
+    "spill": "spilled into RAM",
+    "out_of_memory": "out of memory",
+    "crash": "crashed",
+    "timeout": "hung",
+    "stopped": "stopped",
+}
+HOST = "Host"
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """llama.cpp's allocations on one device."""
+
+    weights_mib: float = 0.0
+    cache_mib: float = 0.0
+    compute_mib: float = 0.0
+
+    @property
+    def total_mib(self) -> float:
+        return self.weights_mib + self.cache_mib + self.compute_mib
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One timed stretch of prompt or generation. Token counts are per user."""
+
+    phase: Phase
+    tokens: int
+    depth: int  # tokens in the cache before it
+    seconds: float
+    at: float = 0.0
+    request: int | None = None  # which of the workload's requests it stands for
+
+
+@dataclass(frozen=True)
+class RequestTime:
+    name: str
+    prompt_seconds: float
+    gen_seconds: float
+
+    @property
+    def seconds(self) -> float:
+        return self.prompt_seconds + self.gen_seconds
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """For the typical request, per user."""
+
+    pp: float
+    tg: float
+    seconds: float
+    requests: tuple[RequestTime, ...]
+    # "measured": the whole prompt was run. "scaled": shorter probes were, and the speed model stretched them.
+    basis: Literal["measured", "scaled"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    number: int
+    role: Role
+    config: Config  # as asked for
+    effective: Config  # as run: where llama.cpp chose for itself, the nearest explicit setting
+    why: str
+    outcome: Outcome
+    detail: str = ""
+    started: float
+    ended: float
+    load_seconds: float | None = None  # None if no weights were loaded
+    timings: tuple[Timing, ...] = ()
+    pp: float | None = None  # of the probe itself
+    tg: float | None = None
+    speeds: Speeds | None = None
+    depth: int = 0  # the most tokens that each slot held
+    buffers: dict[str, Buffers] = field(default_factory=dict)
+    # By device, and only for those that can be watched.
+    idle_free_mib: dict[str, float] = field(default_factory=dict)
+    least_free_mib: dict[str, float] = field(default_factory=dict)
+    peak_ram_mib: float | None = None
+    argv: tuple[str, ...] = ()
+    log: str = ""  # its end
+
+
+@dataclass(frozen=True)
+class Gain:
+    """How many times as fast as the defaults, with a 95% interval."""
+
+    ratio: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    config: Config
+    argv: tuple[str, ...]
+    best: Speeds
+    baseline: Speeds | None  # None where the defaults do not run
+    gain: Gain | None  # None until confirmed
+    verified: bool  # proved at full depth on a llama-server
+    proved_tokens: int
+    free_vram_mib: dict[str, float]  # at the peak
+    headline: str
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    complete: bool  # False: resuming has more to do
+    trials: int
+    elapsed_s: float

@@ -1,0 +1,36 @@
+"""Everything that is settled before the first trial."""
+
+from dataclasses import dataclass
+
+from tuner.commands.knobs import Config
+from tuner.engines.info import EngineInfo
+from tuner.hardware.machine import Machine
+from tuner.models.model import Model
+from tuner.options import Options
+from tuner.workload import Workload
+
+
+@dataclass(frozen=True)
+class Survey:
+    machine: Machine
+    engine: EngineInfo
+    warnings: tuple[str, ...] = ()  # each with its remedy
+
+
+@dataclass(frozen=True)
+class FixedFlags:
+    pinned: Config = Config()  # noqa: RUF009 (frozen)
+    kept: tuple[str, ...] = ()  # apply in trials and in the export
+    export_only: tuple[str, ...] = ()  # would make a trial listen, write or start something
+
+
+@dataclass(frozen=True)
+class Setup:
+    options: Options
+    model: Model
+    machine: Machine
+    engine: EngineInfo
+    workload: Workload
+    fixed: FixedFlags
+    reserve_mib: tuple[int, ...]  # for each of engine.devices
+    warnings: tuple[str, ...] = ()
