@@ -1,0 +1,94 @@
+import json
+import shlex
+from dataclasses import replace
+
+import pytest
+from PySide6.QtGui import QGuiApplication
+
+from tests.widgets.scenes import (
+    AFTER,
+    ARGV,
+    OFFSCREEN,
+    RESULT,
+    click,
+    click_tab,
+    make_session,
+    make_setup,
+    visible_text,
+)
+from tuner.commands.knobs import KNOBS
+from tuner.events import Finished
+from tuner.records import Gain
+from widgets.result_page import ResultPage
+
+pytestmark = OFFSCREEN
+
+
+@pytest.fixture
+def page_of(qtbot, sample):
+    def show(result):
+        page = ResultPage()
+        qtbot.addWidget(page)
+        page.show_session(make_session(make_setup(sample), *([Finished(20, result)] if result else [])))
+        page.show()
+        return page
+
+    return show
+
+
+def test_a_result_shows_its_evidence_and_explains_its_flags(page_of):
+    text = visible_text(page_of(replace(RESULT, notes=("A note.",), warnings=("A warning.",))))
+    gain, proof = "2.00× as fast (95% interval 1.90 to 2.10)", "The full context of 2,048 tokens, on llama-server"
+    for words in ("Twice as fast.", "30.0 s", "15.0 s", gain, proof, "A note.", "A warning.", "-ub 2048"):
+        assert words in text
+    assert KNOBS["ubatch"].explanation in text
+    assert "≈" not in text
+
+
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [
+        (replace(RESULT, gain=Gain(1.04, 0.98, 1.1)), "noise"),
+        (replace(RESULT, gain=None), "Not confirmed"),
+        (replace(RESULT, gain=None, baseline=None), "nothing to compare"),
+        (None, "neither confirmed"),
+    ],
+)
+def test_no_ratio_is_shown_without_a_confirmed_gain(page_of, result, words):
+    text = visible_text(page_of(result))
+    assert words in text
+    assert "×" not in text
+
+
+@pytest.mark.parametrize(
+    ("tokens", "words"), [(0, "Not proved"), (500, "500 of 2,048 tokens"), (2048, "not on a llama-server")]
+)
+def test_a_partial_proof_is_not_called_whole(page_of, tokens, words):
+    assert words in visible_text(page_of(replace(RESULT, verified=False, proved_tokens=tokens)))
+
+
+def test_estimates_are_marked(page_of):
+    lines = visible_text(page_of(replace(RESULT, best=replace(AFTER, basis="scaled")))).splitlines()
+    assert {"30.0 s", "≈ 15.0 s", "≈ 1,600", "≈ 30.0"} <= set(lines)
+    assert any(line.startswith("≈ estimated") for line in lines)
+
+
+@pytest.mark.parametrize("result", [RESULT, None])
+def test_copy_and_export_follow_the_chosen_format(qtbot, page_of, result):
+    page = page_of(result)
+    command = page.command
+    click_tab(command.formats, "bash")
+    click(command.copy_button)
+    assert tuple(shlex.split(QGuiApplication.clipboard().text())) == ARGV
+    click_tab(command.formats, "JSON")
+    assert tuple(json.loads(command.text.toPlainText())["argv"]) == ARGV
+    with qtbot.waitSignal(command.export_requested) as request:
+        click(command.export_button)
+    assert request.args == ["json"]
+
+
+def test_a_shell_that_cannot_spell_the_command_says_so(page_of):
+    page = page_of(replace(RESULT, argv=("llama-server", "-m", "two\nlines.gguf")))
+    click_tab(page.command.formats, "cmd")
+    assert "cmd cannot pass it on" in page.command.error.text()
+    assert not page.command.copy_button.isEnabled()

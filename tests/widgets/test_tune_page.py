@@ -1,0 +1,133 @@
+import math
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import Qt
+
+from tests.widgets.scenes import (
+    AFTER,
+    DEVICE,
+    GPU,
+    OFFSCREEN,
+    TUNED,
+    click,
+    make_session,
+    make_setup,
+    trial_events,
+    visible_text,
+)
+from tuner import events
+from tuner.commands.knobs import KNOBS
+from tuner.engines.info import Device
+from tuner.hardware.telemetry import Usage
+from widgets.traces import Traces
+from widgets.tune_page import TunePage
+
+RADEON = Device("Vulkan0", "Radeon RX 7600", 8192, 8000)
+
+pytestmark = OFFSCREEN
+
+
+@pytest.fixture
+def page(qtbot):
+    page = TunePage()
+    qtbot.addWidget(page)
+    page.show()
+    return page
+
+
+def table_rows(page):
+    model = page.table.model()
+    titles = [model.headerData(column, Qt.Orientation.Horizontal) for column in range(model.columnCount())]
+    return [{title: model.index(row, i).data() for i, title in enumerate(titles)} for row in range(model.rowCount())]
+
+
+def drawn(strip):
+    """The values of each curve, and the heights of the limit lines."""
+    items = [item for item in strip.plot.getPlotItem().items if item.isVisible()]
+    curves = [[y for y in item.yData if not math.isnan(y)] for item in items if hasattr(item, "yData")]
+    return curves, [item.value() for item in items if hasattr(item, "value")]
+
+
+def test_a_live_run_shows_what_is_tried_and_the_time_left(page, sample):
+    started = events.TrialStarted(10, 2, "search", TUNED, "A larger micro-batch may pay.")
+    page.show_session(make_session(make_setup(sample), started), live=True)
+    assert page.activity.text() == "Trial 2. A larger micro-batch may pay."
+    assert page.time.text() == "Up to 2 min left"
+    assert [row["Outcome"] for row in table_rows(page)] == ["ok", "running…"]
+    assert "×" not in visible_text(page)
+
+
+def test_four_graphs_share_the_time_axis_and_show_their_limits(page, sample):
+    page.show_session(make_session(make_setup(sample)), live=False)
+    timeline = page.timeline
+    assert drawn(timeline.vram) == ([[2, 10]], [12, 11])
+    assert drawn(timeline.ram) == ([[4, 5], [1]], [32])
+    assert drawn(timeline.pp) == ([[1500, 1500]], [])
+    assert drawn(timeline.tg) == ([[31, 31]], [])
+    assert [strip.plot.viewRange()[0] for strip in (timeline.vram, timeline.ram, timeline.pp, timeline.tg)] == [
+        [0, 10]
+    ] * 4
+
+
+@pytest.mark.parametrize(
+    ("gpus", "devices", "words"),
+    [
+        ((), (), "No GPU"),
+        ((), (RADEON,), "Radeon RX 7600 cannot be read"),
+        ((GPU,), (DEVICE, RADEON), "Radeon RX 7600 cannot be read"),
+        ((replace(GPU, total_mib=None),), (DEVICE,), "RTX 3060 cannot be read"),
+    ],
+)
+def test_the_vram_graph_says_what_it_cannot_show(page, sample, gpus, devices, words):
+    page.show_session(make_session(make_setup(sample)), live=False)
+    page.show_session(make_session(make_setup(sample, gpus, devices)), live=False)
+    assert words in visible_text(page.timeline.vram)
+    assert any(drawn(page.timeline.vram)[0]) == (GPU in gpus)
+
+
+def test_curves_break_where_nothing_is_known(sample):
+    unread, later = events.Sampled(11, Usage((None,), 4096, None)), events.SpeedSeen(14, 12, "pp", 900)
+    traces = Traces(make_session(make_setup(sample), unread, later, events.SpeedSeen(15, 14, "pp", 800)))
+    traces.catch_up()
+    traces.catch_up()
+    assert traces.vram[0].values == pytest.approx([2, 10, math.nan], nan_ok=True)
+    assert traces.pp.values == pytest.approx([1500, 1500, math.nan, 900, 900, 800, 800], nan_ok=True)
+
+
+def test_the_table_has_the_knobs_in_use_and_marks_estimates(page, sample):
+    setup = make_setup(sample)
+    page.show_session(make_session(setup), live=False)
+    assert "≈" not in visible_text(page)
+    scaled = trial_events(2, setup, speeds=replace(AFTER, basis="scaled"))
+    failed = trial_events(3, setup, outcome="out_of_memory", pp=None, tg=None, speeds=None)
+    page.show_session(make_session(setup, *scaled, *failed), live=False)
+    rows = table_rows(page)
+    assert list(rows[0]) == ["Trial", "Outcome", "GPU layers", "Micro-batch", "pp/s", "tg/s", "Request"]
+    assert [(row["pp/s"], row["Request"], row["Outcome"]) for row in rows] == [
+        ("1,500", "15.0 s", "ok"),
+        ("1,500", "≈ 15.0 s", "ok"),
+        ("–", "–", "out of memory"),
+    ]
+    assert "≈ estimated" in visible_text(page)
+    tip = page.table.model().headerData(2, Qt.Orientation.Horizontal, Qt.ItemDataRole.ToolTipRole)
+    assert KNOBS["ngl"].explanation in tip
+
+
+def test_redraws_wait_for_the_timer(qtbot, page, sample):
+    session = make_session(make_setup(sample))
+    page.show_session(session, live=True)
+    session.apply(events.Notice(11, "warning", "The GPU is hot."))
+    page.show_session(session, live=True)
+    assert "The GPU is hot." not in visible_text(page)
+    qtbot.waitUntil(lambda: "The GPU is hot." in visible_text(page))
+
+
+def test_only_a_live_run_can_be_stopped(qtbot, page, sample):
+    session = make_session(make_setup(sample))
+    page.show_session(session, live=True)
+    with qtbot.waitSignal(page.stop_requested):
+        click(page.stop_button)
+    page.show_session(session, live=False)
+    assert not page.stop_button.isVisible()
+    assert "Resume" in page.activity.text()

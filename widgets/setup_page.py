@@ -1,0 +1,116 @@
+"""The first step: the model, the machine, the workload and the Tune button."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
+
+from tuner.errors import InputError
+from tuner.hardware.matching import match_gpus
+from tuner.models.model import Model
+from tuner.options import Options
+from tuner.setup import Survey
+from tuner.units import size_text
+from widgets.options_form import OptionsForm
+from widgets.parts import STRETCH, Card, Facts, Label, Line, Messages, Paragraph, button, column, row, scrolling
+
+_SAMPLE_NOTE = "The sample has random weights: llama.cpp really runs it, but what it writes means nothing."
+
+
+class SetupPage(QWidget):
+    model_browse_requested = Signal()
+    sample_requested = Signal()
+    server_browse_requested = Signal()
+    tune_requested = Signal(Options)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._model: Model | None = None
+        self._surveying = True
+        self._waiting_for = ""
+        self.form = OptionsForm()
+        self.error = Paragraph(role="error")
+        self._hint = Label(role="muted")
+        self.tune_button = button("Tune", "primary")
+        self.tune_button.setMinimumSize(150, 38)
+        left, right = column(self._model_card(), self._machine_card(), STRETCH), column(self.form, STRETCH)
+        cards = scrolling(row(left, right, stretches=(1, 1)))
+        self.setLayout(column(cards, self.error, row(STRETCH, self._hint, self.tune_button)))
+
+        self.form.server_browse_requested.connect(self.server_browse_requested)
+        self.tune_button.clicked.connect(self._request_tuning)
+        self.show_surveying()
+
+    def _model_card(self) -> Card:
+        self._name, self._path = Line("No model yet", "title"), Line("Open a GGUF file, or drop one here.", "muted")
+        self._model_facts, self._sample_note = Facts(), Paragraph(role="info")
+        self.open_button, self.sample_button = button("Open a model…"), button("Use the sample (random weights)")
+        self.open_button.clicked.connect(self.model_browse_requested)
+        self.sample_button.clicked.connect(self.sample_requested)
+        buttons = row(self.open_button, self.sample_button, STRETCH, gap=8)
+        return Card("Model", column(self._name, self._path, gap=0), self._model_facts, self._sample_note, buttons)
+
+    def _machine_card(self) -> Card:
+        self._machine_facts, self._warnings = Facts(), Messages()
+        self.server_button = button("Choose llama-server…")
+        self.server_button.clicked.connect(self.server_browse_requested)
+        return Card("This machine", self._machine_facts, self._warnings, row(self.server_button, STRETCH))
+
+    def show_model(self, model: Model, is_sample: bool) -> None:
+        self._model = model
+        self._name.say(model.name)
+        self._path.say(model.path)
+        self._model_facts.show_facts(model.facts())
+        self._sample_note.say(_SAMPLE_NOTE if is_sample else "")
+        self.form.show_model(model)
+        self.error.say("")
+        self._update_button()
+
+    def show_surveying(self) -> None:
+        self._show_machine({"Engine": "Looking…"}, [], surveying=True)
+
+    def show_survey(self, survey: Survey) -> None:
+        self._show_machine(_machine_facts(survey), [(warning, "warning") for warning in survey.warnings])
+
+    def show_survey_error(self, message: str) -> None:
+        self._show_machine({"Engine": "None that works"}, [(message, "error")])
+
+    def wait_for(self, reason: str) -> None:
+        """Holds the Tune button back for a reason; an empty one lets it go."""
+        self._waiting_for = reason
+        self._update_button()
+
+    def _show_machine(self, facts: dict[str, str], messages: list[tuple[str, str]], surveying: bool = False) -> None:
+        self._surveying = surveying
+        self._machine_facts.show_facts(facts)
+        self._warnings.show_messages(messages)
+        self.server_button.setVisible(bool(messages))
+        self._update_button()
+
+    def _update_button(self) -> None:
+        # The survey comes first so that its warnings are seen before tuning.
+        obstacle = "Open a model first." if not self._model else "Checking the engine…" if self._surveying else ""
+        self._hint.setText(self._waiting_for or obstacle)
+        self.tune_button.setEnabled(not self._hint.text())
+
+    def _request_tuning(self) -> None:
+        if self._model is None:
+            return
+        try:
+            options = self.form.options(self._model.path)
+        except InputError as error:
+            self.error.say(str(error))
+        else:
+            self.error.say("")
+            self.tune_requested.emit(options)
+
+
+def _machine_facts(survey: Survey) -> dict[str, str]:
+    machine, devices = survey.machine, survey.engine.devices
+    used = match_gpus(devices, machine.gpus).values()
+    gpus = [f"{gpu.description}: {size_text(gpu.free_mib)} free of {size_text(gpu.total_mib)}" for gpu in devices]
+    gpus += [f"{gpu.name}: not used by this engine" for gpu in machine.gpus if gpu not in used]
+    return {
+        "GPU": "\n".join(gpus) or "None found",
+        "CPU": machine.cpu.describe(),
+        "RAM": f"{size_text(machine.ram_available_mib)} free of {size_text(machine.ram_mib)}",
+        "Engine": survey.engine.describe(),
+    }

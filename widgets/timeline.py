@@ -1,0 +1,98 @@
+"""VRAM, RAM, pp/s and tg/s on one time axis, with a band for each trial."""
+
+import math
+import re
+
+from PySide6.QtWidgets import QWidget
+
+from tuner.hardware.matching import match_gpus
+from tuner.sessions.session import Session
+from widgets.parts import column
+from widgets.strip import Band, Series, Strip, Ticks
+from widgets.traces import Traces, gib
+from widgets.wording import GENERATION_SPEED, PROMPT_SPEED, has_failed
+
+_TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
+_MOST_TIME_TICKS, _MOST_TRIAL_NUMBERS = 8, 28
+_SHORTEST_LIVE_SECONDS = 20
+
+
+class Timeline(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.vram, self.ram = Strip("VRAM in use", " GiB"), Strip("RAM in use", " GiB")
+        self.pp, self.tg = Strip(PROMPT_SPEED, first_colour=2), Strip(GENERATION_SPEED, first_colour=3)
+        self._strips = self.vram, self.ram, self.pp, self.tg
+        self._traces: Traces | None = None
+        self._live = False
+        self.setLayout(column(*self._strips, gap=2, stretches=(7, 4, 4, 5)))
+
+    def show_session(self, session: Session, live: bool) -> None:
+        if self._traces is None or self._traces.session is not session or live != self._live:
+            self._traces, self._live = Traces(session), live
+            self._name_series(self._traces)
+        self._traces.catch_up()
+        # While live, the axis grows a tick at a time: a picture that stands still is calmer and cheaper.
+        seconds = max(session.at, _SHORTEST_LIVE_SECONDS if live else 1)
+        step = next((step for step in _TICK_SECONDS if seconds / step <= _MOST_TIME_TICKS), seconds / _MOST_TIME_TICKS)
+        if live:
+            seconds = step * math.ceil(seconds / step)
+        bands, numbers = _trial_bands(session, seconds, live)
+        self.vram.show_ticks("top", numbers)
+        self.tg.show_ticks("bottom", [(k * step, _clock(k * step)) for k in range(math.ceil(seconds / step - 0.2))])
+        for strip in self._strips:
+            strip.redraw(seconds, bands, live)
+
+    def _name_series(self, traces: Traces) -> None:
+        peaks, speed = ("", "latest") if self._live else ("peaks  ", "peak")
+        self._name_gpus(traces, peaks)
+        system = Series("System", traces.ram, gib(traces.session.setup.machine.ram_mib))
+        self.ram.show_series([system, Series("llama.cpp", traces.engine_ram)], f"{peaks}― total")
+        self.pp.show_series([Series(speed, traces.pp)])
+        self.tg.show_series([Series(speed, traces.tg)])
+
+    def _name_gpus(self, traces: Traces, peaks: str) -> None:
+        setup = traces.session.setup
+        devices, watched = setup.engine.devices, match_gpus(setup.engine.devices, setup.machine.gpus)
+        reserves = {
+            watched[d.name]: mib for d, mib in zip(devices, setup.reserve_mib, strict=True) if d.name in watched
+        }
+        series = [
+            Series(
+                re.sub(r"NVIDIA |GeForce ", "", gpu.name),
+                trace,
+                gib(gpu.total_mib),
+                gib(gpu.total_mib - reserves[gpu]) if gpu in reserves else None,
+            )
+            for gpu, trace in zip(setup.machine.gpus, traces.vram, strict=False)
+            if gpu.total_mib
+        ]
+        unread = [d.description for d in devices if d.name not in watched or not watched[d.name].total_mib]
+        missing = f"The VRAM of {', '.join(unread)} cannot be read." if unread else ""
+        if series:
+            self.vram.show_series(series, f"{peaks}― total{'  ╌ reserve' if reserves else ''}\n{missing}".strip())
+        else:
+            self.vram.show_series([], absence=missing or "No GPU, so no VRAM: the model runs on the CPU.")
+
+
+def _trial_bands(session: Session, seconds: float, live: bool) -> tuple[list[Band], Ticks]:
+    """Every other trial is shaded, and so is each that failed. Numbers are left out where they would collide."""
+    bands, middles = [], []
+    for trial in session.trials:
+        failed = has_failed(trial)
+        if failed or trial.number % 2:
+            bands.append(Band(trial.started, trial.ended, "warning_fill" if failed else "band"))
+        middles.append(((trial.started + trial.ended) / 2, trial.number))
+    if live and session.running:
+        bands.append(Band(session.running.at, session.at, "selected"))
+        middles.append(((session.running.at + session.at) / 2, session.running.number))
+    numbers: list[tuple[float, str]] = []
+    for middle, number in middles:
+        if not numbers or middle - numbers[-1][0] >= seconds / _MOST_TRIAL_NUMBERS:
+            numbers.append((middle, str(number)))
+    return bands, numbers
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}:{rest:02}"

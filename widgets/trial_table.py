@@ -1,0 +1,163 @@
+"""Every trial of a session, a row each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtGui import QColor, QFont, QResizeEvent
+from PySide6.QtWidgets import QHeaderView, QTableView
+
+from tuner.commands.knobs import KNOBS, Config
+from tuner.events import TrialStarted
+from tuner.records import OUTCOME_TEXT, Role, Trial
+from tuner.sessions.session import Session
+from tuner.units import figure_text
+from widgets.parts import plain_tip
+from widgets.theme import current_theme
+from widgets.wording import ESTIMATE_LEGEND, has_failed, speeds_figure
+
+_Index = QModelIndex | QPersistentModelIndex
+_ROOT = QModelIndex()
+_ROLE_TEXT: dict[Role, str] = {"baseline": "defaults", "search": "search", "proof": "proof", "confirm": "confirm"}
+# Title and explanation.
+_BEFORE_KNOBS = [
+    ("Trial", "Its number, which also stands above the graphs, and its purpose. ★ marks the best."),
+    ("Outcome", "How the trial ended."),
+]
+_AFTER_KNOBS = [
+    ("pp/s", "Prompt tokens read per second, as measured in this trial's own probe."),
+    ("tg/s", "Tokens generated per second, as measured in this trial's own probe."),
+    ("Request", f"Seconds for your typical request. {ESTIMATE_LEGEND}."),
+]
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    tip: str
+    failed: bool = False
+    best: bool = False
+
+
+class _Trials(QAbstractTableModel):
+    def __init__(self, parent: QTableView) -> None:
+        super().__init__(parent)
+        self._columns: list[tuple[str, str]] = []
+        self._rows: list[_Row] = []
+
+    def replace(self, columns: list[tuple[str, str]], rows: list[_Row]) -> None:
+        self.beginResetModel()
+        self._columns, self._rows = columns, rows
+        self.endResetModel()
+
+    def rowCount(self, parent: _Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self._rows)
+
+    def columnCount(self, parent: _Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self._columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if orientation == Qt.Orientation.Horizontal and section < len(self._columns):
+            title, explanation = self._columns[section]
+            if role == Qt.ItemDataRole.DisplayRole:
+                return title
+            if role == Qt.ItemDataRole.ToolTipRole:
+                return plain_tip(explanation)
+            if role == Qt.ItemDataRole.TextAlignmentRole:
+                return self._alignment(section)
+        return None
+
+    def data(self, index: _Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        row = self._rows[index.row()]
+        if role == Qt.ItemDataRole.DisplayRole:
+            return row.cells[index.column()]
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return row.tip
+        if role == Qt.ItemDataRole.TextAlignmentRole:
+            return self._alignment(index.column())
+        if role == Qt.ItemDataRole.BackgroundRole and row.failed:
+            return QColor(current_theme().warning_fill)
+        if role == Qt.ItemDataRole.FontRole and row.best:
+            font = QFont()
+            font.setWeight(QFont.Weight.DemiBold)
+            return font
+        return None
+
+    def _alignment(self, section: int) -> Qt.AlignmentFlag:
+        is_figure = section >= len(_BEFORE_KNOBS)
+        return Qt.AlignmentFlag.AlignVCenter | (
+            Qt.AlignmentFlag.AlignRight if is_figure else Qt.AlignmentFlag.AlignLeft
+        )
+
+
+class TrialTable(QTableView):
+    def __init__(self) -> None:
+        super().__init__()
+        self._trials = _Trials(self)
+        self._shown: tuple[object, ...] = ()
+        self._needed_widths: list[int] = []
+        self.setModel(self._trials)
+        self.setAccessibleName("Trials")
+        self.setShowGrid(False)
+        self.setWordWrap(False)
+        self.setTabKeyNavigation(False)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.verticalHeader().hide()
+        self.verticalHeader().setDefaultSectionSize(22)
+        self.horizontalHeader().setHighlightSections(False)
+        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+
+    def show_session(self, session: Session, live: bool) -> None:
+        running = session.running if live else None
+        best = session.best.trial if session.best and session.best.argv == session.argv else None
+        shown = session.id, len(session.trials), running, best
+        if shown == self._shown:
+            return
+        self._shown = shown
+        configs = [trial.effective for trial in session.trials] + ([running.config] if running else [])
+        in_use = {name for config in configs for name in config.settings()}
+        knobs = [name for name in KNOBS if name in in_use]
+        knob_columns = [(KNOBS[name].label, f"{KNOBS[name].flags[0]}: {KNOBS[name].explanation}") for name in knobs]
+        rows = [_ended_row(trial, knobs, trial.number == best) for trial in session.trials]
+        if running:
+            rows.append(_running_row(running, knobs))
+
+        scroll_bar = self.verticalScrollBar()
+        following = live and scroll_bar.value() == scroll_bar.maximum()
+        self._trials.replace([*_BEFORE_KNOBS, *knob_columns, *_AFTER_KNOBS], rows)
+        self.resizeColumnsToContents()
+        self._needed_widths = [self.columnWidth(section) for section in range(self._trials.columnCount())]
+        self._share_width()
+        if following:
+            self.scrollToBottom()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._share_width()
+
+    def _share_width(self) -> None:
+        spare = max(0, self.viewport().width() - sum(self._needed_widths))
+        for section, width in enumerate(self._needed_widths):
+            self.setColumnWidth(section, width + spare // len(self._needed_widths))
+
+
+def _knob_cells(config: Config, knobs: list[str]) -> list[str]:
+    return [str(config.settings().get(name, "–")) for name in knobs]
+
+
+def _running_row(started: TrialStarted, knobs: list[str]) -> _Row:
+    cells = [f"{started.number}  {_ROLE_TEXT[started.role]}", "running…", *_knob_cells(started.config, knobs)]
+    return _Row(cells + [""] * len(_AFTER_KNOBS), plain_tip(started.why))
+
+
+def _ended_row(trial: Trial, knobs: list[str], best: bool) -> _Row:
+    cells = [
+        f"{trial.number}  {_ROLE_TEXT[trial.role]}{' ★' if best else ''}",
+        OUTCOME_TEXT[trial.outcome],
+        *_knob_cells(trial.effective, knobs),
+        *("–" if rate is None else figure_text(rate) for rate in (trial.pp, trial.tg)),
+        speeds_figure(trial.speeds.seconds, trial.speeds, " s") if trial.speeds else "–",
+    ]
+    return _Row(cells, plain_tip(trial.why, trial.detail), has_failed(trial), best)

@@ -1,0 +1,43 @@
+"""Figures as text, so that an estimate never reads as a measurement, nor noise as a gain."""
+
+from tuner.commands.knobs import Config
+from tuner.records import Result, Speeds, Trial
+from tuner.units import figure_text
+
+ESTIMATE_LEGEND = "≈ estimated from a shorter probe, not measured in full"
+PROMPT_SPEED = "Prompt, pp/s"
+GENERATION_SPEED = "Generation, tg/s"
+
+
+def speeds_figure(value: float, speeds: Speeds, unit: str = "") -> str:
+    """`value` is one of the figures in `speeds`."""
+    return f"{'≈ ' if speeds.basis == 'scaled' else ''}{figure_text(value)}{unit}"
+
+
+def unbroken_flags(config: Config) -> str:
+    """Lines may break between flags, but not after a dash or before a value."""
+    flags = config.describe().replace(" ", "\N{NO-BREAK SPACE}").replace("\N{NO-BREAK SPACE}-", "  -")
+    return flags.replace("-", "-\N{WORD JOINER}")
+
+
+def has_failed(trial: Trial) -> bool:
+    return trial.outcome not in ("ok", "stopped")
+
+
+def gain_text(result: Result) -> str:
+    gain = result.gain
+    if result.baseline is None:
+        return "Unknown: the defaults gave nothing to compare with"
+    if gain is None:
+        return "Not confirmed against the defaults"
+    if gain.low <= 1:
+        return "None that stands out from the noise"
+    return f"{gain.ratio:.2f}× as fast (95% interval {gain.low:.2f} to {gain.high:.2f})"
+
+
+def proof_text(result: Result, ctx: int) -> str:
+    if not result.proved_tokens:
+        return "Not proved"
+    if result.proved_tokens < ctx and not result.verified:
+        return f"{result.proved_tokens:,} of {ctx:,} tokens"
+    return f"The full context of {ctx:,} tokens, {'on' if result.verified else 'but not on a'} llama-server"
