@@ -26,4 +26,5 @@ class Options:
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # knob -> lowest and highest value to try
     allow_cache_quantisation: bool = False
     fixed_flags: tuple[str, ...] = ()  # llama-server flags to hold fixed
+    use_earlier_sessions: bool = True  # of the same model on this machine
     seed: int = 0

@@ -87,7 +87,7 @@ class Trial:
     depth: int = 0  # the most tokens that each slot held
     buffers: dict[str, Buffers] = field(default_factory=dict)
     # By device, and only for those that can be watched.
-    idle_free_mib: dict[str, float] = field(default_factory=dict)
+    room_mib: dict[str, float] = field(default_factory=dict)  # what other programs left for llama.cpp's buffers
     least_free_mib: dict[str, float] = field(default_factory=dict)
     peak_ram_mib: float | None = None
     argv: tuple[str, ...] = ()

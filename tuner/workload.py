@@ -87,7 +87,10 @@ def make_workload(
     if (prompt_tokens, gen_tokens, cached_tokens) == (None, None, None):
         share = 1 / (1 + chosen.follow_ups)
         follow_up = shrunk(chosen.follow_up_prompt), shrunk(chosen.follow_up_gen)
-        requests = Request("first turn", 0, prompt, gen, share), Request("follow-up", prompt + gen, *follow_up, 1 - share)
+        requests = (
+            Request("first turn", 0, prompt, gen, share),
+            Request("follow-up", prompt + gen, *follow_up, 1 - share),
+        )
     else:
         requests = (Request("request", cached_tokens or 0, prompt, gen),)
     length = requests[-1].length

@@ -1,0 +1,81 @@
+"""Sessions and results as text."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+
+import tuner
+from tuner import Session, Trial
+from tuner.records import OUTCOME_TEXT, Speeds
+from tuner.sessions.store import SessionEntry
+from tuner.units import duration_text, figure_text
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """Paths and model names are the user's text, so nothing in them is markup."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def trial_line(trial: Trial) -> str:
+    rates = [f"{name} {figure_text(rate)}/s" for name, rate in (("pp", trial.pp), ("tg", trial.tg)) if rate]
+    if trial.outcome != "ok":
+        rates.append(f"{OUTCOME_TEXT[trial.outcome]}: {trial.detail}")
+    elif trial.speeds:
+        rates.append(f"request {_marked(trial.speeds, trial.speeds.seconds)} s")
+    return f"{trial.number:3} {trial.role:8} {trial.config.describe()}  |  {', '.join(rates)}"
+
+
+def print_entries(entries: Sequence[SessionEntry]) -> None:
+    if not entries:
+        print("No saved sessions. `gguf-tuner tune MODEL` starts one.")
+    for entry in entries:
+        created = datetime.fromisoformat(entry.created).astimezone().strftime("%Y-%m-%d %H:%M")
+        print(
+            f"{entry.id}  {created}  {entry.status:10} {entry.trials:3} trials  {entry.name}  {entry.summary}".rstrip()
+        )
+
+
+def print_session(session: Session) -> None:
+    print(*setup_lines(session), *map(trial_line, session.trials), "", sep="\n")
+    print_result(session)
+
+
+def setup_lines(session: Session) -> list[str]:
+    setup = session.setup
+    devices = zip(setup.engine.devices, setup.reserve_mib, strict=True)
+    return [
+        f"Session {session.id}: {setup.model.name}",
+        "  " + "; ".join(f"{name.lower()} {value}" for name, value in setup.model.facts().items()),
+        f"  {setup.workload.describe()}",
+        f"  {setup.engine.describe()}",
+        f"  {setup.machine.cpu.describe()}",
+        *(
+            f"  {d.name}: {d.description}, {d.free_mib:,.0f} MiB free, {reserve} kept in reserve"
+            for d, reserve in devices
+        ),
+    ]
+
+
+def print_result(session: Session) -> None:
+    result, report = session.result, tuner.report(session)
+    print(report["headline"] or "No trial has finished yet.")
+    if result:
+        table = Table("", "pp/s", "tg/s", *(f"{request.name}, s" for request in result.best.requests), box=None)
+        for name, speeds in (("defaults", result.baseline), ("result", result.best)):
+            if speeds:
+                figures = [speeds.pp, speeds.tg, *(request.seconds for request in speeds.requests)]
+                table.add_row(name, *(_marked(speeds, figure) for figure in figures))
+        plain_console().print(table)
+        free = "".join(f", {mib:,.0f} MiB left on {name}" for name, mib in result.free_vram_mib.items())
+        proved = f"; proved to {result.proved_tokens:,} tokens{free}" if result.proved_tokens else ""
+        print(f"Session {session.id}: {result.trials} trials in {duration_text(result.elapsed_s)}{proved}.")
+        for line in (*result.notes, *(f"Warning: {warning}" for warning in result.warnings)):
+            print(line)
+    if report["command"]:
+        print(f"\n{report['command']}")
+
+
+def _marked(speeds: Speeds, figure: float) -> str:
+    return ("≈" if speeds.basis == "scaled" else "") + figure_text(figure)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tuner.models.sample import write_sample
+
+pytest_plugins = ["tests.rig.fixtures"]
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("GGUF_TUNER_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "sample.gguf"
+    write_sample(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def real_server(rig):
+    """A llama-server with nothing simulated."""
+    return rig.REAL_DIR / "llama-server"

@@ -1,0 +1,138 @@
+"""llama-cpp-python as an engine. It runs in a worker process, so the app itself never loads a GPU back end."""
+
+import json
+import queue
+import sys
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from tuner.commands.knobs import KNOBS, Config
+from tuner.engines import llama_log
+from tuner.engines.info import Device, Dialect, EngineInfo
+from tuner.engines.llama_log import LoadReport
+from tuner.engines.process import Child
+from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+from tuner.errors import JobError
+from tuner.records import Buffers, Timing
+from tuner.setup import Setup
+
+_PATIENCE_SECONDS = 120
+# Where no llama-server is at hand, commands are written for the version of llama.cpp that is embedded.
+_FLAGS = ["-m", "-c", "-np", "--fit", "--cache-ram", "--ctx-checkpoints", "--host", "--port"]
+_FLAGS += [flag for knob in KNOBS.values() for flag in knob.flags]
+_OWN_DIALECT = Dialect("llama-server", dict.fromkeys(_FLAGS, True))
+
+
+def _start_worker() -> Child:
+    # A windowed app runs under pythonw.exe, which has no standard streams to converse on.
+    python = Path(sys.executable)
+    python = python.with_name("python.exe") if python.name == "pythonw.exe" else python
+    return Child([str(python), "-P", "-m", "tuner.engines.worker"], converses=True)
+
+
+def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
+    child.send(json.dumps({"verb": verb, "arguments": arguments}))
+    while True:
+        try:
+            reply = json.loads(child.replies.get(timeout=POLL_SECONDS))
+        except queue.Empty:
+            if child.wait(0) is not None:
+                raise failure_of(child) from None
+            yield None
+            continue
+        if "error" in reply:
+            raise failure_of(child, reply["error"])
+        if "result" in reply:
+            return reply["result"]
+        yield Progress(*reply["progress"])
+
+
+def inspect_embedded(dialect: Dialect | None = None) -> EngineInfo:
+    child, deadline = _start_worker(), time.monotonic() + _PATIENCE_SECONDS
+    job = _ask(child, "describe")
+    try:
+        while time.monotonic() < deadline:
+            next(job)
+        cause = "it does not answer"
+    except StopIteration as done:
+        devices = tuple(Device(*device) for device in done.value["devices"])
+        return EngineInfo("embedded", done.value["version"], devices, dialect or _OWN_DIALECT)
+    except EngineFailure as failure:
+        cause = failure.detail
+    finally:
+        child.kill()
+    raise JobError(f"The embedded engine does not start: {cause}. Reinstall the app, or choose a llama-server.")
+
+
+def _placement(config: Config) -> Config:
+    return Config(ngl=config.ngl, ncmoe=config.ncmoe, ncffn=config.ncffn, load_mode=config.load_mode)
+
+
+class EmbeddedEngine:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._placement: Config | None = None
+        self._weights = LoadReport()
+        self.child: Child | None = None
+        self.depth = 0
+
+    def holds_weights_for(self, config: Config) -> bool:
+        return self._placement == _placement(config)
+
+    def dry_run(self, config: Config) -> Job[dict[str, Buffers]]:
+        if not self.holds_weights_for(config):
+            self.close()
+        log = yield from self._logged("dry_run", **self._arguments(config))
+        return {
+            name: Buffers(compute_mib=sizes.compute_mib) for name, sizes in llama_log.read_load(log).buffers.items()
+        }
+
+    def load(self, config: Config) -> Job[LoadReport]:
+        if not self.holds_weights_for(config):
+            self.close()
+            self._weights = llama_log.read_load((yield from self._logged("load_weights", **self._arguments(config))))
+            self._placement = _placement(config)
+        context = llama_log.read_load((yield from self._logged("open_context", **self._arguments(config))))
+        self.depth = 0
+        weights = self._weights.buffers
+        buffers = {
+            name: replace(context.buffers.get(name, Buffers()), weights_mib=weights.get(name, Buffers()).weights_mib)
+            for name in weights | context.buffers
+        }
+        return replace(self._weights, buffers=buffers)
+
+    def read(self, tokens: int) -> Job[Timing]:
+        return (yield from self._timed("read", tokens=tokens))
+
+    def generate(self, tokens: int, seconds: float) -> Job[Timing]:
+        return (yield from self._timed("generate", tokens=tokens, seconds=seconds))
+
+    def clear(self) -> None:
+        self.depth = 0
+
+    def close(self) -> None:
+        if self.child:
+            self.child.kill()
+        self.child = self._placement = None
+
+    def _arguments(self, config: Config) -> dict[str, Any]:
+        setup = self._setup
+        return {
+            "path": setup.model.path,
+            "ctx": setup.workload.ctx,
+            "users": setup.workload.users,
+            "config": asdict(config),
+        }
+
+    def _logged(self, verb: str, **arguments: Any) -> Job[str]:
+        self.child = self.child or _start_worker()
+        log: list[str] = yield from _ask(self.child, verb, **arguments)
+        return "\n".join(log)
+
+    def _timed(self, verb: str, **arguments: Any) -> Job[Timing]:
+        assert self.child
+        tokens, seconds = yield from _ask(self.child, verb, depth=self.depth, **arguments)
+        self.depth += tokens
+        return Timing("pp" if verb == "read" else "tg", tokens, self.depth - tokens, seconds)

@@ -1,0 +1,157 @@
+"""The user's own llama-server as an engine."""
+
+import math
+import random
+import secrets
+import socket
+import time
+from collections.abc import Callable, Sequence
+
+import httpx
+
+from tuner.commands.argv import trial_argv
+from tuner.commands.knobs import Config
+from tuner.engines import llama_log
+from tuner.engines.binary import clean_environment
+from tuner.engines.completion import Completion
+from tuner.engines.llama_log import LoadReport
+from tuner.engines.process import Child
+from tuner.engines.prompts import random_tokens
+from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+from tuner.records import Buffers, Timing
+from tuner.setup import Setup
+
+_LOOPBACK = "127.0.0.1"
+_PORT_TRIES = 3
+
+
+class ServerEngine:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._random = random.Random(setup.options.seed)
+        self._client: httpx.Client | None = None
+        self._conversations: list[list[int]] = []
+        self.child: Child | None = None
+
+    @property
+    def depth(self) -> int:
+        return min(map(len, self._conversations), default=0)
+
+    def holds_weights_for(self, config: Config) -> bool:
+        return False
+
+    def dry_run(self, config: Config) -> Job[dict[str, Buffers]]:
+        # --fit begins by measuring the command as given. Unlike llama-fit-params, which reserves logits for a whole
+        # micro-batch, this has the server's own compute buffer.
+        if not self._setup.engine.fits_itself:
+            return {}
+        child = self._start(trial_argv(self._setup, config, fit=True))
+        try:
+            while not (buffers := llama_log.read_breakdown(child.log)) and "model buffer size" not in child.log:
+                if child.wait(POLL_SECONDS / 2) is not None:
+                    break
+                yield None
+            return buffers or llama_log.read_breakdown(child.log)
+        finally:
+            self.close()
+
+    def load(self, config: Config) -> Job[LoadReport]:
+        for _ in range(_PORT_TRIES):
+            child = self._start(trial_argv(self._setup, config))
+            while child.wait(POLL_SECONDS / 2) is None:
+                if self._is_ready():
+                    self.clear()
+                    return llama_log.read_load(child.log)
+                yield None
+            failure = failure_of(child)
+            if "couldn't bind" not in child.log:
+                break
+        raise failure
+
+    def read(self, tokens: int) -> Job[Timing]:
+        began = time.monotonic()
+        for conversation in self._conversations:
+            # A conversation ends in a sampled token that is not in the cache yet.
+            conversation += random_tokens(self._random, self._setup.model.vocabulary, tokens - bool(conversation))
+        length = self.depth
+        done = yield from self._complete(1, math.inf, lambda completion: completion.prompt)
+        read = self._mean([completion.prompt for completion in done])
+        if read is None:
+            raise EngineFailure("crash", "gave no timings for the prompt")
+        # Several prompts wait for each other, which their own timings leave out.
+        seconds = read.seconds if len(done) == 1 else max(completion.first_token_at for completion in done) - began
+        return Timing("pp", round(read.tokens), max(0, length - round(read.tokens)), seconds)
+
+    def generate(self, tokens: int, seconds: float) -> Job[Timing]:
+        depth = self.depth
+        done = yield from self._complete(tokens + 1, seconds, lambda completion: completion.generation)
+        generated = self._mean([completion.generation for completion in done])
+        if generated is None:
+            raise EngineFailure("crash", "generated nothing")
+        return Timing("tg", round(generated.tokens), depth, generated.seconds)
+
+    def clear(self) -> None:
+        self._conversations = [[] for _ in range(self._setup.workload.users)]
+
+    def close(self) -> None:
+        if self.child:
+            self.child.kill()
+        if self._client:
+            self._client.close()
+        self.child = self._client = None
+
+    def _start(self, argv: Sequence[str]) -> Child:
+        self.close()
+        with socket.socket() as finder:
+            finder.bind((_LOOPBACK, 0))
+            port = finder.getsockname()[1]
+        key = secrets.token_hex(16)  # in the environment, where other users cannot list it
+        self._client = httpx.Client(
+            base_url=f"http://{_LOOPBACK}:{port}",
+            headers={"Authorization": f"Bearer {key}"},
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+            trust_env=False,  # no proxy
+            verify=False,  # plain HTTP; loading certificates would only cost time
+        )
+        try:
+            self.child = Child(
+                [*argv, "--host", _LOOPBACK, "--port", str(port)], clean_environment() | {"LLAMA_API_KEY": key}
+            )
+        except OSError as error:
+            raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
+        return self.child
+
+    def _is_ready(self) -> bool:
+        assert self._client
+        try:
+            return self._client.get("/health", timeout=2 * POLL_SECONDS).status_code == httpx.codes.OK
+        except httpx.HTTPError:
+            return False
+
+    def _complete(
+        self, tokens: int, seconds: float, progress_of: Callable[[Completion], Progress | None]
+    ) -> Job[list[Completion]]:
+        assert self._client and self.child
+        completions = [
+            Completion(self._client, slot, conversation, tokens, seconds)
+            for slot, conversation in enumerate(self._conversations)
+        ]
+        for completion in completions:
+            completion.start()
+        while running := [completion for completion in completions if completion.is_alive()]:
+            running[0].join(POLL_SECONDS)
+            yield self._mean([progress_of(completion) for completion in completions])
+        for completion in completions:
+            if completion.error:
+                raise failure_of(self.child, completion.error)
+        self._conversations = [completion.conversation for completion in completions]
+        return completions
+
+    @staticmethod
+    def _mean(parts: Sequence[Progress | None]) -> Progress | None:
+        known = [part for part in parts if part and part.tokens > 0 and part.seconds > 0]
+        if not known:
+            return None
+        return Progress(
+            sum(part.tokens for part in known) / len(parts), sum(part.seconds for part in known) / len(known)
+        )

@@ -1,0 +1,42 @@
+"""llama-server's caches in RAM, which no trial fills: they grow over hours of use."""
+
+from tuner.commands.knobs import Config
+from tuner.memory.formula import bytes_per_token
+from tuner.setup import Setup
+from tuner.units import MIB, size_text
+
+_DEFAULT_PROMPT_CACHE_MIB = 8192
+_DEFAULT_CHECKPOINTS = 32  # per slot
+_FEWEST_CHECKPOINTS = 2  # a follow-up needs them, or the whole conversation is read again
+_OTHER_PROGRAMS_MIB = 1536
+
+
+def checkpoint_mib(setup: Setup, config: Config) -> float:
+    """A checkpoint copies what cannot be rolled back: recurrent state and sliding windows."""
+    attentions = [layer.attention for layer in setup.model.layers]
+    window = sum(min(a.window, setup.workload.ctx) * bytes_per_token(a, config) for a in attentions)
+    return (window + sum(attention.state_bytes for attention in attentions)) / MIB
+
+
+def cache_limits(setup: Setup, config: Config, spare_ram_mib: float) -> tuple[list[str], str | None]:
+    """Flags that keep both caches within the RAM that is left, and a note on them; none where the defaults fit."""
+    given, accepted = {*setup.fixed.kept, *setup.fixed.export_only}, setup.engine.dialect.flags
+    room = max(0.0, spare_ram_mib - _OTHER_PROGRAMS_MIB)
+    each = checkpoint_mib(setup, config) * setup.workload.users
+    checkpoints = _DEFAULT_CHECKPOINTS
+    flags = []
+    if (
+        each * checkpoints > room / 2
+        and "--ctx-checkpoints" in accepted
+        and not given & {"--ctx-checkpoints", "-ctxcp"}
+    ):
+        checkpoints = max(_FEWEST_CHECKPOINTS, int(room / 2 / each))
+        flags += ["--ctx-checkpoints", str(checkpoints)]
+    left = max(0, int(room - each * checkpoints))
+    if left < _DEFAULT_PROMPT_CACHE_MIB and "--cache-ram" in accepted and not given & {"--cache-ram", "-cram"}:
+        flags += ["--cache-ram", str(left // 256 * 256)]
+    note = (
+        f"About {size_text(max(0, spare_ram_mib))} of RAM is left beside the model, so {' '.join(flags)} "
+        "keeps the server's caches from outgrowing it over hours of use (calculated)."
+    )
+    return flags, note if flags else None

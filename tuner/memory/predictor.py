@@ -1,0 +1,156 @@
+"""Peak memory of any configuration: the formula, corrected by the engine's dry runs and by measured peaks."""
+
+import math
+from dataclasses import astuple, replace
+
+from tuner.commands.knobs import DEFAULT_UBATCH, Config
+from tuner.hardware.matching import match_gpus
+from tuner.memory.formula import Slots, activation_bytes, buffers_by_formula
+from tuner.records import HOST, Buffers, Trial
+from tuner.setup import Setup
+from tuner.units import MIB
+
+FULL_MIB = 32  # with less free, a driver may be spilling into RAM
+_SYSTEM_RAM_MIB = 512  # the least that the rest of the machine needs
+_FIRST_STEP_BACK_MIB = 128
+_UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will correct it
+
+
+def slots_of(setup: Setup) -> Slots:
+    kept = set(setup.fixed.kept)
+    return Slots(setup.workload.ctx, setup.workload.users, bool(kept & {"-kvu", "--kv-unified"}), "--swa-full" in kept)
+
+
+def _memory_key(config: Config) -> Config:
+    return replace(config, batch=None, threads=None, batch_threads=None, load_mode=None)
+
+
+class MemoryPredictor:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._slots = setup, slots_of(setup)
+        self._devices = setup.engine.devices
+        self._formula: dict[Config, dict[str, Buffers]] = {}
+        self._reported: dict[Config, dict[str, Buffers]] = {}
+        self._predicted: dict[Config, dict[str, Buffers]] = {}
+        # By device: what is taken beyond the buffers, by the tokens in a pass. Kernels take it, and no log shows it.
+        self._scratch: dict[str, dict[int, float]] = {device.name: {} for device in self._devices}
+        self._watched = match_gpus(self._devices, setup.machine.gpus)
+        self._room_mib = {device.name: device.free_mib for device in self._devices}
+        self._step_back_mib = _FIRST_STEP_BACK_MIB
+
+    def was_reported(self, config: Config) -> bool:
+        return _memory_key(config) in self._reported
+
+    def buffers(self, config: Config) -> dict[str, Buffers]:
+        key = _memory_key(config)
+        if key not in self._predicted:
+            self._predicted[key] = {name: self._corrected(key, name) for name in self._by_formula(key)}
+        return self._predicted[key]
+
+    def free_mib(self, config: Config) -> dict[str, float]:
+        """On each GPU, at the peak."""
+        buffers, tokens = self.buffers(config), self._pass_tokens(config)
+        return {
+            name: room - buffers[name].total_mib - self._scratch_at(name, tokens)
+            for name, room in self._room_mib.items()
+        }
+
+    def fits_gpus(self, config: Config, reserve_mib: int | None = None) -> bool:
+        reserves = self._setup.reserve_mib if reserve_mib is None else [reserve_mib] * len(self._devices)
+        return all(
+            free >= max(reserve, FULL_MIB)
+            for free, reserve in zip(self.free_mib(config).values(), reserves, strict=True)
+        )
+
+    def spare_ram_mib(self, config: Config) -> float:
+        machine = self._setup.machine
+        # Mapped weights share the page cache with everything else; a private copy needs memory that is really free.
+        copied = config.load_mode in ("none", "mlock", "mmap+mlock", "dio")
+        room = machine.ram_available_mib if copied else machine.ram_mib
+        return room - _SYSTEM_RAM_MIB - self.buffers(config)[HOST].total_mib
+
+    def learn_buffers(self, config: Config, reported: dict[str, Buffers]) -> None:
+        """From a dry run or a real load. A size of 0 is unknown."""
+        known = self._reported.setdefault(_memory_key(config), {})
+        for name, sizes in reported.items():
+            # The host's weights are left to the formula: a mapped file's size in the log can include the GPU's part.
+            sizes = replace(sizes, weights_mib=0) if name == HOST else sizes
+            before = astuple(known.get(name, Buffers()))
+            known[name] = Buffers(*(new or old for new, old in zip(astuple(sizes), before, strict=True)))
+        self._predicted.clear()
+
+    def learn_room(self, room_mib: dict[str, float]) -> None:
+        """Follows what other programs take and give back."""
+        self._room_mib |= room_mib
+
+    def learn_trial(self, trial: Trial) -> None:
+        config = trial.effective
+        if trial.config == config and trial.buffers and trial.outcome != "out_of_memory":
+            self.learn_buffers(config, trial.buffers)
+        self.learn_room(trial.room_mib)
+        if trial.outcome in ("out_of_memory", "spill"):
+            if trial.config == config:
+                self._step_back(config)
+            return
+        read = max((timing.tokens for timing in trial.timings if timing.phase == "pp"), default=0)
+        for name, free in trial.least_free_mib.items():
+            sizes = trial.buffers.get(name) or (self.buffers(config)[name] if trial.config == config else None)
+            if sizes and (read or trial.outcome == "tight"):
+                tokens = min(self._pass_tokens(config), read * self._slots.count or 1 << 30)
+                self._note_scratch(name, tokens, self._room_mib[name] - sizes.total_mib - free)
+
+    def _step_back(self, config: Config) -> None:
+        """The prediction was wrong by an unknown amount, so take the fullest GPU to be over by ever more."""
+        free = self.free_mib(config)
+        if free and free[name := min(free, key=free.__getitem__)] > -self._step_back_mib:
+            room = self._room_mib[name] - self.buffers(config)[name].total_mib
+            self._note_scratch(name, self._pass_tokens(config), room + self._step_back_mib)
+            self._step_back_mib *= 2
+
+    def _note_scratch(self, name: str, tokens: int, mib: float) -> None:
+        self._scratch[name][tokens] = max(mib, self._scratch[name].get(tokens, -math.inf))
+
+    def _pass_tokens(self, config: Config) -> int:
+        return min(config.ubatch or DEFAULT_UBATCH, self._slots.ctx * self._slots.count)
+
+    def _scratch_at(self, name: str, tokens: int) -> float:
+        seen = self._scratch[name]
+        slope = activation_bytes(self._setup.model) / 2 / MIB  # about one half-precision copy of the widest tensor
+        if not seen:
+            return slope * tokens + (0 if name in self._watched else _UNWATCHED_MIB)
+        below = max((size for size in seen if size <= tokens), default=None)
+        above = min((size for size in seen if size > tokens), default=None)
+        if below is None:
+            assert above
+            return max(min(seen[above], 0), seen[above] - slope * (above - tokens))
+        if above is not None:
+            slope = (seen[above] - seen[below]) / (above - below)
+        elif below >= 2 * (least := min(seen)):
+            slope = min(2 * slope, max(0, seen[below] - seen[least]) / (below - least))
+        return seen[below] + slope * (tokens - below)
+
+    def _by_formula(self, key: Config) -> dict[str, Buffers]:
+        if key not in self._formula:
+            self._formula[key] = buffers_by_formula(self._setup.model, self._devices, key, self._slots)
+        return self._formula[key]
+
+    def _corrected(self, key: Config, name: str) -> Buffers:
+        """Each size is scaled by how wrong the formula was for the most similar configuration that was reported."""
+        own = vars(self._by_formula(key)[name])
+        sizes = dict(own)
+        for other in sorted(self._reported, key=lambda other: self._distance(key, other), reverse=True):
+            if reported := self._reported[other].get(name):
+                for part, calculated in vars(self._by_formula(other)[name]).items():
+                    if mib := getattr(reported, part):
+                        sizes[part] = own[part] * mib / calculated if calculated else own[part] + mib
+        return Buffers(**sizes)
+
+    def _distance(self, one: Config, other: Config) -> float:
+        def unlike(config: Config) -> tuple[object, ...]:
+            on_host = self._by_formula(config)[HOST]
+            return config.flash_attn == "off", config.cache_type_k, not on_host.cache_mib, not config.ncmoe
+
+        layers = sum(abs((getattr(one, knob) or 0) - (getattr(other, knob) or 0)) for knob in ("ngl", "ncmoe", "ncffn"))
+        kinds = sum(a != b for a, b in zip(unlike(one), unlike(other), strict=True))
+        octaves = abs(math.log2(self._pass_tokens(one) / self._pass_tokens(other)))
+        return 8 * (one.flash_attn != other.flash_attn) + octaves + kinds / 2 + layers / 1000

@@ -1,0 +1,103 @@
+"""From what the user asks for to a checked Setup. All bad input is refused here, before anything is stored."""
+
+import math
+
+from tuner.commands.argv import flag_for
+from tuner.commands.fixed_flags import sort_flags
+from tuner.commands.knobs import KNOBS
+from tuner.engines.binary import find_server, inspect_server
+from tuner.engines.embedded import inspect_embedded
+from tuner.engines.info import Device
+from tuner.errors import InputError
+from tuner.hardware.machine import Machine, find_machine
+from tuner.hardware.matching import match_gpus
+from tuner.memory.predictor import MemoryPredictor
+from tuner.models.model import open_model
+from tuner.options import EngineChoice, Options
+from tuner.search.space import Space
+from tuner.setup import Setup, Survey
+from tuner.workload import make_workload
+
+MIN_BUDGET_SECONDS = 5
+_SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
+_RELEASES = "https://github.com/ggml-org/llama.cpp/releases"
+
+
+def survey(engine: EngineChoice = "auto", server: str | None = None) -> Survey:
+    """The hardware, and the engine that would tune on it."""
+    machine, program = find_machine(), find_server(server)
+    if engine == "server" and not program:
+        raise InputError(f"No llama-server is on PATH. Choose yours with --server, or get one from {_RELEASES}")
+    found = inspect_server(program) if program else None
+    info = found if found and engine != "embedded" else inspect_embedded(found.dialect if found else None)
+    warnings = []
+    if not program:
+        warnings.append(
+            "No llama-server was found, so the embedded engine measures. To run the exported command, "
+            f"choose your llama-server or get one from {_RELEASES}"
+        )
+    if machine.gpus and not info.devices:
+        warnings.append(
+            f"This engine cannot use your {machine.gpus[0].name}, so only the CPU would be tuned. "
+            f"Choose a CUDA or Vulkan build of llama-server from {_RELEASES}"
+        )
+    return Survey(machine, info, tuple(warnings))
+
+
+def prepare(options: Options) -> Setup:
+    _check_numbers(options)
+    model = open_model(options.model)
+    workload = make_workload(
+        model.trained_context,
+        options.preset,
+        options.ctx,
+        options.users,
+        options.prompt_tokens,
+        options.gen_tokens,
+        options.cached_tokens,
+    )
+    found = survey(options.engine, options.server)
+    for knob in options.ranges:
+        if not flag_for(knob, found.engine.dialect):
+            raise InputError(f"{found.engine.dialect.program} has no {KNOBS[knob].flags[0]}. Leave its range out.")
+    fixed = sort_flags(options.fixed_flags, found.engine, len(model.layers))
+    devices = found.engine.devices
+    reserve = (
+        _default_reserve(found.machine, devices)
+        if options.vram_reserve is None
+        else (options.vram_reserve,) * len(devices)
+    )
+    warnings = found.warnings
+    if not model.is_known:
+        warnings += (
+            f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
+        )
+    setup = Setup(options, model, found.machine, found.engine, workload, fixed, reserve, warnings)
+    Space(setup, MemoryPredictor(setup)).require_room()
+    return setup
+
+
+def _default_reserve(machine: Machine, devices: tuple[Device, ...]) -> tuple[int, ...]:
+    gpus = match_gpus(devices, machine.gpus)
+    return tuple(
+        _OWN_RESERVE_MIB if device.name in gpus and not gpus[device.name].shared else _SHARED_RESERVE_MIB
+        for device in devices
+    )
+
+
+def _check_numbers(options: Options) -> None:
+    if options.budget is not None and not MIN_BUDGET_SECONDS <= options.budget < math.inf:
+        raise InputError(f"The time budget cannot be {options.budget:g}. Give at least {MIN_BUDGET_SECONDS} seconds.")
+    if options.vram_reserve is not None and options.vram_reserve < 0:
+        raise InputError(f"The VRAM reserve cannot be {options.vram_reserve}. Give 0 MiB or more.")
+    for floor in (options.min_pp, options.min_tg):
+        if floor is not None and not 0 < floor < math.inf:
+            raise InputError(f"A lowest speed cannot be {floor:g}. Give tokens per second above 0.")
+    numeric = [name for name, knob in KNOBS.items() if not knob.choices and name != "batch"]
+    for knob, (low, high) in options.ranges.items():
+        if knob not in numeric:
+            raise InputError(f"There is no range for {knob!r}. Choose from {', '.join(numeric)}.")
+        if not KNOBS[knob].least <= low <= high:
+            raise InputError(
+                f"The range of {knob} cannot be {low} to {high}. Count up from {KNOBS[knob].least} or more."
+            )

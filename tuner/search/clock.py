@@ -1,0 +1,17 @@
+"""The session's time."""
+
+import time
+
+
+class Clock:
+    """Seconds of tuning since the session began, and the moment by which this run must have ended."""
+
+    def __init__(self, already: float = 0.0) -> None:
+        self._origin = time.monotonic() - already
+        self.deadline = float("inf")
+
+    def now(self) -> float:
+        return round(time.monotonic() - self._origin, 3)
+
+    def left(self) -> float:
+        return self.deadline - self.now()

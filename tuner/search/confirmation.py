@@ -1,0 +1,94 @@
+"""The gain over the defaults, from fresh runs in pairs. The search's own trials would flatter the winner."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+from tuner.commands.knobs import Config
+from tuner.records import Gain, Speeds, Timing, Trial
+from tuner.search.knowledge import Knowledge
+
+_PRIOR_ROUNDS = 2  # the noise seen in the search counts as this many rounds
+_MOST_ROUNDS = 8
+
+
+def interval(log_ratio: float, rounds: Sequence[float], noise: float, extra_variance: float = 0.0) -> Gain:
+    """Student's 95% interval. `rounds` are the log ratios of the pairs; `noise` is the expected spread of one."""
+    count = len(rounds)
+    freedom = _PRIOR_ROUNDS + count - 1
+    variance = (_PRIOR_ROUNDS * noise**2 + count * statistics.pvariance(rounds)) / freedom
+    half = math.sqrt(stdtrit(freedom, 0.975) ** 2 * variance / count + 1.96**2 * extra_variance)
+    return Gain(math.exp(log_ratio), math.exp(log_ratio - half), math.exp(log_ratio + half))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    best: Speeds
+    baseline: Speeds | None
+    gain: Gain | None
+
+
+class Confirmation:
+    def __init__(self, knowledge: Knowledge, config: Config) -> None:
+        self._knowledge, self._config = knowledge, config
+        baseline = knowledge.baseline
+        self.contenders = list(dict.fromkeys([config, baseline.config] if baseline else [config]))
+
+    def runs_of(self, config: Config) -> list[Trial]:
+        """Since the last proof of anything else, so that both sides ran in the same stretch of time."""
+        trials = self._knowledge.trials
+        since = max((t.number for t in trials if t.role == "proof" and t.config != self._config), default=0)
+        return [t for t in trials[since:] if (t.role, t.config, t.outcome) == ("confirm", config, "ok")]
+
+    @property
+    def rounds_done(self) -> int:
+        return min(len(self.runs_of(config)) for config in self.contenders)
+
+    def rounds_wanted(self) -> int:
+        """Fixed before the first round: going on until the gain looks real would find one that is not."""
+        speeds = self._knowledge.speeds(self._config)
+        if len(self.contenders) == 1 or not speeds:
+            return 0 if self._knowledge.is_warm else 2
+        least = 2 if self._knowledge.is_warm else 3
+        gain, _ = self._knowledge.predicted_gain(*self.contenders)
+        narrow_enough = (
+            count
+            for count in range(least, _MOST_ROUNDS)
+            if stdtrit(_PRIOR_ROUNDS + count - 1, 0.975) * self._pair_noise(speeds) / math.sqrt(count) <= 0.7 * gain
+        )
+        return next(narrow_enough, _MOST_ROUNDS)
+
+    def compare(self) -> Comparison | None:
+        knowledge, objective, rounds = self._knowledge, self._knowledge.objective, self.rounds_done
+        paired = rounds and len(self.contenders) == 2
+        sides: list[tuple[Config, Sequence[Timing], Speeds]] = []
+        for config in self.contenders:
+            fresh = [timing for trial in self.runs_of(config)[:rounds] for timing in trial.timings]
+            timings = fresh if paired else knowledge.timings_of(config)
+            if not (speeds := objective.speeds(config, timings)):
+                return None
+            sides.append((config, timings, speeds))
+        best, baseline = sides[0][2], sides[-1][2] if knowledge.baseline else None
+        if not baseline or not paired:
+            return Comparison(best, baseline, Gain(1.0, 1.0, 1.0) if baseline and len(sides) == 1 else None)
+        ratios = [
+            self._log_seconds(slow) - self._log_seconds(fast)
+            for fast, slow in zip(*map(self.runs_of, self.contenders), strict=False)
+        ]
+        log_ratio = math.log(objective.goal_seconds(baseline) / objective.goal_seconds(best))
+        return Comparison(
+            best, baseline, interval(log_ratio, ratios, self._pair_noise(best), objective.scaling_variance(sides))
+        )
+
+    def _log_seconds(self, trial: Trial) -> float:
+        objective = self._knowledge.objective
+        speeds = objective.speeds(trial.config, trial.timings)
+        assert speeds
+        return math.log(objective.goal_seconds(speeds))
+
+    def _pair_noise(self, speeds: Speeds) -> float:
+        shares = self._knowledge.objective.goal_shares(speeds)
+        return math.sqrt(2) * sum(share * self._knowledge.model.noise(phase) for phase, share in shares.items())

@@ -1,0 +1,166 @@
+"""All that the search has learnt. It is a function of the trials told to it, so resuming is replaying."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.commands.knobs import Config
+from tuner.engines.llama_log import LoadReport
+from tuner.memory.predictor import FULL_MIB, MemoryPredictor
+from tuner.records import HOST, Speeds, Timing, Trial
+from tuner.search.acquisition import Choice, choose
+from tuner.search.objective import Objective
+from tuner.search.physics import Physics
+from tuner.search.probes import Effort, Probes
+from tuner.search.space import Space
+from tuner.search.speed_model import Observation, SpeedModel, observations_of
+from tuner.setup import Setup
+from tuner.units import MIB
+
+_WORTH_CHANGING = 0.01  # a smaller gain is no reason to leave the defaults
+_START_UP_MIB = 3000  # starting the engine takes about as long as loading this much
+_SLOW_DISK_MIB_PER_SECOND = 400
+_LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load apart from this one's
+
+
+class Knowledge:
+    def __init__(self, setup: Setup, earlier: Sequence[Sequence[Trial]] = ()) -> None:
+        """`earlier` holds the trials of other sessions with the same model, engine, machine and context."""
+        self.setup = setup
+        self.memory = MemoryPredictor(setup)
+        self.space = Space(setup, self.memory)
+        self.model = SpeedModel(Physics(setup.model, setup.engine.devices, setup.machine.cpu, setup.workload.users))
+        self.objective = Objective(self.model, setup.workload, setup.options)
+        self.probes = Probes(self.model, setup.workload)
+        self.trials: list[Trial] = []
+        self._earlier = [
+            replace(trial, timings=tuple(replace(t, at=t.at - _LONG_AGO * age) for t in trial.timings))
+            for age, trials in enumerate(earlier, 1)
+            for trial in trials
+        ]
+        for trial in self._earlier:
+            self.memory.learn_trial(trial)
+        self.model.defaults = self.space.like_defaults()
+        self._refit()
+
+    @property
+    def is_warm(self) -> bool:
+        return any(trial.role == "confirm" for trial in self._earlier)
+
+    @property
+    def baseline(self) -> Trial | None:
+        """The first run of the defaults, if they run."""
+        return next((trial for trial in self.trials if trial.role == "baseline" and trial.outcome == "ok"), None)
+
+    def tell(self, *trials: Trial) -> None:
+        for trial in trials:
+            self.trials.append(trial)
+            self.memory.learn_trial(trial)
+            if trial.config == Config() and trial.timings:
+                self.model.defaults = trial.effective
+        self.space.learn_failures(self.trials)
+        self._refit()
+
+    def tell_in_passing(self, config: Config, timings: Sequence[Timing]) -> None:
+        """A trial's timings so far, from which its next step is sized."""
+        self._refit([Observation(config, timing, -1) for timing in timings])
+
+    def spell_out_defaults(self, report: LoadReport) -> Config:
+        """The explicit setting nearest to what llama.cpp chose for itself."""
+        on_gpus = sum(sizes.weights_mib for name, sizes in report.buffers.items() if name != HOST)
+        config = self.space.like_loaded(on_gpus) if report.buffers else self.space.like_defaults()
+        if report.threads:
+            config = replace(config, threads=report.threads[0], batch_threads=report.threads[1])
+        self.model.defaults = config
+        return config
+
+    def ask(self, effort: Effort) -> Choice | None:
+        """Placement, micro-batch and the rest first; then the threads, so that one trial tests them all."""
+        best, tried = self.best(), {trial.config for trial in self.trials if trial.outcome != "stopped"}
+        around = self.explicit(best) if best else None
+        candidates = self.space.edges(around if around and self.space.is_within_ranges(around) else None)
+        if around and self.space.is_within_ranges(around):
+            candidates += self.space.thread_variants(around)
+        candidates = [config for config in dict.fromkeys(candidates) if config not in tried]
+        if not candidates:
+            return None
+        probing = effort.prompt_seconds + effort.gen_seconds
+        rough = choose(self.objective, candidates, best, lambda c: self.load_seconds(c) + probing, self._handicap)
+        variants = [config for config in self.space.thread_variants(rough.config) if config not in tried]
+        fine = choose(self.objective, variants or [rough.config], best, handicap=self._handicap)
+        return replace(fine, best_expected_gain=max(rough.best_expected_gain, fine.best_expected_gain))
+
+    def best(self) -> Config | None:
+        """Among those that ran well and still fit. The model's estimate decides, so one lucky timing does not."""
+        usable = [config for config in dict.fromkeys(trial.config for trial in self.trials) if self.is_usable(config)]
+        if len(usable) <= 1:
+            return usable[0] if usable else None
+        costs = self.objective.costs(usable)
+        return min(zip(usable, costs.log, strict=True), key=lambda pair: pair[1] + self._handicap(pair[0]))[0]
+
+    def pick(self) -> Config | None:
+        """The best, unless the defaults are practically as good."""
+        best, baseline = self.best(), self.baseline
+        if best and baseline and self.is_usable(baseline.config):
+            gain, sd = self.predicted_gain(best, baseline.config)
+            if gain < max(_WORTH_CHANGING, sd / 2):
+                return baseline.config
+        return best
+
+    def predicted_gain(self, config: Config, over: Config) -> tuple[float, float]:
+        """The log of the ratio, and its standard deviation."""
+        costs = self.objective.costs([over, config])
+        variance = costs.covariance.trace() - 2 * costs.covariance[0, 1]
+        return float(costs.log[0] - costs.log[1]), math.sqrt(max(0.0, variance))
+
+    def is_usable(self, config: Config) -> bool:
+        own = [trial for trial in self.trials if trial.config == config and trial.outcome != "stopped"]
+        if not own or not all(trial.outcome == "ok" and self._kept_reserve(trial) for trial in own):
+            return False
+        proved = any(trial.role == "proof" for trial in own)
+        fits = proved or config == Config() or self.memory.fits_gpus(config)
+        return fits and self.space.is_within_ranges(self.explicit(config))
+
+    def explicit(self, config: Config) -> Config:
+        return self.model.defaults if config == Config() and self.model.defaults else config
+
+    def timings_of(self, config: Config) -> list[Timing]:
+        return [
+            timing
+            for trial in self.trials
+            if trial.config == config and trial.outcome == "ok"
+            for timing in trial.timings
+        ]
+
+    def speeds(self, config: Config) -> Speeds | None:
+        return self.objective.speeds(config, self.timings_of(config))
+
+    def load_seconds(self, config: Config) -> float:
+        loads = [trial for trial in [*self._earlier, *self.trials] if trial.load_seconds is not None][-3:]
+        if not loads:
+            return 2 + self.setup.model.file_bytes / MIB / _SLOW_DISK_MIB_PER_SECOND
+        rate = statistics.median_low((trial.load_seconds or 0) / self._copied_mib(trial.effective) for trial in loads)
+        return rate * self._copied_mib(self.explicit(config))
+
+    def trial_seconds(self, config: Config, effort: Effort) -> float:
+        return self.load_seconds(config) + self.probes.probe_seconds(config, effort) + 0.3
+
+    def _copied_mib(self, config: Config) -> float:
+        buffers = self.memory.buffers(config).items()
+        return _START_UP_MIB + sum(
+            sizes.weights_mib for name, sizes in buffers if name != HOST or config.load_mode == "none"
+        )
+
+    def _kept_reserve(self, trial: Trial) -> bool:
+        reserves = zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
+        return all(trial.least_free_mib.get(device.name, math.inf) >= max(mib, FULL_MIB) for device, mib in reserves)
+
+    def _handicap(self, config: Config) -> float:
+        """Among equals the plainer command wins. A slower start or a coarser cache must buy something."""
+        config, cores = self.explicit(config), self.setup.machine.cpu.fast_cores
+        unusual = (config.threads != cores) + (config.batch_threads != cores)
+        return 0.0005 * unusual + 0.01 * sum(map(bool, (config.flash_attn, config.load_mode, config.cache_type_k)))
+
+    def _refit(self, extra: Sequence[Observation] = ()) -> None:
+        self.model.fit([*observations_of([*self._earlier, *self.trials]), *extra])

@@ -1,0 +1,139 @@
+"""What the search minimises, and how measured probes become figures for the user's typical request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tuner.commands.knobs import Config
+from tuner.options import Options
+from tuner.records import Phase, RequestTime, Speeds, Timing
+from tuner.search.gp import Array
+from tuner.search.physics import Stretch
+from tuner.search.speed_model import PHASES, SpeedModel
+from tuner.workload import Workload
+
+_TIE_BREAK = 0.01  # the weight of the phase that is not the goal
+_FLOOR_STEEPNESS = 25  # each 1% below a floor costs as much as being 25% slower
+_FLOOR_MARGIN = 1.02  # so that noise does not take a result that just meets a floor below it
+
+
+@dataclass(frozen=True)
+class Costs:
+    """For r configurations."""
+
+    log: Array  # (r,)
+    covariance: Array  # (r, r)
+    seconds: dict[Phase, Array]  # (r,) each, of the typical request
+
+
+class Objective:
+    def __init__(self, model: SpeedModel, workload: Workload, options: Options) -> None:
+        self._model, self._requests, self._goal = model, workload.requests, options.goal
+        self._shares = np.array([request.share for request in self._requests])
+        self._tokens: dict[Phase, float] = {
+            "pp": sum(request.share * request.prompt for request in self._requests),
+            "tg": sum(request.share * request.gen for request in self._requests),
+        }
+        self._floors: dict[Phase, float | None] = {"pp": options.min_pp, "tg": options.min_tg}
+
+    def stretches(self, config: Config, phase: Phase) -> list[Stretch]:
+        if phase == "pp":
+            return [Stretch(config, phase, request.prompt, request.cached) for request in self._requests]
+        return [Stretch(config, phase, request.gen, request.cached + request.prompt) for request in self._requests]
+
+    def costs(self, configs: Sequence[Config]) -> Costs:
+        count = len(configs)
+        forecasts = {
+            phase: self._model.forecast([stretch for config in configs for stretch in self.stretches(config, phase)])
+            for phase in PHASES
+        }
+        parts = {phase: forecasts[phase].seconds.reshape(count, -1) * self._shares for phase in PHASES}
+        seconds = {phase: parts[phase].sum(axis=1) for phase in PHASES}
+        log, slopes = self._log_cost(seconds)
+        covariance = np.zeros((count, count))
+        for phase in PHASES:
+            weights = parts[phase] * (slopes[phase] / seconds[phase])[:, None]
+            covariance += forecasts[phase].covariance((np.eye(count)[:, :, None] * weights).reshape(count, -1))
+        return Costs(log, covariance, seconds)
+
+    def _log_cost(self, seconds: dict[Phase, Array]) -> tuple[Array, dict[Phase, Array]]:
+        """With its slope against each phase's log time."""
+        total = seconds["pp"] + seconds["tg"]
+        if self._goal == "request":
+            log, slopes = np.log(total), {phase: seconds[phase] / total for phase in PHASES}
+        else:
+            slopes = {phase: np.full(len(total), 1.0 if phase == self._goal else _TIE_BREAK) for phase in PHASES}
+            log = slopes["pp"] * np.log(seconds["pp"]) + slopes["tg"] * np.log(seconds["tg"])
+        for phase, floor in self._floors.items():
+            if floor:
+                short = np.log(seconds[phase] * floor * _FLOOR_MARGIN / self._tokens[phase])
+                log = log + _FLOOR_STEEPNESS * np.maximum(0, short)
+                slopes[phase] = slopes[phase] + _FLOOR_STEEPNESS * (short > 0)
+        return log, slopes
+
+    def goal_seconds(self, speeds: Speeds) -> float:
+        """The time that a gain is a ratio of."""
+        return speeds.seconds if self._goal == "request" else self._tokens[self._goal] / getattr(speeds, self._goal)
+
+    def goal_shares(self, speeds: Speeds) -> dict[Phase, float]:
+        if self._goal != "request":
+            return {phase: float(phase == self._goal) for phase in PHASES}
+        return {phase: self._tokens[phase] / getattr(speeds, phase) / speeds.seconds for phase in PHASES}
+
+    def speeds(self, config: Config, timings: Sequence[Timing]) -> Speeds | None:
+        """The level is the timings' own. The model adds only how time grows with length and depth."""
+        times: dict[Phase, Array] = {}
+        for phase in PHASES:
+            probes = _probes(timings, phase)
+            if not probes:
+                return None
+            stretches, stretching, averaging = self._scaling(config, probes)
+            modelled = np.log(self._model.forecast(stretches).seconds)
+            times[phase] = np.exp(stretching @ modelled + averaging @ np.log([probe.seconds for probe in probes]))
+        prompt, gen = (float(self._shares @ times[phase]) for phase in PHASES)
+        requests = tuple(
+            RequestTime(request.name, float(times["pp"][index]), float(times["tg"][index]))
+            for index, request in enumerate(self._requests)
+        )
+        pp, tg = self._tokens["pp"] / prompt, self._tokens["tg"] / gen
+        return Speeds(pp, tg, prompt + gen, requests, "measured" if self._covers_requests(timings) else "scaled")
+
+    def scaling_variance(self, pair: Sequence[tuple[Config, Sequence[Timing], Speeds]]) -> float:
+        """Of the log ratio of two goal times, from stretching probes to requests. Doubt common to both cancels."""
+        variance = 0.0
+        for phase in PHASES:
+            stretches, mixes = [], []
+            for sign, (config, timings, speeds) in zip((1, -1), pair, strict=True):
+                own, stretching, _ = self._scaling(config, _probes(timings, phase))
+                weights = self._shares * [r.prompt_seconds if phase == "pp" else r.gen_seconds for r in speeds.requests]
+                stretches += own
+                mixes.append(sign * self.goal_shares(speeds)[phase] * weights / weights.sum() @ stretching)
+            variance += max(
+                0.0, float(self._model.forecast(stretches).covariance(np.concatenate(mixes)[None, :])[0, 0])
+            )
+        return variance
+
+    def _scaling(self, config: Config, probes: Sequence[Timing]) -> tuple[list[Stretch], Array, Array]:
+        """log request times = stretching @ log modelled times of the stretches + averaging @ log probe times."""
+        phase = probes[0].phase
+        own = np.equal.outer(range(len(self._requests)), [probe.request or 0 for probe in probes])
+        own[~own.any(axis=1)] = True  # a request without a probe of its own leans on all of them
+        averaging = own / own.sum(axis=1, keepdims=True)
+        stretches = self.stretches(config, phase) + [Stretch(config, phase, p.tokens, p.depth) for p in probes]
+        return stretches, np.hstack([np.eye(len(self._requests)), -averaging]), averaging
+
+    def _covers_requests(self, timings: Sequence[Timing]) -> bool:
+        return all(
+            any(
+                (t.phase, t.request) == ("pp", index)
+                and t.tokens >= 0.95 * request.prompt
+                and t.depth >= 0.5 * request.cached
+                for t in timings
+            )
+            for index, request in enumerate(self._requests)
+        )
+
+
+def _probes(timings: Sequence[Timing], phase: Phase) -> list[Timing]:
+    return [timing for timing in timings if timing.phase == phase and timing.request is not None and timing.seconds > 0]

@@ -1,0 +1,189 @@
+"""Runs one trial on an engine and watches it: memory, live speeds, hangs, the deadline and the Stop button."""
+
+import contextlib
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from tuner.commands.argv import server_argv
+from tuner.commands.knobs import Config
+from tuner.control import Control
+from tuner.engines.llama_log import LoadReport
+from tuner.engines.protocol import Engine, EngineFailure, Job, Progress
+from tuner.events import Event, Sampled, SpeedSeen
+from tuner.hardware import nvml
+from tuner.hardware.matching import match_gpus
+from tuner.hardware.telemetry import read_usage
+from tuner.memory.predictor import FULL_MIB
+from tuner.records import Buffers, Outcome, Phase, Role, Timing, Trial
+from tuner.search.clock import Clock
+from tuner.search.probes import Step
+from tuner.setup import Setup
+
+T = TypeVar("T")
+Watched = Generator[Event, None, T]
+_SAMPLE_SECONDS = 0.2
+_LOG_LINES = 60
+_SLOWDOWN_ALLOWED = 4  # times the expected duration, before silence counts as a hang
+_DRY_RUN_SECONDS = 3.0
+_OTHERS_MOVED_MIB = 48
+
+
+@dataclass(frozen=True)
+class Order:
+    number: int
+    role: Role
+    config: Config
+    why: str
+    steps: Iterable[Step]
+    load_seconds: float  # expected
+    patience: float  # seconds of silence that are never a hang
+    # Told of the load, and of each timing with whether it was a warm-up, before the next step is planned.
+    loaded: Callable[[LoadReport], Config]
+    timed: Callable[[Timing, bool], None]
+    guard_reserve: bool = True
+
+
+@dataclass
+class _Readings:
+    least_free: dict[int, float] = field(default_factory=dict)  # by NVML's index
+    peak_ram: float | None = None
+
+
+class Runner:
+    def __init__(self, setup: Setup, engine: Engine, clock: Clock, control: Control) -> None:
+        self._setup, self.engine, self._clock, self._control = setup, engine, clock, control
+        self._gpus = match_gpus(setup.engine.devices, setup.machine.gpus)
+        self._idle_at_start = self._idle = self._free_now()
+        self._readings = _Readings()
+        self._sampled_at = -_SAMPLE_SECONDS
+
+    @property
+    def room_mib(self) -> dict[str, float]:
+        """What the engine listed as free, moved by what other programs have taken or given back since."""
+        return {
+            device.name: device.free_mib + self._idle[gpu.index] - self._idle_at_start[gpu.index]
+            for device in self._setup.engine.devices
+            if (gpu := self._gpus.get(device.name)) and gpu.index in self._idle.keys() & self._idle_at_start.keys()
+        }
+
+    def dry_run(self, config: Config, patience: float) -> Watched[dict[str, Buffers]]:
+        try:
+            return (yield from self._watch(self.engine.dry_run(config), _DRY_RUN_SECONDS, patience))
+        except EngineFailure:
+            self.engine.close()
+            return {}
+
+    def run(self, order: Order) -> Watched[Trial]:
+        engine, started = self.engine, self._clock.now()
+        reloads = order.role != "search" or not engine.holds_weights_for(order.config)
+        if reloads:
+            self._rest()
+        self._readings = _Readings()
+        outcome: Outcome = "ok"
+        report, effective, detail, load_seconds, depth = LoadReport(), order.config, "", None, 0
+        timings: list[Timing] = []
+        try:
+            report = yield from self._watch(engine.load(order.config), order.load_seconds, order.patience)
+            load_seconds = self._clock.now() - started if reloads else None
+            self._gpus = match_gpus(self._setup.engine.devices, self._setup.machine.gpus, report.pci)
+            effective = order.loaded(report)
+            self._guard(order)
+            for step in order.steps:
+                timing = yield from self._step(step, order.patience)
+                if step.warm_up:
+                    engine.clear()
+                else:
+                    timings.append(timing)
+                    depth = engine.depth
+                order.timed(timing, step.warm_up)
+                self._guard(order)
+        except EngineFailure as failure:
+            outcome, detail = failure.outcome, failure.detail
+        log = "\n".join(engine.child.log.splitlines()[-_LOG_LINES:]) if engine.child else ""
+        least_free = self._least_free()
+        if outcome != "ok" or not engine.holds_weights_for(order.config):
+            before = self._idle
+            self._rest()
+            if any(abs(free - before.get(index, free)) > _OTHERS_MOVED_MIB for index, free in self._idle.items()):
+                least_free = {}  # another program came or went, so the peak is not the trial's own
+        return Trial(
+            number=order.number, role=order.role, config=order.config, effective=effective, why=order.why,
+            outcome=outcome, detail=detail, started=started, ended=self._clock.now(), load_seconds=load_seconds,
+            timings=tuple(timings), pp=_rate(timings, "pp"), tg=_rate(timings, "tg"), depth=depth,
+            buffers=report.buffers, room_mib=self.room_mib, least_free_mib=least_free,
+            peak_ram_mib=self._readings.peak_ram, argv=tuple(server_argv(self._setup, order.config)), log=log,
+        )  # fmt: skip
+
+    def _rest(self) -> None:
+        self.engine.close()
+        self._idle = self._free_now() or self._idle
+
+    def _free_now(self) -> dict[int, float]:
+        free = {gpu.index: nvml.free_mib(gpu.index) for gpu in self._setup.machine.gpus}
+        return {index: mib for index, mib in free.items() if mib is not None}
+
+    def _least_free(self) -> dict[str, float]:
+        least = self._readings.least_free
+        return {name: least[gpu.index] for name, gpu in self._gpus.items() if gpu.index in least}
+
+    def _guard(self, order: Order) -> None:
+        least = self._least_free()
+        for device, reserve in zip(self._setup.engine.devices, self._setup.reserve_mib, strict=True):
+            free = least.get(device.name)
+            if free is not None and order.guard_reserve:
+                if free < FULL_MIB:
+                    raise EngineFailure("spill", f"filled {device.name}, so the driver may be using RAM instead")
+                if free < reserve:
+                    raise EngineFailure("tight", f"left {free:.0f} MiB free on {device.name}; the reserve is {reserve}")
+
+    def _step(self, step: Step, patience: float) -> Watched[Timing]:
+        job = self.engine.read(step.tokens) if step.phase == "pp" else self.engine.generate(step.tokens, step.seconds)
+        timing = yield from self._watch(job, step.expected_seconds, patience, None if step.warm_up else step.phase)
+        return replace(timing, at=self._clock.now(), request=step.request)
+
+    def _watch(self, job: Job[T], expected: float, patience: float, phase: Phase | None = None) -> Watched[T]:
+        limit = patience + _SLOWDOWN_ALLOWED * expected
+        shown = heard = Progress(0, 0)
+        shown_at = heard_at = self._clock.now()
+        with contextlib.closing(job):
+            while True:
+                try:
+                    progress, result = next(job), None
+                except StopIteration as done:
+                    result = [done.value]
+                    progress = Progress(done.value.tokens, done.value.seconds) if phase else None
+                now = self._clock.now()
+                if progress and progress.tokens > heard.tokens:
+                    heard, heard_at = progress, now
+                # The last few tokens of a job take too little time to give a rate worth drawing.
+                span = heard.seconds - shown.seconds
+                enough = span >= _SAMPLE_SECONDS and heard.tokens - shown.tokens > 0.02 * shown.tokens * (phase == "pp")
+                if phase and span > 0 and (enough or (result and not shown.tokens)):
+                    yield SpeedSeen(now, shown_at, phase, round((heard.tokens - shown.tokens) / span, 2))
+                    shown, shown_at = heard, now
+                if result or now - self._sampled_at >= _SAMPLE_SECONDS:
+                    yield self._sample(now)
+                if result:
+                    return result[0]  # type: ignore[no-any-return]
+                if self._control.stopped or self._clock.left() <= 0:
+                    raise EngineFailure("stopped", "by you" if self._control.stopped else "the time budget ran out")
+                if now - heard_at > limit:
+                    raise EngineFailure("timeout", f"no progress for {limit:.0f} s")
+
+    def _sample(self, now: float) -> Sampled:
+        self._sampled_at, child, readings = now, self.engine.child, self._readings
+        usage = read_usage(self._setup.machine, child.pid if child else None)
+        for gpu, used in zip(self._setup.machine.gpus, usage.vram_mib, strict=True):
+            if used is not None and gpu.total_mib is not None:
+                readings.least_free[gpu.index] = min(
+                    gpu.total_mib - used, readings.least_free.get(gpu.index, gpu.total_mib)
+                )
+        if usage.engine_ram_mib:
+            readings.peak_ram = max(usage.engine_ram_mib, readings.peak_ram or 0)
+        return Sampled(now, usage)
+
+
+def _rate(timings: Iterable[Timing], phase: Phase) -> float | None:
+    probe = next((timing for timing in timings if timing.phase == phase and timing.request is not None), None)
+    return probe.tokens / probe.seconds if probe and probe.seconds > 0 else None

@@ -1,0 +1,79 @@
+"""Sharing the time among searching, proving and confirming."""
+
+import math
+
+from tuner.commands.knobs import Config
+from tuner.search.clock import Clock
+from tuner.search.knowledge import Knowledge
+from tuner.search.probes import Effort
+
+USUAL_SECONDS = 300
+_CLOSING_SECONDS = 2.5  # to end the last child, save and print
+_FULL_PROOF_SHARE = 0.6  # a proof that needs more of the run than this stops short of full depth
+_PARTIAL_PROOF_SHARE = 0.2
+_CONFIRM_SHARE = 0.3
+_TRIALS_NEEDED = 14  # by a typical search and its confirmation
+_LONGEST_PLANNED_FILL = 150
+
+
+class Schedule:
+    """An explicit budget is a hard limit. Without one the end is an aim, which moves if the machine is slow."""
+
+    def __init__(self, knowledge: Knowledge, clock: Clock, begins_at: float, budget: float | None) -> None:
+        self._knowledge, self._clock, self._begins_at = knowledge, clock, begins_at
+        self.is_hard = budget is not None
+        self.ends_at = begins_at + (budget or USUAL_SECONDS)
+        if self.is_hard:
+            clock.deadline = self.ends_at - min(_CLOSING_SECONDS, self.span / 5)
+
+    @property
+    def span(self) -> float:
+        return self.ends_at - self._begins_at
+
+    def left(self) -> float:
+        return min(self.ends_at, self._clock.deadline) - self._clock.now() - 0.3
+
+    def effort(self) -> Effort:
+        """Short budgets get short probes. After a slow load, a longer probe is cheap by comparison."""
+        scale = min(max(1.0, self._knowledge.load_seconds(Config()) / 6), 3.0) if self._knowledge.trials else 1.0
+        scale = min(scale, self.span / 90)
+        return Effort(2.0 * scale, 1.5 * scale)
+
+    def patience(self) -> float:
+        """A first launch may be scanned for viruses and compile shaders."""
+        return min(15 if any(trial.timings for trial in self._knowledge.trials) else 90, self.span / 6)
+
+    def stretch_for(self, config: Config) -> bool:
+        """Moves the aim if a proper search cannot end by it; says whether it moved."""
+        knowledge = self._knowledge
+        fill = min(knowledge.probes.fill_seconds(config), _LONGEST_PLANNED_FILL)
+        needed = (_TRIALS_NEEDED + 1) * knowledge.trial_seconds(config, self.effort()) + fill
+        if self.is_hard or needed < 1.1 * self.span:
+            return False
+        self.ends_at = self._begins_at + math.ceil(needed / 60) * 60
+        return True
+
+    def full_proof_seconds(self, config: Config) -> float:
+        knowledge = self._knowledge
+        return (
+            knowledge.load_seconds(config)
+            + 1.15 * knowledge.probes.fill_seconds(config)
+            + self.effort().gen_seconds
+            + 1
+        )
+
+    def proof_seconds(self, config: Config) -> float:
+        full = self.full_proof_seconds(config)
+        return full if full <= _FULL_PROOF_SHARE * self.span else _PARTIAL_PROOF_SHARE * self.span
+
+    def round_seconds(self, contenders: list[Config], effort: Effort | None = None) -> float:
+        return sum(self._knowledge.trial_seconds(config, effort or self.effort()) for config in contenders)
+
+    def confirm_seconds(self, config: Config, rounds: int = 4) -> float:
+        baseline = self._knowledge.baseline
+        one = self.round_seconds([config, baseline.config] if baseline else [config])
+        return min(rounds * one, max(_CONFIRM_SHARE * self.span, min(1.1 * one, self.span / 2)))
+
+    def has_time_for(self, candidate: Config, best: Config) -> bool:
+        closing = self.proof_seconds(best) + self.confirm_seconds(best)
+        return self._knowledge.trial_seconds(candidate, self.effort()) + closing <= self.left()

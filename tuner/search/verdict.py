@@ -1,0 +1,141 @@
+"""The result, and the words that go with it."""
+
+import math
+
+from tuner.commands.argv import server_argv
+from tuner.commands.knobs import Config
+from tuner.memory.host_caches import cache_limits
+from tuner.records import Gain, Result, Speeds, Trial
+from tuner.search.confirmation import Comparison, Confirmation
+from tuner.search.knowledge import Knowledge
+from tuner.search.probes import PROOF_SLACK
+from tuner.search.space import FIT_MARGIN_MIB
+from tuner.units import figure_text
+
+_GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp": "at reading prompts"}
+_SURELY_NOT_SLOWER = 1.02
+
+
+def deepest_proof(knowledge: Knowledge, config: Config) -> Trial | None:
+    proofs = [
+        t for t in knowledge.trials if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")
+    ]
+    return max(proofs, key=lambda trial: trial.depth, default=None)
+
+
+def is_proved(knowledge: Knowledge, config: Config) -> bool:
+    proof = deepest_proof(knowledge, config)
+    return bool(proof and proof.depth >= knowledge.setup.workload.ctx - PROOF_SLACK)
+
+
+def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bool) -> Result | None:
+    comparison = Confirmation(knowledge, config).compare()
+    if comparison is None:
+        return None
+    setup, proof, proved = knowledge.setup, deepest_proof(knowledge, config), is_proved(knowledge, config)
+    is_defaults = bool(knowledge.baseline and knowledge.baseline.config == config)
+    limits, limits_note = cache_limits(setup, config, knowledge.memory.spare_ram_mib(knowledge.explicit(config)))
+    peak = proof or next(trial for trial in reversed(knowledge.trials) if trial.config == config)
+    searched = any(trial.role == "proof" for trial in knowledge.trials)
+    if is_defaults and not searched:
+        comparison = Comparison(comparison.best, comparison.baseline, None)
+    notes = [*_notes(knowledge, config, comparison), *filter(None, [limits_note])]
+    warnings = [*_proof_warnings(knowledge, config), *_speed_warnings(knowledge, config, comparison, is_defaults)]
+    return Result(
+        config=config,
+        argv=(*server_argv(setup, config), *limits, *setup.fixed.export_only),
+        best=comparison.best,
+        baseline=comparison.baseline,
+        gain=comparison.gain,
+        verified=proved and setup.engine.kind == "server",
+        proved_tokens=proof.depth if proof else 0,
+        free_vram_mib={name: round(mib) for name, mib in peak.least_free_mib.items()},
+        headline=_headline(knowledge, comparison, is_defaults, stopped),
+        notes=tuple(notes),
+        warnings=tuple(warnings),
+        complete=proved and not stopped and (comparison.gain is not None or comparison.baseline is None),
+        trials=len(knowledge.trials),
+        elapsed_s=round(elapsed, 1),
+    )
+
+
+def _gain_text(gain: Gain) -> str:
+    if gain.ratio >= 1.5:
+        return f"{gain.ratio:.2f} times as fast as the defaults (95% interval {gain.low:.2f} to {gain.high:.2f})"
+    return f"{gain.ratio - 1:.1%} faster than the defaults (95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%})"
+
+
+def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, stopped: bool) -> str:
+    gain, goal = comparison.gain, _GOAL_TEXT[knowledge.setup.options.goal]
+    if comparison.baseline is None:
+        return "This command runs, where llama-server's defaults did not."
+    if gain is None:
+        return (
+            f"{'Stopped' if stopped else 'Out of time'}: this is the best so far, not confirmed against the defaults."
+        )
+    if is_defaults:
+        return "Nothing worth changing: no setting was measurably faster than llama-server's defaults."
+    if gain.low > 1:
+        return f"{_gain_text(gain)} {goal}."
+    if gain.high < 1:
+        return f"This command is {1 - gain.ratio:.0%} slower than the defaults {goal}, but it keeps within your limits."
+    return "Nothing to gain that could be measured: this command and the defaults are within the noise of each other."
+
+
+def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list[str]:
+    setup, notes = knowledge.setup, []
+    if any(speeds and speeds.basis == "scaled" for speeds in (comparison.best, comparison.baseline)):
+        notes.append("Figures marked ≈ are scaled up from probes shorter than your request.")
+    if comparison.gain and comparison.gain.low > 1 and setup.engine.devices and min(setup.reserve_mib) < FIT_MARGIN_MIB:
+        reserve = min(setup.reserve_mib)
+        fuller, usual = (knowledge.space.like_defaults(mib) for mib in (reserve, FIT_MARGIN_MIB))
+        if (share := math.expm1(knowledge.predicted_gain(fuller, usual)[0])) >= 0.005:
+            notes.append(
+                f"The defaults leave {FIT_MARGIN_MIB} MiB of VRAM free, and this command {reserve}. "
+                f"That alone (--fit-target {reserve}) is predicted to make them {share:.0%} faster."
+            )
+    if comparison.baseline and not setup.engine.fits_itself and setup.engine.devices:
+        notes.append(
+            "This engine has no --fit, so the defaults were placed as --fit would place them, in whole layers."
+        )
+    if config.load_mode and not setup.fixed.pinned.load_mode:
+        notes.append("--load-mode none makes the server slower to start, and holds the weights in RAM of its own.")
+    return notes
+
+
+def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
+    setup, proof, warnings = knowledge.setup, deepest_proof(knowledge, config), []
+    if not is_proved(knowledge, config):
+        depth = f"Proved to {proof.depth:,} of {setup.workload.ctx:,} tokens" if proof else "Not proved at full context"
+        warnings.append(f"{depth}. Resume the session to finish the proof.")
+    if setup.engine.kind == "embedded":
+        warnings.append("Measured on the embedded engine, and not checked on a llama-server.")
+    if unwatched := [
+        device.name for device in setup.engine.devices if proof and device.name not in proof.least_free_mib
+    ]:
+        warnings.append(f"Memory use on {', '.join(unwatched)} could not be read, so the reserve there is calculated.")
+    return warnings
+
+
+def _speed_warnings(knowledge: Knowledge, config: Config, comparison: Comparison, is_defaults: bool) -> list[str]:
+    options, best, warnings = knowledge.setup.options, comparison.best, []
+    if comparison.baseline and not is_defaults and len(best.requests) > 1:
+        warnings += _slower_requests(best, comparison.baseline)
+    for name, floor, speed in (("prompt", options.min_pp, best.pp), ("generation", options.min_tg, best.tg)):
+        if floor and speed < floor:
+            warnings.append(
+                f"No setting reached a {name} speed of {floor:g} tokens/s; this one gives {figure_text(speed)}."
+            )
+    if config.cache_type_k and not knowledge.setup.fixed.pinned.cache_type_k:
+        warnings.append(
+            f"The cache is quantised to {config.cache_type_k}, as you allowed. That can lower the quality of answers."
+        )
+    return warnings
+
+
+def _slower_requests(best: Speeds, baseline: Speeds) -> list[str]:
+    return [
+        f"A {ours.name} may be slower than with the defaults: {figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s."
+        for ours, theirs in zip(best.requests, baseline.requests, strict=True)
+        if ours.seconds * _SURELY_NOT_SLOWER > theirs.seconds
+    ]
