@@ -65,7 +65,7 @@ class Probes:
 
     def probe_seconds(self, config: Config, effort: Effort) -> float:
         depth, seconds = 0, 0.0
-        for step in self.probe(config, effort, lambda: depth):
+        for step in self.probe(config, effort, lambda: depth):  # noqa: B023 (the plan must see it grow)
             depth += 0 if step.warm_up else step.tokens
             seconds += step.expected_seconds
         return seconds

@@ -39,7 +39,7 @@ def thread_counts(cpu: Cpu) -> list[int]:
 class Space:
     def __init__(self, setup: Setup, memory: MemoryPredictor) -> None:
         self._setup, self._memory = setup, memory
-        self._pinned = setup.fixed.pinned.settings()
+        self._pinned: dict[str, Any] = setup.fixed.pinned.settings()
         cpu = setup.machine.cpu
         self._threads = self._numbers("threads", thread_counts(cpu))
         self._batch_threads = self._numbers("batch_threads", thread_counts(cpu))
@@ -148,7 +148,7 @@ class Space:
         cores = self._setup.machine.cpu.fast_cores
         threads = self._pinned.get("threads", cores)
         usual = {"ubatch": DEFAULT_UBATCH, "batch": DEFAULT_BATCH, "threads": threads, "batch_threads": threads}
-        return Config(**(usual | self._pinned))  # type: ignore[arg-type]
+        return Config(**(usual | self._pinned))
 
     def _plain_ladder(self) -> list[dict[str, Any]]:
         return self._ladder("ncmoe" if self._setup.model.is_moe and self._accepts("ncmoe") else None, {})

@@ -71,7 +71,7 @@ class _Points:
         )
 
     def same(self, other: "_Points") -> Array:
-        return np.equal.outer(self.identity, other.identity).astype(float)
+        return np.array(np.equal.outer(self.identity, other.identity), float)
 
     def kernel(self, other: "_Points") -> Array:
         """What the formula may miss: smooth in placement, pass width and depth; rough in threads."""
