@@ -89,7 +89,7 @@ class Strip(QWidget):
         clear(self._readings)
         self._figures = [self._add_reading(index, each.name) for index, each in enumerate(series)]
         for index, (curve, *lines) in enumerate(self._items):
-            curve.clear()
+            curve.setData([], [])
             levels = (series[index].total, series[index].limit) if index < len(series) else (None, None)
             for line, level in zip(lines, levels, strict=True):
                 line.setVisible(level is not None)
@@ -111,7 +111,7 @@ class Strip(QWidget):
             self._draw_bands()
         for series, (curve, _, _), figure in zip(self._series, self._items, self._figures, strict=False):
             trace = series.trace
-            if curve.xData is None or len(curve.xData) != len(trace.times):
+            if len(curve.xData) != len(trace.times):
                 curve.setData(np.array(trace.times), np.array(trace.values), connect="finite")
             value = trace.latest if live else trace.peak
             figure.setText("–" if value is None else f"{figure_text(value)}{self._unit}")

@@ -1,0 +1,85 @@
+"""The one way from worker threads to the window's thread."""
+
+import contextlib
+import threading
+import traceback
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from PySide6.QtCore import QObject, Qt, Signal
+
+from tuner.errors import TunerError
+
+T = TypeVar("T")
+OnError = Callable[[str], None]
+
+
+class Bridge(QObject):
+    """Jobs have names. A job supersedes any earlier one of its name, whose news is dropped."""
+
+    _arrived = Signal(str, object, object)  # the job's name, its thread, and what to call
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self._threads: list[threading.Thread] = []
+        self._latest: dict[str, threading.Thread] = {}
+        self._arrived.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    def call(self, name: str, work: Callable[[], T], on_result: Callable[[T], None], on_error: OnError) -> None:
+        def job() -> None:
+            result = work()
+            self._post(name, lambda: on_result(result))
+
+        self._start(name, job, on_error)
+
+    def stream(
+        self,
+        name: str,
+        work: Callable[[], Generator[T, None, None]],
+        on_item: Callable[[T], None],
+        on_end: OnError,
+    ) -> None:
+        """`on_end` always comes last, with the error's message or an empty one."""
+
+        def post(item: T) -> None:
+            self._post(name, lambda: on_item(item))
+
+        def job() -> None:
+            with contextlib.closing(work()) as items:
+                for item in items:
+                    post(item)
+            self._post(name, lambda: on_end(""))
+
+        self._start(name, job, on_end)
+
+    def close(self) -> None:
+        """Waits for every job, and delivers nothing more."""
+        self._latest.clear()
+        for thread in self._threads:
+            thread.join()
+
+    def _start(self, name: str, job: Callable[[], None], on_error: OnError) -> None:
+        def guarded() -> None:
+            try:
+                job()
+            except Exception as error:
+                message = _message(error)
+                self._post(name, lambda: on_error(message))
+
+        thread = self._latest[name] = threading.Thread(target=guarded, name=name)
+        self._threads = [each for each in self._threads if each.is_alive()] + [thread]
+        thread.start()
+
+    def _post(self, name: str, news: Callable[[], None]) -> None:
+        self._arrived.emit(name, threading.current_thread(), news)
+
+    def _deliver(self, name: str, thread: threading.Thread, news: Callable[[], None]) -> None:
+        if self._latest.get(name) is thread:
+            news()
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, TunerError):
+        return str(error)
+    traceback.print_exception(error)
+    return f"GGUF Tuner has a fault of its own ({type(error).__name__}: {error}). Please report it."
