@@ -3,11 +3,20 @@
 import json
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import httpx
 
 from tuner.engines.protocol import LEAST_GENERATED, Progress
+
+
+def _lines(response: httpx.Response) -> Iterator[str]:
+    """Not iter_lines(), which also splits at Unicode's line separators, and a model can generate those."""
+    rest = b""
+    for chunk in response.iter_bytes():
+        *whole, rest = (rest + chunk).split(b"\n")
+        yield from (line.decode(errors="replace") for line in whole)
 
 
 class Completion(threading.Thread):
@@ -38,7 +47,7 @@ class Completion(threading.Thread):
                 if response.status_code != httpx.codes.OK:
                     self.error = f"answered {response.status_code}: {response.read()[:200].decode(errors='replace')}"
                     return
-                for line in response.iter_lines():
+                for line in _lines(response):
                     if line.startswith("data: ") and self._is_done_after(json.loads(line[6:])):
                         return
             self.error = "cut its answer short"

@@ -41,10 +41,10 @@ class Space:
         self._setup, self._memory = setup, memory
         self._pinned: dict[str, Any] = setup.fixed.pinned.settings()
         cpu = setup.machine.cpu
-        self._threads = self._numbers("threads", thread_counts(cpu))
-        self._batch_threads = self._numbers("batch_threads", thread_counts(cpu))
-        self._ladders = self._make_ladders()
-        self._families = self._make_families()
+        self.threads = self._numbers("threads", thread_counts(cpu))
+        self.batch_threads = self._numbers("batch_threads", thread_counts(cpu))
+        self.ladders = self._make_ladders()
+        self.families = self._make_families()
         self._failed: set[Config] = set()
         self._dropped: set[tuple[str, int | str]] = set()
 
@@ -52,12 +52,12 @@ class Space:
         def nearest(counts: Sequence[int]) -> int:
             return min(counts, key=lambda count: abs(count - self._setup.machine.cpu.fast_cores))
 
-        return replace(config, threads=nearest(self._threads), batch_threads=nearest(self._batch_threads))
+        return replace(config, threads=nearest(self.threads), batch_threads=nearest(self.batch_threads))
 
     def edges(self, threads_of: Config | None = None) -> list[Config]:
         """For each family and ladder: the fullest placement that fits, the next, and a few far ones."""
         found = []
-        for family, ladder in itertools.product(self._families, self._ladders):
+        for family, ladder in itertools.product(self.families, self.ladders):
             family = self.with_usual_threads(family)
             if threads_of:
                 family = replace(family, threads=threads_of.threads, batch_threads=threads_of.batch_threads)
@@ -68,9 +68,9 @@ class Space:
         return [config for config in dict.fromkeys(found) if self.allows(config)]
 
     def thread_variants(self, config: Config) -> list[Config]:
-        pairs: Iterable[tuple[int, int]] = itertools.product(self._threads, self._batch_threads)
+        pairs: Iterable[tuple[int, int]] = itertools.product(self.threads, self.batch_threads)
         if self._setup.workload.users > 1:  # then generation is a batch too, and -t serves a user who is alone
-            pairs = [(self.with_usual_threads(config).threads or 1, count) for count in self._batch_threads]
+            pairs = [(self.with_usual_threads(config).threads or 1, count) for count in self.batch_threads]
         variants = [replace(config, threads=threads, batch_threads=batch) for threads, batch in pairs]
         return [variant for variant in variants if self.allows(variant)]
 
@@ -112,7 +112,7 @@ class Space:
         if self.edges():
             return
         setup = self._setup
-        smallest = replace(self._families[0], **self._ladders[0][-1])
+        smallest = replace(self.families[0], **self.ladders[0][-1])
         needed = sum(sizes.total_mib for sizes in self._memory.buffers(smallest).values())
         vram = sum(
             max(0, d.free_mib - reserve) for d, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True)
