@@ -36,6 +36,7 @@ class Window(QMainWindow):
         self._control: Control | None = None  # while a run is under way
         self._live: Session | None = None  # that run's session, once it has started
         self._shown: Session | None = None  # on the Tune and Result pages
+        self._selected = ""  # its id, or that of a session too damaged to show
 
         self.sessions = SessionList()
         self.setup_page, self.tune_page, self.result_page = SetupPage(), TunePage(), ResultPage()
@@ -107,8 +108,11 @@ class Window(QMainWindow):
         self._run(lambda control: tuner.tune(options, control), None, self.setup_page.error)
 
     def _resume(self, session_id: str) -> None:
-        # Loaded afresh, because another instance may have added to it.
-        if session := self._load(session_id):
+        try:
+            session = self._store.load(session_id)  # afresh, because another instance may have added to it
+        except TunerError as error:
+            self.error.say(str(error))
+        else:
             self._run(lambda control: tuner.resume(session_id, control), session, self.error)
 
     def _run(
@@ -174,7 +178,7 @@ class Window(QMainWindow):
     # Sessions
 
     def _show(self, session: Session | None, step: int) -> None:
-        self._shown = session
+        self._shown, self._selected = session, session.id if session else ""
         self.error.say("")
         if session:
             self.tune_page.show_session(session, live=session is self._live)
@@ -201,18 +205,18 @@ class Window(QMainWindow):
             entries = []
             self.error.say(str(error))
         running = self._live.id if self._live else "" if self._control else None
-        self.sessions.show_entries(entries, self._shown.id if self._shown else "", running)
-
-    def _load(self, session_id: str) -> Session | None:
-        try:
-            return self._store.load(session_id)
-        except TunerError as error:
-            self.error.say(str(error))
-            return None
+        self.sessions.show_entries(entries, self._selected, running)
 
     def _open_session(self, session_id: str) -> None:
-        session = self._live if self._live and self._live.id == session_id else self._load(session_id)
-        if session:
+        at_hand = next((each for each in (self._live, self._shown) if each and each.id == session_id), None)
+        try:
+            session = at_hand or self._store.load(session_id)
+        except TunerError as error:
+            self._show(None, _SET_UP)
+            self._selected = session_id
+            self._list_sessions()
+            self.error.say(str(error))
+        else:
             self._show(session, _RESULT if session.result and self.steps.currentIndex() == _RESULT else _TUNE)
 
     def _ask_to_delete(self, session_id: str) -> None:

@@ -36,7 +36,7 @@ class Comparison(QWidget):
             for line, (side, role, speeds) in enumerate(sides, 1):
                 value = _values(speeds)[index] if speeds else 0
                 figure = Label(
-                    speeds_figure(value, speeds, unit) if speeds else "–", "strong" if speeds is best else ""
+                    speeds_figure(value, speeds, unit) if speeds else "–", "strong" if role == "after" else ""
                 )
                 grid.addWidget(Label(side, "small"), line, 0)
                 grid.addWidget(_bar(value / longest if longest else 0, role), line, 1)

@@ -12,7 +12,7 @@ from widgets.parts import STRETCH, Card, Facts, Label, Messages, Paragraph, clea
 from widgets.wording import gain_text, proof_text
 
 _UNFINISHED = "The best so far of an unfinished run"
-_UNCONFIRMED = "It is neither confirmed against the defaults nor proved at full context. Resume the session to do both."
+_UNCONFIRMED = "Until the run reaches its end, this is neither confirmed against the defaults nor proved."
 
 
 class ResultPage(QWidget):

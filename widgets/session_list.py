@@ -12,7 +12,6 @@ from widgets.parts import Label, Paragraph, button, column, plain_tip, row
 from widgets.theme import current_theme
 
 _DETAIL = Qt.ItemDataRole.UserRole
-_STATUS_TEXT = {"finished": "Finished", "stopped": "Stopped", "failed": "Failed", "unfinished": "Unfinished"}
 
 
 class SessionList(QFrame):
@@ -41,6 +40,7 @@ class SessionList(QFrame):
 
         self.new_button.clicked.connect(self.new_requested)
         self.list.itemSelectionChanged.connect(self._open_selected)
+        self.list.itemClicked.connect(self._open_selected)  # the one already selected, from another page
         self.resume_button.clicked.connect(lambda: self.resume_requested.emit(self._selected))
         self.delete_button.clicked.connect(lambda: self.delete_requested.emit(self._selected))
 
@@ -69,7 +69,7 @@ class SessionList(QFrame):
 
 def _describe(item: QListWidgetItem, entry: SessionEntry, running: bool) -> None:
     created = datetime.fromisoformat(entry.created).astimezone()
-    status = "Tuning now" if running else _STATUS_TEXT[entry.status]
+    status = "Tuning now" if running else entry.status.capitalize()
     item.setText(" ".join(entry.name.splitlines()))
     item.setData(_DETAIL, f"{status} · {created.day} {created:%b, %H:%M}")
     item.setToolTip(plain_tip(entry.name, entry.summary, entry.model, f"Session {entry.id}"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from PySide6.QtCore import QEvent, Qt
-from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
+from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QGridLayout, QSizePolicy, QWidget
 
 # isort: split
 # Only after PySide6, which tells pyqtgraph which Qt to use.
@@ -17,8 +17,9 @@ from widgets.parts import STRETCH, Label, Line, Paragraph, clear, column, holdin
 from widgets.theme import SERIES_COLOURS, current_theme
 from widgets.traces import Trace
 
-_READINGS_WIDTH, _SCALE_WIDTH, _AXIS_HEIGHT = 156, 42, 18
+_READINGS_WIDTH, _SCALE_WIDTH, _AXIS_HEIGHT = 180, 42, 18
 _HEADROOM = 1.12
+_FILL_ALPHA = "48"
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,15 @@ Ticks = Sequence[tuple[float, str]]
 
 
 class Strip(QWidget):
-    def __init__(self, title: str, unit: str = "", first_colour: int = 0) -> None:
+    def __init__(self, title: str, unit: str = "", first_colour: int = 0, filled: bool = False) -> None:
         super().__init__()
         self._unit, self._colours = unit, SERIES_COLOURS[first_colour:]
+        self._fill_level = 0 if filled else None
         self._series: Sequence[Series] = ()
         self._figures: list[Label] = []
         self._bands: Sequence[Band] = ()
         self._range = (0.0, 0.0)
+        self._ticks: dict[str, Ticks] = {}
         # Kept for reuse: the garbage collector may run in a worker thread, where it must find no Qt object to free.
         self._items: list[tuple[pg.PlotCurveItem, pg.InfiniteLine, pg.InfiniteLine]] = []
 
@@ -66,6 +69,10 @@ class Strip(QWidget):
         self._band_bars = pg.BarGraphItem(x0=[], x1=[], height=0, pen=pg.mkPen(None))
         self._band_bars.setZValue(-1)
         self.plot.addItem(self._band_bars)
+        self._running_band = QGraphicsRectItem()
+        self._running_band.setPen(Qt.PenStyle.NoPen)
+        self._running_band.setZValue(-1)
+        self.plot.addItem(self._running_band)
 
         self._absence, self._caption = Paragraph(role="muted"), Paragraph(role="small")
         self._absence.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -96,12 +103,14 @@ class Strip(QWidget):
                 line.setValue(level or 0)
 
     def show_ticks(self, side: str, ticks: Ticks) -> None:
-        self.plot.showAxis(side)
-        self.plot.getAxis(side).setHeight(_AXIS_HEIGHT)
-        self.plot.getAxis(side).setTicks([ticks])
+        if ticks != self._ticks.get(side):
+            self._ticks[side] = ticks
+            self.plot.showAxis(side)
+            self.plot.getAxis(side).setHeight(_AXIS_HEIGHT)
+            self.plot.getAxis(side).setTicks([ticks])
 
-    def redraw(self, seconds: float, bands: Sequence[Band], live: bool) -> None:
-        """The readings are the latest while `live`, and else the peaks."""
+    def redraw(self, seconds: float, bands: Sequence[Band], running: tuple[float, float], live: bool) -> None:
+        """`running`: start and length of the trial under way. Readings are the latest while `live`, else peaks."""
         top = self._top()
         if (seconds, top, bands) != (*self._range, self._bands):
             self._range, self._bands = (seconds, top), bands
@@ -109,6 +118,7 @@ class Strip(QWidget):
             levels = (0, top / 2, top) if any(each.trace.peak for each in self._series) else ()
             self.plot.getAxis("left").setTicks([[(level, f"{round(level, 1):,g}") for level in levels]])
             self._draw_bands()
+        self._running_band.setRect(running[0], 0, running[1], top * _HEADROOM)
         for series, (curve, _, _), figure in zip(self._series, self._items, self._figures, strict=False):
             trace = series.trace
             if len(curve.xData) != len(trace.times):
@@ -122,11 +132,13 @@ class Strip(QWidget):
         super().changeEvent(event)
 
     def _top(self) -> float:
-        """The total where there is one; else a round figure, so that the scale seldom moves."""
+        """The total, unless it is far off and no limit depends on it; else a round figure, which seldom moves."""
         peak = max((each.trace.peak or 0 for each in self._series), default=0) or 1
         total = max((each.total or 0 for each in self._series), default=0)
         decade: float = 10.0 ** math.floor(math.log10(peak))
-        return total if total >= peak else min(k * decade for k in (1, 2, 3, 4, 6, 8, 10, 20) if k * decade >= peak)
+        if peak <= total and (peak > total / 4 or any(each.limit for each in self._series)):
+            return total
+        return min(k * decade for k in (1, 2, 3, 4, 6, 8, 10, 20) if k * decade >= peak)
 
     def _colour(self, index: int) -> str:
         return self._colours[index % len(self._colours)]
@@ -137,7 +149,8 @@ class Strip(QWidget):
             pg.InfiniteLine(angle=0, pen=pg.mkPen(colour, style=style))
             for style in (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine)
         )
-        self._items.append((pg.PlotCurveItem(pen=pg.mkPen(colour, width=2)), total, limit))
+        curve = pg.PlotCurveItem(pen=pg.mkPen(colour, width=2), fillLevel=self._fill_level, brush=colour + _FILL_ALPHA)
+        self._items.append((curve, total, limit))
         for item in self._items[-1]:
             self.plot.addItem(item)
 
@@ -164,9 +177,11 @@ class Strip(QWidget):
     def _restyle(self) -> None:
         theme, font = current_theme(), self.font()
         font.setPixelSize(11)
+        self._running_band.setBrush(pg.mkBrush(theme.selected))
         for side in ("left", "top", "bottom"):
             axis = self.plot.getAxis(side)
             axis.setPen(theme.outline if side != "top" else theme.card)
             axis.setTextPen(theme.muted)
+            axis.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
             axis.setStyle(tickFont=font, tickLength=0, tickTextOffset=3, hideOverlappingLabels=False)
         self._draw_bands()

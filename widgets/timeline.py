@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QWidget
 
 from tuner.hardware.matching import match_gpus
 from tuner.sessions.session import Session
+from tuner.units import size_text
 from widgets.parts import column
 from widgets.strip import Band, Series, Strip, Ticks
 from widgets.traces import Traces, gib
@@ -21,11 +22,13 @@ class Timeline(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.vram, self.ram = Strip("VRAM in use", " GiB"), Strip("RAM in use", " GiB")
-        self.pp, self.tg = Strip(PROMPT_SPEED, first_colour=2), Strip(GENERATION_SPEED, first_colour=3)
+        self.pp = Strip(PROMPT_SPEED, first_colour=2, filled=True)
+        self.tg = Strip(GENERATION_SPEED, first_colour=3, filled=True)
         self._strips = self.vram, self.ram, self.pp, self.tg
         self._traces: Traces | None = None
         self._live = False
-        self.setLayout(column(*self._strips, gap=2, stretches=(7, 4, 4, 5)))
+        self._column = column(*self._strips, gap=2, stretches=(0, 4, 4, 5))
+        self.setLayout(self._column)
 
     def show_session(self, session: Session, live: bool) -> None:
         if self._traces is None or self._traces.session is not session or live != self._live:
@@ -40,14 +43,16 @@ class Timeline(QWidget):
         bands, numbers = _trial_bands(session, seconds, live)
         self.vram.show_ticks("top", numbers)
         self.tg.show_ticks("bottom", [(k * step, _clock(k * step)) for k in range(math.ceil(seconds / step - 0.2))])
+        since = session.running.at if live and session.running else session.at
         for strip in self._strips:
-            strip.redraw(seconds, bands, live)
+            strip.redraw(seconds, bands, (since, session.at - since), live)
 
     def _name_series(self, traces: Traces) -> None:
-        peaks, speed = ("", "latest") if self._live else ("peaks  ", "peak")
+        peaks, speed = ("", "latest") if self._live else ("peaks; ", "peak")
         self._name_gpus(traces, peaks)
-        system = Series("System", traces.ram, gib(traces.session.setup.machine.ram_mib))
-        self.ram.show_series([system, Series("llama.cpp", traces.engine_ram)], f"{peaks}― total")
+        total_mib = traces.session.setup.machine.ram_mib
+        ram = [Series("System", traces.ram, gib(total_mib)), Series("llama.cpp", traces.engine_ram)]
+        self.ram.show_series(ram, f"{peaks}of {size_text(total_mib)} in all")
         self.pp.show_series([Series(speed, traces.pp)])
         self.tg.show_series([Series(speed, traces.tg)])
 
@@ -69,6 +74,7 @@ class Timeline(QWidget):
         ]
         unread = [d.description for d in devices if d.name not in watched or not watched[d.name].total_mib]
         missing = f"The VRAM of {', '.join(unread)} cannot be read." if unread else ""
+        self._column.setStretchFactor(self.vram, 7 if series else 3)
         if series:
             self.vram.show_series(series, f"{peaks}― total{'  ╌ reserve' if reserves else ''}\n{missing}".strip())
         else:
@@ -84,8 +90,7 @@ def _trial_bands(session: Session, seconds: float, live: bool) -> tuple[list[Ban
             bands.append(Band(trial.started, trial.ended, "warning_fill" if failed else "band"))
         middles.append(((trial.started + trial.ended) / 2, trial.number))
     if live and session.running:
-        bands.append(Band(session.running.at, session.at, "selected"))
-        middles.append(((session.running.at + session.at) / 2, session.running.number))
+        middles.append((session.running.at + seconds / _MOST_TRIAL_NUMBERS / 2, session.running.number))
     numbers: list[tuple[float, str]] = []
     for middle, number in middles:
         if not numbers or middle - numbers[-1][0] >= seconds / _MOST_TRIAL_NUMBERS:

@@ -14,7 +14,7 @@ from widgets.timeline import Timeline
 from widgets.trial_table import TrialTable
 from widgets.wording import ESTIMATE_LEGEND, unbroken_flags
 
-_REDRAW_MS = 500  # drawing takes CPU time from what is being measured
+_REDRAW_MS = 1000  # drawing takes CPU time from what is being measured
 
 
 class TunePage(QWidget):

@@ -30,6 +30,8 @@ def gain_text(result: Result) -> str:
         return "Unknown: the defaults gave nothing to compare with"
     if gain is None:
         return "Not confirmed against the defaults"
+    if gain.high < 1:
+        return "None: this is slower than the defaults"
     if gain.low <= 1:
         return "None that stands out from the noise"
     return f"{gain.ratio:.2f}× as fast (95% interval {gain.low:.2f} to {gain.high:.2f})"
@@ -38,6 +40,5 @@ def gain_text(result: Result) -> str:
 def proof_text(result: Result, ctx: int) -> str:
     if not result.proved_tokens:
         return "Not proved"
-    if result.proved_tokens < ctx and not result.verified:
-        return f"{result.proved_tokens:,} of {ctx:,} tokens"
-    return f"The full context of {ctx:,} tokens, {'on' if result.verified else 'but not on a'} llama-server"
+    depth = f"{result.proved_tokens:,} of {ctx:,} tokens"
+    return f"{depth}: full depth, on llama-server" if result.verified else depth

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from PySide6.QtCore import QMimeData, QPoint, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QTextDocumentFragment
 from PySide6.QtWidgets import QApplication, QFileDialog, QLabel, QLineEdit, QMessageBox
 
@@ -17,6 +17,7 @@ from app.appearance import apply_theme, follow_system
 from app.window import Window
 from tests.widgets.scenes import OFFSCREEN, RESULT, click, click_tab, make_setup, searching, visible_text
 from tuner.events import Finished, Notice
+from tuner.sessions.database import transaction
 from tuner.sessions.store import Store
 from widgets.theme import DARK, LIGHT
 
@@ -147,7 +148,7 @@ def test_bad_input_gets_one_line_and_loses_nothing(qtbot, open_window, sample, t
     (tmp_path / "notes.gguf").write_text("These are not weights, only some words.")
     dragged = QMimeData()
     dragged.setUrls([QUrl.fromLocalFile(tmp_path / "notes.gguf")])
-    gesture = QPoint(400, 200), Qt.DropAction.CopyAction, dragged, Qt.MouseButton.LeftButton, Qt.KeyboardModifier(0)
+    gesture = QPointF(400, 200), Qt.DropAction.CopyAction, dragged, Qt.MouseButton.LeftButton, Qt.KeyboardModifier(0)
     QApplication.sendEvent(window, QDragEnterEvent(*gesture))
     QApplication.sendEvent(window, QDropEvent(*gesture))
     qtbot.waitUntil(lambda: "notes.gguf" in page.error.text())
@@ -175,6 +176,18 @@ def test_an_interrupted_session_exports_its_best_and_is_deleted_only_after_askin
     assert Store().entries() == []
     assert window.sessions.list.count() == 0
     assert window.setup_page.isVisible()
+
+
+def test_a_damaged_session_says_so_and_can_be_deleted(qtbot, open_window, sample):
+    save(searching(make_setup(sample)))
+    with transaction(Store().path) as database:
+        database.execute("UPDATE events SET body = '{'")
+    window = open_window()
+    open_newest_session(qtbot, window)
+    assert "is damaged" in window.error.text()
+    click(window.sessions.delete_button)
+    answer(window, "Delete")
+    assert Store().entries() == []
 
 
 def test_a_fault_in_mid_run_is_shown_and_the_best_stays(qtbot, open_window, sample, monkeypatch):

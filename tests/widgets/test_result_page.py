@@ -38,7 +38,7 @@ def page_of(qtbot, sample):
 
 def test_a_result_shows_its_evidence_and_explains_its_flags(page_of):
     text = visible_text(page_of(replace(RESULT, notes=("A note.",), warnings=("A warning.",))))
-    gain, proof = "2.00× as fast (95% interval 1.90 to 2.10)", "The full context of 2,048 tokens, on llama-server"
+    gain, proof = "2.00× as fast (95% interval 1.90 to 2.10)", "2,048 of 2,048 tokens: full depth, on llama-server"
     for words in ("Twice as fast.", "30.0 s", "15.0 s", gain, proof, "A note.", "A warning.", "-ub 2048"):
         assert words in text
     assert KNOBS["ubatch"].explanation in text
@@ -49,6 +49,7 @@ def test_a_result_shows_its_evidence_and_explains_its_flags(page_of):
     ("result", "words"),
     [
         (replace(RESULT, gain=Gain(1.04, 0.98, 1.1)), "noise"),
+        (replace(RESULT, gain=Gain(0.8, 0.7, 0.9)), "slower"),
         (replace(RESULT, gain=None), "Not confirmed"),
         (replace(RESULT, gain=None, baseline=None), "nothing to compare"),
         (None, "neither confirmed"),
@@ -61,10 +62,12 @@ def test_no_ratio_is_shown_without_a_confirmed_gain(page_of, result, words):
 
 
 @pytest.mark.parametrize(
-    ("tokens", "words"), [(0, "Not proved"), (500, "500 of 2,048 tokens"), (2048, "not on a llama-server")]
+    ("tokens", "words"), [(0, "Not proved"), (500, "500 of 2,048 tokens"), (2048, "2,048 of 2,048 tokens")]
 )
-def test_a_partial_proof_is_not_called_whole(page_of, tokens, words):
-    assert words in visible_text(page_of(replace(RESULT, verified=False, proved_tokens=tokens)))
+def test_only_a_verified_result_claims_full_depth(page_of, tokens, words):
+    text = visible_text(page_of(replace(RESULT, verified=False, proved_tokens=tokens)))
+    assert words in text
+    assert "full depth" not in text
 
 
 def test_estimates_are_marked(page_of):
