@@ -18,13 +18,10 @@ import optuna
 from benchmarks import harness
 from tests import rig
 from tuner import Config, Control, Options, Trial
-from tuner.engines.server import ServerEngine
 from tuner.preparation import prepare
 from tuner.search.bench import Bench
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
-from tuner.search.runner import Runner
-from tuner.search.schedule import Schedule
 from tuner.search.space import Space
 
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
@@ -64,8 +61,7 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
     request = {"ctx": case["ctx"], "prompt_tokens": case["prompt"], "gen_tokens": case["gen"]}
     setup = prepare(Options(model=str(harness.model_of(case)), vram_reserve=harness.RESERVE_MIB, **request))
     knowledge = Knowledge(setup)
-    schedule = Schedule(knowledge, clock, 0, None)
-    bench = Bench(knowledge, Runner(setup, ServerEngine(setup), clock, Control()), schedule, clock)
+    bench = Bench(knowledge, clock, Control())
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=SAMPLERS[rival](seed=0))
     curve, best, regret, scoring = [], float("inf"), None, 0.0
@@ -75,7 +71,7 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
 
     while clock.now() - scoring < limit():
         asked = study.ask()
-        trial = finish(bench.probe("search", suggest(asked, knowledge.space), rival, schedule.effort()))
+        trial = finish(bench.probe("search", suggest(asked, knowledge.space), rival, bench.schedule.effort()))
         seconds = trial.speeds.seconds if trial.outcome == "ok" and trial.speeds else float("inf")
         study.tell(asked, seconds)  # infinite rather than failed, or TPE would learn nothing from it
         if seconds < best and (at := clock.now() - scoring) < limit():

@@ -7,9 +7,10 @@ from tuner.commands.knobs import Config
 
 Phase = Literal["pp", "tg"]
 Role = Literal["baseline", "search", "proof", "confirm"]
-Outcome = Literal["ok", "tight", "spill", "out_of_memory", "crash", "timeout", "stopped"]
+Outcome = Literal["ok", "beaten", "tight", "spill", "out_of_memory", "crash", "timeout", "stopped"]
 OUTCOME_TEXT: dict[Outcome, str] = {
     "ok": "ok",
+    "beaten": "given up as too slow",
     "tight": "eats the reserve",
     "spill": "spilled into RAM",
     "out_of_memory": "out of memory",
@@ -17,6 +18,7 @@ OUTCOME_TEXT: dict[Outcome, str] = {
     "timeout": "hung",
     "stopped": "stopped",
 }
+FAILURES: tuple[Outcome, ...] = ("out_of_memory", "crash", "timeout")
 HOST = "Host"
 
 
@@ -117,5 +119,6 @@ class Result:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     complete: bool  # False: resuming has more to do
+    stopped: bool = False  # by the user
     trials: int
     elapsed_s: float

@@ -8,16 +8,15 @@ from dataclasses import replace
 from threadpoolctl import threadpool_limits
 
 from tuner.control import Control
-from tuner.engines.embedded import EmbeddedEngine
-from tuner.engines.server import ServerEngine
 from tuner.errors import InputError
 from tuner.events import Event, Finished, Notice, Started
 from tuner.options import Options
 from tuner.preparation import prepare
 from tuner.records import Trial
+from tuner.search import loop
+from tuner.search.bench import Bench
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
-from tuner.search.loop import Run
 from tuner.sessions.likeness import differences, earlier_trials
 from tuner.sessions.store import Store
 from tuner.setup import Setup
@@ -72,6 +71,7 @@ def _run(
     if earlier:
         count = sum(map(len, earlier))
         yield Notice(clock.now(), "info", f"Starting from {count} earlier trials of this model on this machine.")
-    engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
     with threadpool_limits(1):  # idle BLAS threads spin, and would take cores from the trial
-        yield from Run(Knowledge(setup, earlier), engine, clock, control, begins_at, past).events()
+        knowledge = Knowledge(setup, earlier)
+        knowledge.tell(*past)
+        yield from loop.run(Bench(knowledge, clock, control, begins_at))

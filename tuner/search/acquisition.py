@@ -10,6 +10,8 @@ from tuner.commands.knobs import Config
 from tuner.search.gp import Array
 from tuner.search.objective import Objective
 
+_FAR_SLOWER = 0.1
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -30,7 +32,7 @@ def choose(
     objective: Objective,
     candidates: Sequence[Config],
     incumbent: Config | None,
-    trial_seconds: Callable[[Config], float] = lambda _: 1.0,
+    trial_seconds: Array | float = 1.0,
     handicap: Callable[[Config], float] = lambda _: 0.0,
 ) -> Choice:
     """Candidates are compared with the incumbent jointly, so doubt that they share with it does not count."""
@@ -41,6 +43,8 @@ def choose(
         return Choice(candidates[int(np.argmin(log[:-1]))], np.inf, np.inf, 0.0)
     gain = log[-1] - log[:-1]
     variance = np.diag(costs.covariance)[:-1] + costs.covariance[-1, -1] - 2 * costs.covariance[-1, :-1]
-    expected = expected_improvement(gain, np.sqrt(np.maximum(variance, 0)))
-    index = int(np.argmax(expected / [trial_seconds(config) for config in candidates]))
+    # Doubt about a far slower candidate is doubt about how much slower: the terms that it adds cannot be negative.
+    sd = np.sqrt(np.maximum(variance, 0)) / (1 + (np.minimum(gain, 0) / _FAR_SLOWER) ** 2)
+    expected = expected_improvement(gain, sd)
+    index = int(np.argmax(expected / trial_seconds if expected.any() else gain))
     return Choice(candidates[index], float(expected[index]), float(expected.max()), float(gain[index]))

@@ -5,9 +5,12 @@ from dataclasses import replace
 
 from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
+from tuner.control import Control
+from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.llama_log import LoadReport
+from tuner.engines.server import ServerEngine
 from tuner.events import BestSoFar, TrialEnded, TrialStarted
-from tuner.records import Role, Timing, Trial
+from tuner.records import FAILURES, Role, Timing, Trial
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
 from tuner.search.probes import Effort, Step
@@ -15,18 +18,31 @@ from tuner.search.runner import Order, Runner, Watched
 from tuner.search.schedule import Schedule
 
 _SURELY_FITS_MIB = 1024
+_HOPELESS_AFTER = 5  # failures in a row
 
 
 class Bench:
-    def __init__(self, knowledge: Knowledge, runner: Runner, schedule: Schedule, clock: Clock) -> None:
-        self._knowledge, self._runner, self._schedule, self._clock = knowledge, runner, schedule, clock
+    def __init__(self, knowledge: Knowledge, clock: Clock, control: Control, begins_at: float = 0.0) -> None:
+        setup = knowledge.setup
+        self.knowledge, self.clock, self.control = knowledge, clock, control
+        self.schedule = Schedule(knowledge, clock, begins_at, setup.options.budget)
+        self._engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
+        self._runner = Runner(setup, self._engine, clock, control)
+        self._failures_in_a_row = 0
+        knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+
+    def close(self) -> None:
+        self._engine.close()
 
     def depth(self) -> int:
-        return self._runner.engine.depth
+        return self._engine.depth
+
+    def may_go_on(self) -> bool:
+        return not self.control.stopped and self._failures_in_a_row < _HOPELESS_AFTER and self.clock.left() > 0
 
     def check_memory(self, config: Config) -> Watched[bool]:
         """Has the engine size the buffers, unless that cannot matter. Says whether anything was learnt."""
-        memory, setup = self._knowledge.memory, self._knowledge.setup
+        memory, setup = self.knowledge.memory, self.knowledge.setup
         if not setup.engine.devices or memory.was_reported(config):
             return False
         doubt = _SURELY_FITS_MIB + 2 * max(sizes.compute_mib for sizes in memory.buffers(config).values())
@@ -36,15 +52,15 @@ class Bench:
             and memory.fits_gpus(config, round(doubt) + max(setup.reserve_mib))
         ):
             return False
-        memory.learn_buffers(config, (yield from self._runner.dry_run(config, self._schedule.patience())))
+        memory.learn_buffers(config, (yield from self._runner.dry_run(config, self.schedule.patience())))
         return True
 
     def probe(self, role: Role, config: Config, why: str, effort: Effort) -> Watched[Trial]:
-        cold = not any(trial.timings for trial in self._knowledge.trials)
-        return (yield from self.run(role, config, why, self._knowledge.probes.probe(config, effort, self.depth, cold)))
+        cold = not any(trial.timings for trial in self.knowledge.trials)
+        return (yield from self.run(role, config, why, self.knowledge.probes.probe(config, effort, self.depth, cold)))
 
     def run(self, role: Role, config: Config, why: str, steps: Iterable[Step]) -> Watched[Trial]:
-        knowledge, number = self._knowledge, len(self._knowledge.trials) + 1
+        knowledge, number = self.knowledge, len(self.knowledge.trials) + 1
         so_far: list[Timing] = []
 
         def loaded(report: LoadReport) -> Config:
@@ -56,38 +72,35 @@ class Bench:
                 so_far[:] = [*(seen for seen in so_far if seen.at >= 0), replace(timing, at=-1) if warm_up else timing]
                 knowledge.tell_in_passing(knowledge.explicit(config), so_far)
 
-        is_defaults = role == "baseline" or bool(knowledge.baseline and knowledge.baseline.config == config)
-        guarded = role == "proof" or not is_defaults
-        yield TrialStarted(self._clock.now(), number, role, config, why)
-        trial = yield from self._runner.run(
-            Order(
-                number,
-                role,
-                config,
-                why,
-                steps,
-                knowledge.load_seconds(config),
-                self._schedule.patience(),
-                loaded,
-                timed,
-                guarded,
-            )
-        )
+        # The defaults are timed even if they break the user's reserve; they just cannot be the result then.
+        guarded = role == "proof" or not (role == "baseline" or knowledge.is_defaults(config))
+        load, patience = knowledge.load_seconds(config), self.schedule.patience()
+        losing_pp = self._losing_pp() if role == "search" else 0.0
+        yield TrialStarted(self.clock.now(), number, role, config, why)
+        order = Order(number, role, config, why, steps, load, patience, loaded, timed, guarded, losing_pp)
+        trial = yield from self._runner.run(order)
         if trial.outcome in ("ok", "tight"):
             trial = replace(trial, speeds=knowledge.objective.speeds(config, trial.timings))
-        yield TrialEnded(self._clock.now(), trial)
+        yield TrialEnded(self.clock.now(), trial)
         knowledge.tell(trial)
+        self._failures_in_a_row = self._failures_in_a_row + 1 if trial.outcome in FAILURES else 0
         if role in ("baseline", "search"):
             yield from self.show_best(knowledge.best())
         return trial
 
+    def _losing_pp(self) -> float:
+        best, setup = self.knowledge.best(), self.knowledge.setup
+        speeds = self.knowledge.speeds(best) if best and setup.options.goal != "tg" else None
+        prompt = sum(request.share * request.prompt for request in setup.workload.requests)
+        return prompt / speeds.seconds if speeds else 0.0
+
     def show_best(self, config: Config | None) -> Watched[None]:
-        knowledge = self._knowledge
+        knowledge = self.knowledge
         if config and (speeds := knowledge.speeds(config)):
             number = next(
                 trial.number for trial in knowledge.trials if trial.config == config and trial.outcome == "ok"
             )
             baseline = knowledge.speeds(knowledge.baseline.config) if knowledge.baseline else None
             yield BestSoFar(
-                self._clock.now(), number, config, tuple(server_argv(knowledge.setup, config)), speeds, baseline
+                self.clock.now(), number, config, tuple(server_argv(knowledge.setup, config)), speeds, baseline
             )

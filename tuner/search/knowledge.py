@@ -5,14 +5,17 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tuner.commands.knobs import Config
 from tuner.engines.llama_log import LoadReport
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.records import HOST, Speeds, Timing, Trial
 from tuner.search.acquisition import Choice, choose
+from tuner.search.gp import Array
 from tuner.search.objective import Objective
-from tuner.search.physics import Physics
-from tuner.search.probes import Effort, Probes
+from tuner.search.physics import Physics, Stretch
+from tuner.search.probes import PROOF_SLACK, Effort, Probes
 from tuner.search.space import Space
 from tuner.search.speed_model import Observation, SpeedModel, observations_of
 from tuner.setup import Setup
@@ -85,8 +88,7 @@ class Knowledge:
         candidates = [config for config in dict.fromkeys(candidates) if config not in tried]
         if not candidates:
             return None
-        probing = effort.prompt_seconds + effort.gen_seconds
-        rough = choose(self.objective, candidates, best, lambda c: self.load_seconds(c) + probing, self._handicap)
+        rough = choose(self.objective, candidates, best, self._prices(candidates, effort), self._handicap)
         variants = [config for config in self.space.thread_variants(rough.config) if config not in tried]
         fine = choose(self.objective, variants or [rough.config], best, handicap=self._handicap)
         return replace(fine, best_expected_gain=max(rough.best_expected_gain, fine.best_expected_gain))
@@ -122,6 +124,17 @@ class Knowledge:
         fits = proved or config == Config() or self.memory.fits_gpus(config)
         return fits and self.space.is_within_ranges(self.explicit(config))
 
+    def is_defaults(self, config: Config) -> bool:
+        return self.baseline is not None and self.baseline.config == config
+
+    def deepest_proof(self, config: Config) -> Trial | None:
+        proofs = [t for t in self.trials if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")]
+        return max((trial for trial in proofs if trial.depth), key=lambda trial: trial.depth, default=None)
+
+    def is_proved(self, config: Config) -> bool:
+        proof = self.deepest_proof(config)
+        return proof is not None and proof.depth >= self.setup.workload.ctx - PROOF_SLACK
+
     def explicit(self, config: Config) -> Config:
         return self.model.defaults if config == Config() and self.model.defaults else config
 
@@ -145,6 +158,14 @@ class Knowledge:
 
     def trial_seconds(self, config: Config, effort: Effort) -> float:
         return self.load_seconds(config) + self.probes.probe_seconds(config, effort) + 0.3
+
+    def _prices(self, configs: Sequence[Config], effort: Effort) -> Array:
+        """Seconds of trial. Gains do not add up from trial to trial, so a usual one is added, which evens them out."""
+        prompt = self.setup.workload.requests[0].prompt
+        passes = [Stretch(config, "pp", min(prompt, config.ubatch or prompt), 0) for config in configs]
+        reading = np.maximum(effort.prompt_seconds, self.model.forecast(passes).seconds)
+        seconds = reading + effort.gen_seconds + [self.load_seconds(config) for config in configs]
+        return seconds + 2 * float(np.median(seconds))
 
     def _copied_mib(self, config: Config) -> float:
         buffers = self.memory.buffers(config).items()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
+from tuner.engines.protocol import LEAST_GENERATED
 from tuner.records import Phase
 from tuner.search.speed_model import SpeedModel
 from tuner.workload import Workload
@@ -13,6 +14,7 @@ _WARM_UP_TOKENS = 48
 _WARM_UP_SECONDS = 0.5  # a slower one is skipped, since first-call costs are then small beside the probe
 _FILL_STEP_SECONDS = 6.0
 _FINAL_GEN_TOKENS = 12
+_FINAL_GEN_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -50,18 +52,19 @@ class Probes:
         """A probe, and then on to the end of every user's context, or as far as the time allows."""
         yield from self.probe(config, effort, depth)
         final = min(_FINAL_GEN_TOKENS, self._workload.ctx // 8)
+        wanted = self._workload.requests[-1].length
         while (missing := self._workload.ctx - depth() - final - 4) > 0:
             step = self._read(config, missing, depth(), min(_FILL_STEP_SECONDS, time_left() / 2))
-            if 1.25 * step.expected_seconds + self._model.seconds(config, "tg", final, depth()) > time_left():
+            if 1.25 * step.expected_seconds + 2 * effort.gen_seconds > time_left():
                 break
             yield step
-        if (tokens := min(final, self._room(depth()))) > 0:
-            yield Step(
-                "tg",
-                tokens,
-                self._model.seconds(config, "tg", tokens, depth()),
-                max(0.0, time_left() / 2) if missing > 0 else 60,
-            )
+            # Short of the depth of the user's request, generation's slope is all there is to go by, so follow it.
+            if depth() < min(wanted, self._workload.ctx - 4 * final):
+                yield self._generate(config, final, depth(), effort.gen_seconds)
+        if self._room(depth()) > 0:
+            # At the end of the context every token counts towards the depth; short of it, only the timing matters.
+            tokens, seconds = (4 * final, 2 * effort.gen_seconds) if missing > 0 else (final, _FINAL_GEN_SECONDS)
+            yield self._generate(config, tokens, depth(), seconds)
 
     def probe_seconds(self, config: Config, effort: Effort) -> float:
         depth, seconds = 0, 0.0
@@ -81,10 +84,12 @@ class Probes:
         for index, request in enumerate(requests):
             tokens = max(1, min(request.prompt, self._room(depth()) - 4))
             yield self._read(config, tokens, depth(), effort.prompt_seconds, index)
-        tokens = max(1, min(max(16, *(request.gen for request in requests)), self._room(depth())))
-        each = self._model.seconds(config, "tg", 1, depth())
-        expected = min(tokens * each, max(effort.gen_seconds, 4 * each))
-        yield Step("tg", tokens, expected, effort.gen_seconds, len(requests) - 1)
+        tokens = max(16, *(request.gen for request in requests))
+        yield self._generate(config, tokens, depth(), effort.gen_seconds, len(requests) - 1)
+
+    def _generate(self, config: Config, most: int, depth: int, seconds: float, request: int | None = None) -> Step:
+        tokens, each = max(1, min(most, self._room(depth))), self._model.seconds(config, "tg", 1, depth)
+        return Step("tg", tokens, min(tokens * each, max(seconds, LEAST_GENERATED * each)), seconds, request)
 
     def _room(self, depth: int) -> int:
         return self._workload.ctx - depth - 3

@@ -1,6 +1,7 @@
 """Runs one trial on an engine and watches it: memory, live speeds, hangs, the deadline and the Stop button."""
 
 import contextlib
+import math
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -42,6 +43,7 @@ class Order:
     loaded: Callable[[LoadReport], Config]
     timed: Callable[[Timing, bool], None]
     guard_reserve: bool = True
+    losing_pp: float = 0.0  # a prompt read slower than this takes longer than the best's whole request
 
 
 @dataclass
@@ -52,7 +54,7 @@ class _Readings:
 
 class Runner:
     def __init__(self, setup: Setup, engine: Engine, clock: Clock, control: Control) -> None:
-        self._setup, self.engine, self._clock, self._control = setup, engine, clock, control
+        self._setup, self._engine, self._clock, self._control = setup, engine, clock, control
         self._gpus = match_gpus(setup.engine.devices, setup.machine.gpus)
         self._idle_at_start = self._idle = self._free_now()
         self._readings = _Readings()
@@ -69,13 +71,13 @@ class Runner:
 
     def dry_run(self, config: Config, patience: float) -> Watched[dict[str, Buffers]]:
         try:
-            return (yield from self._watch(self.engine.dry_run(config), _DRY_RUN_SECONDS, patience))
+            return (yield from self._watch(self._engine.dry_run(config), _DRY_RUN_SECONDS, patience))
         except EngineFailure:
-            self.engine.close()
+            self._engine.close()
             return {}
 
     def run(self, order: Order) -> Watched[Trial]:
-        engine, started = self.engine, self._clock.now()
+        engine, started = self._engine, self._clock.now()
         reloads = order.role != "search" or not engine.holds_weights_for(order.config)
         if reloads:
             self._rest()
@@ -90,7 +92,7 @@ class Runner:
             effective = order.loaded(report)
             self._guard(order)
             for step in order.steps:
-                timing = yield from self._step(step, order.patience)
+                timing = yield from self._step(step, order)
                 if step.warm_up:
                     engine.clear()
                 else:
@@ -116,7 +118,7 @@ class Runner:
         )  # fmt: skip
 
     def _rest(self) -> None:
-        self.engine.close()
+        self._engine.close()
         self._idle = self._free_now() or self._idle
 
     def _free_now(self) -> dict[int, float]:
@@ -137,12 +139,20 @@ class Runner:
                 if free < reserve:
                     raise EngineFailure("tight", f"left {free:.0f} MiB free on {device.name}; the reserve is {reserve}")
 
-    def _step(self, step: Step, patience: float) -> Watched[Timing]:
-        job = self.engine.read(step.tokens) if step.phase == "pp" else self.engine.generate(step.tokens, step.seconds)
-        timing = yield from self._watch(job, step.expected_seconds, patience, None if step.warm_up else step.phase)
+    def _step(self, step: Step, order: Order) -> Watched[Timing]:
+        reads, phase = step.phase == "pp", None if step.warm_up else step.phase
+        job = self._engine.read(step.tokens) if reads else self._engine.generate(step.tokens, step.seconds)
+        beaten_at = math.inf
+        if phase == "pp" and order.losing_pp:
+            beaten_at = self._clock.now() + max(
+                step.tokens / order.losing_pp, _SLOWDOWN_ALLOWED * step.expected_seconds + 1
+            )
+        timing = yield from self._watch(job, step.expected_seconds, order.patience, phase, beaten_at)
         return replace(timing, at=self._clock.now(), request=step.request)
 
-    def _watch(self, job: Job[T], expected: float, patience: float, phase: Phase | None = None) -> Watched[T]:
+    def _watch(
+        self, job: Job[T], expected: float, patience: float, phase: Phase | None = None, beaten_at: float = math.inf
+    ) -> Watched[T]:
         limit = patience + _SLOWDOWN_ALLOWED * expected
         shown = heard = Progress(0, 0)
         shown_at = heard_at = self._clock.now()
@@ -168,11 +178,13 @@ class Runner:
                     return result[0]  # type: ignore[no-any-return]
                 if self._control.stopped or self._clock.left() <= 0:
                     raise EngineFailure("stopped", "by you" if self._control.stopped else "the time budget ran out")
+                if now > beaten_at:
+                    raise EngineFailure("beaten", "its prompt alone takes longer than the best's whole request")
                 if now - heard_at > limit:
                     raise EngineFailure("timeout", f"no progress for {limit:.0f} s")
 
     def _sample(self, now: float) -> Sampled:
-        self._sampled_at, child, readings = now, self.engine.child, self._readings
+        self._sampled_at, child, readings = now, self._engine.child, self._readings
         usage = read_usage(self._setup.machine, child.pid if child else None)
         for gpu, used in zip(self._setup.machine.gpus, usage.vram_mib, strict=True):
             if used is not None and gpu.total_mib is not None:

@@ -10,7 +10,7 @@ from tuner.search.probes import Effort
 USUAL_SECONDS = 300
 _CLOSING_SECONDS = 2.5  # to end the last child, save and print
 _FULL_PROOF_SHARE = 0.6  # a proof that needs more of the run than this stops short of full depth
-_PARTIAL_PROOF_SHARE = 0.2
+_PARTIAL_PROOF_SHARE = 0.4
 _CONFIRM_SHARE = 0.3
 _TRIALS_NEEDED = 14  # by a typical search and its confirmation
 _LONGEST_PLANNED_FILL = 150
@@ -52,6 +52,10 @@ class Schedule:
             return False
         self.ends_at = self._begins_at + math.ceil(needed / 60) * 60
         return True
+
+    def make_room_for(self, seconds: float) -> None:
+        if not self.is_hard:
+            self.ends_at = max(self.ends_at, self._clock.now() + seconds)
 
     def full_proof_seconds(self, config: Config) -> float:
         knowledge = self._knowledge

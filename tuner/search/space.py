@@ -16,7 +16,7 @@ from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.errors import InputError
 from tuner.hardware.cpu import Cpu
 from tuner.memory.predictor import MemoryPredictor
-from tuner.records import HOST, Trial
+from tuner.records import FAILURES, HOST, Trial
 from tuner.setup import Setup
 from tuner.units import size_text
 
@@ -87,7 +87,7 @@ class Space:
 
     def learn_failures(self, trials: Sequence[Trial]) -> None:
         """What crashed or hung is not tried again, nor is a value that keeps failing and has never worked."""
-        failed = [trial.config for trial in trials if trial.outcome in ("crash", "timeout", "out_of_memory")]
+        failed = [trial.config for trial in trials if trial.outcome in (*FAILURES, "beaten")]
         worked = {item for trial in trials if trial.timings for item in trial.effective.settings().items()}
         suspects = [item for config in failed for item in config.settings().items() if item not in worked]
         self._failed = set(failed)

@@ -5,10 +5,9 @@ import math
 from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
 from tuner.memory.host_caches import cache_limits
-from tuner.records import Gain, Result, Speeds, Trial
-from tuner.search.confirmation import Comparison, Confirmation
+from tuner.records import Gain, Result, Speeds
+from tuner.search.comparison import Comparison, Pairing
 from tuner.search.knowledge import Knowledge
-from tuner.search.probes import PROOF_SLACK
 from tuner.search.space import FIT_MARGIN_MIB
 from tuner.units import figure_text
 
@@ -16,24 +15,12 @@ _GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp":
 _SURELY_NOT_SLOWER = 1.02
 
 
-def deepest_proof(knowledge: Knowledge, config: Config) -> Trial | None:
-    proofs = [
-        t for t in knowledge.trials if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")
-    ]
-    return max(proofs, key=lambda trial: trial.depth, default=None)
-
-
-def is_proved(knowledge: Knowledge, config: Config) -> bool:
-    proof = deepest_proof(knowledge, config)
-    return bool(proof and proof.depth >= knowledge.setup.workload.ctx - PROOF_SLACK)
-
-
 def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bool) -> Result | None:
-    comparison = Confirmation(knowledge, config).compare()
+    comparison = Pairing(knowledge, config).compare()
     if comparison is None:
         return None
-    setup, proof, proved = knowledge.setup, deepest_proof(knowledge, config), is_proved(knowledge, config)
-    is_defaults = bool(knowledge.baseline and knowledge.baseline.config == config)
+    setup, proof, proved = knowledge.setup, knowledge.deepest_proof(config), knowledge.is_proved(config)
+    is_defaults = knowledge.is_defaults(config)
     limits, limits_note = cache_limits(setup, config, knowledge.memory.spare_ram_mib(knowledge.explicit(config)))
     peak = proof or next(trial for trial in reversed(knowledge.trials) if trial.config == config)
     searched = any(trial.role == "proof" for trial in knowledge.trials)
@@ -54,6 +41,7 @@ def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bo
         notes=tuple(notes),
         warnings=tuple(warnings),
         complete=proved and not stopped and (comparison.gain is not None or comparison.baseline is None),
+        stopped=stopped,
         trials=len(knowledge.trials),
         elapsed_s=round(elapsed, 1),
     )
@@ -104,8 +92,8 @@ def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list
 
 
 def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
-    setup, proof, warnings = knowledge.setup, deepest_proof(knowledge, config), []
-    if not is_proved(knowledge, config):
+    setup, proof, warnings = knowledge.setup, knowledge.deepest_proof(config), []
+    if not knowledge.is_proved(config):
         depth = f"Proved to {proof.depth:,} of {setup.workload.ctx:,} tokens" if proof else "Not proved at full context"
         warnings.append(f"{depth}. Resume the session to finish the proof.")
     if setup.engine.kind == "embedded":
@@ -135,7 +123,8 @@ def _speed_warnings(knowledge: Knowledge, config: Config, comparison: Comparison
 
 def _slower_requests(best: Speeds, baseline: Speeds) -> list[str]:
     return [
-        f"A {ours.name} may be slower than with the defaults: {figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s."
+        f"A {ours.name} may be slower than with the defaults: "
+        f"{figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s."
         for ours, theirs in zip(best.requests, baseline.requests, strict=True)
         if ours.seconds * _SURELY_NOT_SLOWER > theirs.seconds
     ]

@@ -7,7 +7,7 @@ from tuner import events
 from tuner.records import Result, Trial
 from tuner.setup import Setup
 
-Status = Literal["finished", "stopped", "failed", "unfinished"]
+Status = Literal["finished", "incomplete", "stopped", "failed", "unfinished"]  # incomplete: the budget cut it short
 
 
 @dataclass
@@ -62,5 +62,5 @@ class Session:
 
 def status_after(event: events.Event) -> Status:
     if isinstance(event, events.Finished):
-        return "finished" if event.result.complete else "stopped"
+        return "finished" if event.result.complete else "stopped" if event.result.stopped else "incomplete"
     return event.status if isinstance(event, events.Ended) else "unfinished"

@@ -31,7 +31,7 @@ class Comparison:
     gain: Gain | None
 
 
-class Confirmation:
+class Pairing:
     def __init__(self, knowledge: Knowledge, config: Config) -> None:
         self._knowledge, self._config = knowledge, config
         baseline = knowledge.baseline

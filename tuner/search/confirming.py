@@ -1,0 +1,57 @@
+"""The last stage of a run: the pick and the defaults afresh, in turns."""
+
+from tuner.commands.knobs import Config
+from tuner.search.bench import Bench
+from tuner.search.comparison import Pairing
+from tuner.search.probes import Effort
+from tuner.search.proving import prove, prove_best
+from tuner.search.runner import Watched
+
+_LONGEST_PROBING_SECONDS = 70  # over all rounds, where there is time to spare
+
+
+def confirm(bench: Bench, pick: Config) -> Watched[Config | None]:
+    """Returns what to export, which is another command if the pick fails now or loses to the defaults."""
+    knowledge, schedule = bench.knowledge, bench.schedule
+    pairing = Pairing(knowledge, pick)
+    contenders, done = pairing.contenders, pairing.rounds_done
+    schedule.make_room_for(2.2 * schedule.round_seconds(contenders))
+    affordable = int(schedule.left() / schedule.round_seconds(contenders)) or 1
+    rounds = 0 if done >= 2 else min(pairing.rounds_wanted() - done, affordable)
+    effort = _longest_effort(bench, contenders, rounds)
+    for index in range(rounds):
+        if schedule.round_seconds(contenders, effort) > schedule.left():
+            effort = schedule.effort()
+            if index and schedule.round_seconds(contenders) > schedule.left():
+                break
+        # Each round starts with the one that ended the last, so that drift favours neither.
+        for config in contenders if index % 2 else contenders[::-1]:
+            if bench.may_go_on():
+                side = "the defaults" if knowledge.is_defaults(config) else "the best command"
+                yield from bench.probe("confirm", config, f"Confirming, round {index + 1} of {rounds}: {side}.", effort)
+    if knowledge.is_usable(pick):
+        return (yield from _better_of(bench, pairing))
+    other = yield from prove_best(bench)
+    return (yield from confirm(bench, other)) if other and bench.may_go_on() else other
+
+
+def _longest_effort(bench: Bench, contenders: list[Config], rounds: int) -> Effort:
+    """What is run whole need not be scaled."""
+    knowledge, schedule, usual = bench.knowledge, bench.schedule, bench.schedule.effort()
+    loads = rounds * sum(map(knowledge.load_seconds, contenders))
+    seconds = min(0.9 * schedule.left(), loads + (0 if knowledge.is_warm else _LONGEST_PROBING_SECONDS))
+    longer = (Effort(usual.prompt_seconds * scale, usual.gen_seconds * min(scale, 2)) for scale in (6, 4, 3, 2, 1.5))
+    return next((effort for effort in longer if rounds * schedule.round_seconds(contenders, effort) <= seconds), usual)
+
+
+def _better_of(bench: Bench, pairing: Pairing) -> Watched[Config]:
+    pick, defaults = pairing.contenders[0], pairing.contenders[-1]
+    comparison = pairing.compare()
+    gain = comparison.gain if comparison else None
+    if not gain or gain.ratio >= 1 or not bench.knowledge.is_usable(defaults):
+        return pick
+    if bench.may_go_on() and bench.schedule.full_proof_seconds(defaults) < bench.schedule.left():
+        yield from prove(bench, defaults)
+    # Within the noise, a proved command is worth more than one that only looks a little faster.
+    takes_over = bench.knowledge.is_proved(defaults) or gain.high < 1
+    return defaults if takes_over and bench.knowledge.is_usable(defaults) else pick

@@ -1,0 +1,57 @@
+"""Proving a command: starting exactly it, filling every user's context, and recording the peak."""
+
+import math
+
+from tuner.commands.knobs import Config
+from tuner.events import Planned
+from tuner.records import Trial
+from tuner.search.bench import Bench
+from tuner.search.comparison import Pairing
+from tuner.search.probes import Effort
+from tuner.search.runner import Watched
+from tuner.search.searching import WORTH_A_TRIAL, next_choice
+
+_LONGEST_PROMPT_SECONDS = 20.0  # in one step, which cannot be cut short without losing its timing
+_HOPEFUL = 1.3  # the estimate of a fill is cautious, so one that misses by less than this is still attempted
+
+
+def prove_best(bench: Bench, to_the_end: bool = False) -> Watched[Config | None]:
+    """If the pick fails or eats into the reserve, steps back and proves again."""
+    knowledge = bench.knowledge
+    proofs = [trial for trial in knowledge.trials if trial.role == "proof" and knowledge.is_usable(trial.config)]
+    pick = proofs[-1].config if proofs else knowledge.pick()
+    while pick and bench.may_go_on() and not knowledge.is_proved(pick):
+        trial = yield from prove(bench, pick, to_the_end)
+        if trial is None or trial.outcome in ("ok", "stopped"):
+            break
+        # The nearest that fits was perhaps never tried; the proof then is its first trial.
+        choice, pick = (yield from next_choice(bench)), knowledge.pick()
+        if choice and (not pick or choice.predicted_gain > WORTH_A_TRIAL):
+            pick = choice.config
+    return pick if pick and knowledge.is_usable(pick) else knowledge.pick()
+
+
+def prove(bench: Bench, config: Config, to_the_end: bool = False) -> Watched[Trial | None]:
+    """None if there is no time for it."""
+    knowledge, schedule, clock = bench.knowledge, bench.schedule, bench.clock
+    yield from bench.show_best(config)
+    full, planned = schedule.full_proof_seconds(config), schedule.proof_seconds(config)
+
+    def confirming(rounds: int) -> float:
+        return 0 if Pairing(knowledge, config).rounds_done else schedule.confirm_seconds(config, rounds)
+
+    # Full depth matters more than a narrow interval, so it may take the time of all rounds but one.
+    allowed = schedule.left() - confirming(1)
+    if not schedule.is_hard and (to_the_end or full <= planned):
+        allowed = math.inf
+        schedule.make_room_for(full + confirming(4))
+        yield Planned(clock.now(), schedule.ends_at)
+    elif full > _HOPEFUL * allowed:
+        allowed = max(schedule.left() - confirming(8), min(allowed, planned))
+    if allowed < knowledge.trial_seconds(config, schedule.effort()):
+        return None
+    until = clock.now() + allowed
+    effort = Effort(min(_LONGEST_PROMPT_SECONDS, allowed / 5), schedule.effort().gen_seconds)
+    steps = knowledge.probes.proof(config, effort, bench.depth, lambda: until - clock.now())
+    why = f"Proving the command: filling its {knowledge.setup.workload.ctx:,} tokens of context to find the peak."
+    return (yield from bench.run("proof", config, why, steps))

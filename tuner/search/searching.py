@@ -1,0 +1,66 @@
+"""The first stages of a run: the defaults, and then the search for something faster."""
+
+from tuner.commands.knobs import Config
+from tuner.events import Notice, Planned
+from tuner.search.acquisition import Choice
+from tuner.search.bench import Bench
+from tuner.search.reasons import reason_for
+from tuner.search.runner import Watched
+from tuner.units import duration_text
+
+WORTH_A_TRIAL = 0.003  # expected relative gain
+_TRIALS_TO_DOUBLE_THE_BAR = 20  # so that a noisy machine does not search for ever
+_DRY_RUNS_PER_TRIAL = 4
+_EARLY_TRIALS = 3
+
+
+def measure_defaults(bench: Bench) -> Watched[None]:
+    knowledge, config = bench.knowledge, Config()
+    tried = any(trial.role == "baseline" and trial.outcome != "stopped" for trial in knowledge.trials)
+    if knowledge.baseline or (tried and knowledge.best()):
+        return
+    if not knowledge.setup.engine.fits_itself:
+        for _ in range(_DRY_RUNS_PER_TRIAL):
+            if not (yield from bench.check_memory(knowledge.space.like_defaults())):
+                break
+        config = knowledge.space.like_defaults()
+    why = "Measuring llama-server's defaults, which are the ones to beat."
+    # A hang or crash may be chance, and without the defaults there is no gain to report.
+    for _ in range(2):
+        if bench.may_go_on():
+            trial = yield from bench.probe("baseline", config, why, bench.schedule.effort())
+            if trial.outcome not in ("crash", "timeout"):
+                break
+
+
+def search(bench: Bench) -> Watched[None]:
+    knowledge, schedule, clock = bench.knowledge, bench.schedule, bench.clock
+    while bench.may_go_on() and (choice := (yield from next_choice(bench))):
+        best, done = knowledge.best(), sum(trial.role == "search" for trial in knowledge.trials)
+        if best and done < _EARLY_TRIALS and schedule.stretch_for(choice.config):
+            yield Planned(clock.now(), schedule.ends_at)
+            estimate = duration_text(schedule.span)
+            yield Notice(clock.now(), "info", f"This model is slow to load or run, so tuning may take {estimate}.")
+        if best and not _is_worth_trying(bench, choice, best, done):
+            return
+        why = reason_for(choice, best and knowledge.explicit(best))
+        yield from bench.probe("search", choice.config, why, schedule.effort())
+
+
+def next_choice(bench: Bench) -> Watched[Choice | None]:
+    """A dry run can move the edge of what fits, and with it the choice."""
+    effort = bench.schedule.effort()
+    for _ in range(_DRY_RUNS_PER_TRIAL):
+        choice = bench.knowledge.ask(effort)
+        if not choice or not bench.may_go_on() or not (yield from bench.check_memory(choice.config)):
+            return choice
+    return bench.knowledge.ask(effort)
+
+
+def _is_worth_trying(bench: Bench, choice: Choice, best: Config, done: int) -> bool:
+    knowledge, schedule = bench.knowledge, bench.schedule
+    if not done and not knowledge.is_warm:  # the defaults alone say too little to stop on
+        return knowledge.trial_seconds(choice.config, schedule.effort()) < schedule.left()
+    if choice.best_expected_gain < WORTH_A_TRIAL * (1 + done / _TRIALS_TO_DOUBLE_THE_BAR):
+        return False
+    return schedule.has_time_for(choice.config, choice.config if choice.predicted_gain > 0 else best)
