@@ -33,7 +33,14 @@ def against_dry_runs() -> None:
             layers = len(model.layers)
             for on_gpu, on_cpu, ubatch, kind, slots in SETTINGS:
                 moved = {"ncmoe" if model.is_moe else "ncffn": round(on_cpu * layers)}
-                config = Config(round(on_gpu * (layers + 1)), ubatch=ubatch, batch=4096, cache_type_k=kind, cache_type_v=kind, **moved)
+                config = Config(
+                    round(on_gpu * (layers + 1)),
+                    ubatch=ubatch,
+                    batch=4096,
+                    cache_type_k=kind,
+                    cache_type_v=kind,
+                    **moved,
+                )
                 words = ["-m", path, "-c", 8192 * slots, "-np", slots, "--fit-print", "on", *config.describe().split()]
                 command = [rig.TOOLS_DIR / "llama-fit-params", *map(str, words)]
                 table = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
@@ -59,9 +66,21 @@ def against_logs(folder: Path) -> None:
         count = settings["n_seq_max"] or 1
         unified = bool(settings.get("kv_unified"))
         slots = Slots(settings["n_ctx"] // count, count, unified, bool(settings.get("swa_full")))
-        config = Config(ubatch=settings["n_ubatch"], cache_type_k=settings["cache_type_k"], cache_type_v=settings["cache_type_v"])
+        config = Config(
+            ubatch=settings["n_ubatch"], cache_type_k=settings["cache_type_k"], cache_type_v=settings["cache_type_v"]
+        )
         layers = range(keys.number("block_count") - keys.number("nextn_predict_layers"))
-        ours = sum(map(cache_bytes, (attention_of(keys, i) for i in layers), itertools.repeat(config), itertools.repeat(slots))) / MIB
+        ours = (
+            sum(
+                map(
+                    cache_bytes,
+                    (attention_of(keys, i) for i in layers),
+                    itertools.repeat(config),
+                    itertools.repeat(slots),
+                )
+            )
+            / MIB
+        )
         logged = sum(cache["mib"] for cache in log["caches"])
         print(f"{log['id']:30} logged {logged:8.1f} MiB, formula {ours:8.1f}, error {ours / logged - 1:+.2%}")
 

@@ -27,7 +27,7 @@ def survey(engine: EngineChoice = "auto", server: str | None = None) -> Survey:
     """The hardware, and the engine that would tune on it."""
     machine, program = find_machine(), find_server(server)
     if engine == "server" and not program:
-        raise InputError(f"No llama-server is on PATH. Choose yours with --server, or get one from {_RELEASES}")
+        raise InputError(f"No llama-server is on PATH. Give the path of yours, or get one from {_RELEASES}")
     found = inspect_server(program) if program else None
     info = found if found and engine != "embedded" else inspect_embedded(found.dialect if found else None)
     warnings = []

@@ -114,6 +114,7 @@ class Result:
     gain: Gain | None  # None until confirmed
     verified: bool  # proved at full depth on a llama-server
     proved_tokens: int
+    full_depth: bool  # on either engine
     free_vram_mib: dict[str, float]  # at the peak
     headline: str
     notes: tuple[str, ...] = ()

@@ -58,7 +58,8 @@ def buffers_by_formula(model: Model, devices: Sequence[Device], config: Config, 
         weights[placed.experts_device] += placed.layer.experts.bytes
         weights[placed.ffn_device] += placed.layer.ffn.bytes
         caches[placed.device] += cache_bytes(placed.layer.attention, config, slots)
-    weights[device_of(model, devices, config, len(model.layers))] += model.output.bytes
+    output = device_of(model, devices, config, len(model.layers))
+    weights[output] += model.output.bytes - (model.tied_bytes if output == HOST else 0)
 
     tokens = min(config.ubatch or DEFAULT_UBATCH, slots.ctx * slots.count)
     mask = 2 * slots.ctx * (slots.count if slots.unified else 1)

@@ -55,6 +55,7 @@ class Model:
     layers: tuple[Layer, ...]
     input_bytes: int  # always stay in RAM
     output: Weights
+    tied_bytes: int  # of the output layer, where it is the input's embedding again
     largest_tensor_bytes: int
 
     @property
@@ -96,9 +97,8 @@ def open_model(path: str | PathLike[str]) -> Model:
     unloaded = Layer(Weights(), Weights(), Weights(), Attention())  # still counts for -ngl
     inputs = [tensor for tensor in by_layer[None] if re.search("token_embd|pos_embd|position_embd", tensor.name)]
     outputs = [tensor for tensor in by_layer[None] if tensor not in inputs]
-    embeddings = [tensor for tensor in inputs if tensor.name == "token_embd.weight"]
-    if not any(tensor.name == "output.weight" for tensor in outputs):
-        outputs += embeddings  # tied: stored once, loaded twice
+    has_output = any(tensor.name == "output.weight" for tensor in outputs)
+    tied = [] if has_output else [tensor for tensor in inputs if tensor.name == "token_embd.weight"]
     tokens = headers[0].metadata.get("tokenizer.ggml.tokens")
     return Model(
         path=str(paths[0]),
@@ -117,7 +117,8 @@ def open_model(path: str | PathLike[str]) -> Model:
         experts_used=keys.number("expert_used_count"),
         layers=tuple(_layer(by_layer[i], attention_of(keys, i)) if i < loaded else unloaded for i in range(count)),
         input_bytes=_weights(inputs).bytes,
-        output=_weights(outputs),
+        output=_weights(outputs + tied),
+        tied_bytes=_weights(tied).bytes,
         largest_tensor_bytes=max((tensor.bytes for i in range(loaded) for tensor in by_layer[i]), default=0),
     )
 

@@ -74,10 +74,11 @@ class Bench:
 
         # The defaults are timed even if they break the user's reserve; they just cannot be the result then.
         guarded = role == "proof" or not (role == "baseline" or knowledge.is_defaults(config))
+        reserve = knowledge.reserve_for(config) if guarded else {}
         load, patience = knowledge.load_seconds(config), self.schedule.patience()
         losing_pp = self._losing_pp() if role == "search" else 0.0
         yield TrialStarted(self.clock.now(), number, role, config, why)
-        order = Order(number, role, config, why, steps, load, patience, loaded, timed, guarded, losing_pp)
+        order = Order(number, role, config, why, steps, load, patience, loaded, timed, reserve, losing_pp)
         trial = yield from self._runner.run(order)
         if trial.outcome in ("ok", "tight"):
             trial = replace(trial, speeds=knowledge.objective.speeds(config, trial.timings))

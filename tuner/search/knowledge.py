@@ -173,9 +173,15 @@ class Knowledge:
             sizes.weights_mib for name, sizes in buffers if name != HOST or config.load_mode == "none"
         )
 
-    def _kept_reserve(self, trial: Trial) -> bool:
+    def reserve_for(self, config: Config) -> dict[str, float]:
+        """--fit measures anew at each start, so the defaults need not keep a reserve that the user never asked for."""
+        lenient = config == Config() and self.setup.options.vram_reserve is None
         reserves = zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
-        return all(trial.least_free_mib.get(device.name, math.inf) >= max(mib, FULL_MIB) for device, mib in reserves)
+        return {device.name: FULL_MIB if lenient else max(mib, FULL_MIB) for device, mib in reserves}
+
+    def _kept_reserve(self, trial: Trial) -> bool:
+        reserve = self.reserve_for(trial.config)
+        return all(free >= reserve[name] for name, free in trial.least_free_mib.items())
 
     def _handicap(self, config: Config) -> float:
         """Among equals the plainer command wins. A slower start or a coarser cache must buy something."""

@@ -1,4 +1,4 @@
-"""One tuning run: measure the defaults, search, prove the pick at full depth, and confirm its gain.
+"""One tuning run: a first guess, the defaults, the search, proof of the pick at full depth, and its gain confirmed.
 
 The proof comes before the confirmation, so that the gain reported is that of the command that held.
 """
@@ -9,7 +9,7 @@ from tuner.search.bench import Bench
 from tuner.search.confirming import confirm
 from tuner.search.proving import prove_best
 from tuner.search.runner import Watched
-from tuner.search.searching import measure_defaults, search
+from tuner.search.searching import measure_defaults, search, try_best_guess
 from tuner.search.verdict import result_for
 
 
@@ -18,6 +18,7 @@ def run(bench: Bench) -> Watched[None]:
     searched = any(trial.role == "proof" for trial in bench.knowledge.trials)
     try:
         yield Planned(bench.clock.now(), bench.schedule.ends_at)
+        yield from try_best_guess(bench)
         yield from measure_defaults(bench)
         if not searched:
             yield from search(bench)

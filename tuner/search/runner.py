@@ -42,7 +42,7 @@ class Order:
     # Told of the load, and of each timing with whether it was a warm-up, before the next step is planned.
     loaded: Callable[[LoadReport], Config]
     timed: Callable[[Timing, bool], None]
-    guard_reserve: bool = True
+    reserve_mib: dict[str, float]  # by device; the trial ends as soon as less is free
     losing_pp: float = 0.0  # a prompt read slower than this takes longer than the best's whole request
 
 
@@ -130,14 +130,11 @@ class Runner:
         return {name: least[gpu.index] for name, gpu in self._gpus.items() if gpu.index in least}
 
     def _guard(self, order: Order) -> None:
-        least = self._least_free()
-        for device, reserve in zip(self._setup.engine.devices, self._setup.reserve_mib, strict=True):
-            free = least.get(device.name)
-            if free is not None and order.guard_reserve:
+        for name, free in self._least_free().items():
+            if free < (reserve := order.reserve_mib.get(name, 0)):
                 if free < FULL_MIB:
-                    raise EngineFailure("spill", f"filled {device.name}, so the driver may be using RAM instead")
-                if free < reserve:
-                    raise EngineFailure("tight", f"left {free:.0f} MiB free on {device.name}; the reserve is {reserve}")
+                    raise EngineFailure("spill", f"filled {name}, so the driver may be using RAM instead")
+                raise EngineFailure("tight", f"left {free:.0f} MiB free on {name}; the reserve is {reserve:.0f}")
 
     def _step(self, step: Step, order: Order) -> Watched[Timing]:
         reads, phase = step.phase == "pp", None if step.warm_up else step.phase

@@ -1,4 +1,4 @@
-"""The first stages of a run: the defaults, and then the search for something faster."""
+"""The first stages of a run: a first guess, the defaults, and the search for something faster."""
 
 from tuner.commands.knobs import Config
 from tuner.events import Notice, Planned
@@ -12,6 +12,16 @@ WORTH_A_TRIAL = 0.003  # expected relative gain
 _TRIALS_TO_DOUBLE_THE_BAR = 20  # so that a noisy machine does not search for ever
 _DRY_RUNS_PER_TRIAL = 4
 _EARLY_TRIALS = 3
+_GUESS_SHARE = 1 / 15  # of the run; a dearer guess waits until the defaults have shown how fast the machine is
+
+
+def try_best_guess(bench: Bench) -> Watched[None]:
+    """Before the defaults, so that even a run stopped after seconds has something good to keep."""
+    knowledge, effort = bench.knowledge, bench.schedule.effort()
+    if knowledge.trials or not knowledge.setup.engine.devices or not (choice := (yield from next_choice(bench))):
+        return
+    if bench.may_go_on() and knowledge.probes.probe_seconds(choice.config, effort) < _GUESS_SHARE * bench.schedule.span:
+        yield from bench.probe("search", choice.config, reason_for(choice, None), effort)
 
 
 def measure_defaults(bench: Bench) -> Watched[None]:
@@ -59,7 +69,7 @@ def next_choice(bench: Bench) -> Watched[Choice | None]:
 
 def _is_worth_trying(bench: Bench, choice: Choice, best: Config, done: int) -> bool:
     knowledge, schedule = bench.knowledge, bench.schedule
-    if not done and not knowledge.is_warm:  # the defaults alone say too little to stop on
+    if not done and not knowledge.is_warm:  # the defaults alone are too little to stop on
         return knowledge.trial_seconds(choice.config, schedule.effort()) < schedule.left()
     if choice.best_expected_gain < WORTH_A_TRIAL * (1 + done / _TRIALS_TO_DOUBLE_THE_BAR):
         return False

@@ -36,6 +36,7 @@ def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bo
         gain=comparison.gain,
         verified=proved and setup.engine.kind == "server",
         proved_tokens=proof.depth if proof else 0,
+        full_depth=proved,
         free_vram_mib={name: round(mib) for name, mib in peak.least_free_mib.items()},
         headline=_headline(knowledge, comparison, is_defaults, stopped),
         notes=tuple(notes),
