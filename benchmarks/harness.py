@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tuner import Session, Store
 RESERVE_MIB = 256
 RESULTS = Path(__file__).parent / "results"
 T = TypeVar("T")
+_SAVING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,10 @@ def side_by_side(jobs: Iterable[Callable[[], T]], at_once: int) -> list[T]:
 
 def save(name: str, rows: Sequence[Mapping[str, Any]], key: Callable[[Mapping[str, Any]], Any]) -> None:
     """Replaces the stored rows that have the same key, and keeps the rest."""
-    kept = {key(row): row for row in (*load(name), *rows)}
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.jsonl").write_text("".join(json.dumps(kept[id_]) + "\n" for id_ in sorted(kept)))
+    with _SAVING:
+        kept = {key(row): row for row in (*load(name), *rows)}
+        RESULTS.mkdir(exist_ok=True)
+        (RESULTS / f"{name}.jsonl").write_text("".join(json.dumps(kept[id_]) + "\n" for id_ in sorted(kept)))
 
 
 def load(name: str) -> list[dict[str, Any]]:

@@ -17,7 +17,13 @@ from tuner.units import MIB
 
 GPU = Device("CUDA0", "", 12288, 12288)
 # Placement as a share of the layers, micro-batch, cache type and slots, varied together to keep the runs few.
-SETTINGS = [(1, 0, 512, "f16", 1), (1, 0.6, 4096, "q8_0", 4), (0.5, 0, 128, "q4_0", 2), (0.25, 1, 2048, "f16", 3), (0, 0, 512, "f32", 1)]  # fmt: skip
+SETTINGS = [
+    (1, 0, 512, "f16", 1),
+    (1, 0.6, 4096, "q8_0", 4),
+    (0.5, 0, 128, "q4_0", 2),
+    (0.25, 1, 2048, "f16", 3),
+    (0, 0, 512, "f32", 1),
+]
 ATTENTION_KEYS = ("head_count", "key_length", "value_length", "sliding_window", "shared_kv_layers")
 
 

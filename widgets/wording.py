@@ -21,7 +21,7 @@ def unbroken_flags(config: Config) -> str:
 
 
 def has_failed(trial: Trial) -> bool:
-    return trial.outcome not in ("ok", "stopped")
+    return trial.outcome not in ("ok", "beaten", "stopped")
 
 
 def gain_text(result: Result) -> str:
@@ -41,4 +41,5 @@ def proof_text(result: Result, ctx: int) -> str:
     if not result.proved_tokens:
         return "Not proved"
     depth = f"{result.proved_tokens:,} of {ctx:,} tokens"
-    return f"{depth}: full depth, on llama-server" if result.verified else depth
+    engine = "llama-server" if result.verified else "the embedded engine"
+    return f"{depth}: full depth, on {engine}" if result.full_depth else depth

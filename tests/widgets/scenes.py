@@ -38,6 +38,7 @@ RESULT = Result(
     baseline=BEFORE,
     gain=Gain(2.0, 1.9, 2.1),
     verified=True,
+    full_depth=True,
     proved_tokens=2048,
     free_vram_mib={"CUDA0": 1100},
     headline="Twice as fast.",

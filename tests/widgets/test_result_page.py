@@ -64,8 +64,8 @@ def test_no_ratio_is_shown_without_a_confirmed_gain(page_of, result, words):
 @pytest.mark.parametrize(
     ("tokens", "words"), [(0, "Not proved"), (500, "500 of 2,048 tokens"), (2048, "2,048 of 2,048 tokens")]
 )
-def test_only_a_verified_result_claims_full_depth(page_of, tokens, words):
-    text = visible_text(page_of(replace(RESULT, verified=False, proved_tokens=tokens)))
+def test_only_a_finished_proof_claims_full_depth(page_of, tokens, words):
+    text = visible_text(page_of(replace(RESULT, verified=False, full_depth=False, proved_tokens=tokens)))
     assert words in text
     assert "full depth" not in text
 

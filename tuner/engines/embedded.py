@@ -22,7 +22,7 @@ _PATIENCE_SECONDS = 120
 # Where no llama-server is at hand, commands are written for the version of llama.cpp that is embedded.
 _FLAGS = ["-m", "-c", "-np", "--fit", "--cache-ram", "--ctx-checkpoints", "--host", "--port"]
 _FLAGS += [flag for knob in KNOBS.values() for flag in knob.flags]
-_OWN_DIALECT = Dialect("llama-server", dict.fromkeys(_FLAGS, True))
+OWN_DIALECT = Dialect("llama-server", dict.fromkeys(_FLAGS, True))
 
 
 def _start_worker() -> Child:
@@ -58,7 +58,7 @@ def inspect_embedded(dialect: Dialect | None = None) -> EngineInfo:
         cause = "it does not answer"
     except StopIteration as done:
         devices = tuple(Device(*device) for device in done.value["devices"])
-        return EngineInfo("embedded", done.value["version"], devices, dialect or _OWN_DIALECT)
+        return EngineInfo("embedded", done.value["version"], devices, dialect or OWN_DIALECT)
     except EngineFailure as failure:
         cause = failure.detail
     finally:

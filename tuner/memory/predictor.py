@@ -37,6 +37,7 @@ class MemoryPredictor:
         self._watched = match_gpus(self._devices, setup.machine.gpus)
         self._room_mib = {device.name: device.free_mib for device in self._devices}
         self._step_back_mib = _FIRST_STEP_BACK_MIB
+        self._spills_below_mib = dict.fromkeys(self._room_mib, float(FULL_MIB))
 
     def was_reported(self, config: Config) -> bool:
         return _memory_key(config) in self._reported
@@ -57,10 +58,15 @@ class MemoryPredictor:
 
     def fits_gpus(self, config: Config, reserve_mib: int | None = None) -> bool:
         reserves = self._setup.reserve_mib if reserve_mib is None else [reserve_mib] * len(self._devices)
+        free = self.free_mib(config).items()
         return all(
-            free >= max(reserve, FULL_MIB)
-            for free, reserve in zip(self.free_mib(config).values(), reserves, strict=True)
+            mib >= max(reserve, self._spills_below_mib[name])
+            for (name, mib), reserve in zip(free, reserves, strict=True)
         )
+
+    def spills(self, config: Config) -> bool:
+        """Whether a spill was learnt at least this far from full."""
+        return any(FULL_MIB < self._spills_below_mib[name] > mib for name, mib in self.free_mib(config).items())
 
     def spare_ram_mib(self, config: Config) -> float:
         machine = self._setup.machine
@@ -82,6 +88,10 @@ class MemoryPredictor:
     def learn_room(self, room_mib: dict[str, float]) -> None:
         """Follows what other programs take and give back."""
         self._room_mib |= room_mib
+
+    def learn_spill(self, config: Config) -> None:
+        name, free = min(self.free_mib(config).items(), key=lambda pair: pair[1])
+        self._spills_below_mib[name] = max(self._spills_below_mib[name], free + 2 * _FIRST_STEP_BACK_MIB)
 
     def learn_trial(self, trial: Trial) -> None:
         config = trial.effective

@@ -10,7 +10,7 @@ from tuner.commands.knobs import Config
 from tuner.search.gp import Array
 from tuner.search.objective import Objective
 
-_FAR_SLOWER = 0.1
+_FAR_SLOWER = 0.15
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tuner.commands.knobs import Config
 from tuner.engines.llama_log import LoadReport
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.records import HOST, Speeds, Timing, Trial
+from tuner.search import spills
 from tuner.search.acquisition import Choice, choose
 from tuner.search.gp import Array
 from tuner.search.objective import Objective
@@ -42,14 +43,20 @@ class Knowledge:
             for age, trials in enumerate(earlier, 1)
             for trial in trials
         ]
+        self._proved_earlier = {t.config for t in self._earlier if t.role == "proof" and t.outcome == "ok"}
         for trial in self._earlier:
             self.memory.learn_trial(trial)
+        self.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
         self.model.defaults = self.space.like_defaults()
         self._refit()
 
     @property
     def is_warm(self) -> bool:
         return any(trial.role == "confirm" for trial in self._earlier)
+
+    @property
+    def earlier_count(self) -> int:
+        return len(self._earlier)
 
     @property
     def baseline(self) -> Trial | None:
@@ -62,6 +69,10 @@ class Knowledge:
             self.memory.learn_trial(trial)
             if trial.config == Config() and trial.timings:
                 self.model.defaults = trial.effective
+        if spills.may_spill_unseen(self.setup):
+            for trial in self.trials:
+                if self._is_nearly_full(trial.effective) and spills.fell_off_a_cliff(trial, self.trials):
+                    self.memory.learn_spill(trial.effective)
         self.space.learn_failures(self.trials)
         self._refit()
 
@@ -92,6 +103,18 @@ class Knowledge:
         variants = [config for config in self.space.thread_variants(rough.config) if config not in tried]
         fine = choose(self.objective, variants or [rough.config], best, handicap=self._handicap)
         return replace(fine, best_expected_gain=max(rough.best_expected_gain, fine.best_expected_gain))
+
+    def spill_check(self, config: Config) -> Config | None:
+        """The same command with room to spare, if it could be spilling unseen and that has not been tried."""
+        if config == Config() or not (spills.may_spill_unseen(self.setup) and self._is_nearly_full(config)):
+            return None
+        if any(spills.is_roomier(t.config, config) and not self._is_nearly_full(t.config) for t in self.trials):
+            return None
+        rungs = (replace(config, **rung) for ladder in self.space.ladders for rung in ladder)
+        return next(
+            (c for c in rungs if spills.is_roomier(c, config) and not self._is_nearly_full(c) and self.space.allows(c)),
+            None,
+        )
 
     def best(self) -> Config | None:
         """Among those that ran well and still fit. The model's estimate decides, so one lucky timing does not."""
@@ -128,7 +151,9 @@ class Knowledge:
         return self.baseline is not None and self.baseline.config == config
 
     def deepest_proof(self, config: Config) -> Trial | None:
-        proofs = [t for t in self.trials if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")]
+        """An earlier session's proof holds while other programs leave the room that it needed."""
+        own = [*self.trials, *filter(self._would_keep_reserve, self._earlier)]
+        proofs = [t for t in own if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")]
         return max((trial for trial in proofs if trial.depth), key=lambda trial: trial.depth, default=None)
 
     def is_proved(self, config: Config) -> bool:
@@ -159,6 +184,9 @@ class Knowledge:
     def trial_seconds(self, config: Config, effort: Effort) -> float:
         return self.load_seconds(config) + self.probes.probe_seconds(config, effort) + 0.3
 
+    def _is_nearly_full(self, config: Config) -> bool:
+        return min(self.memory.free_mib(config).values()) < spills.SAFE_MIB
+
     def _prices(self, configs: Sequence[Config], effort: Effort) -> Array:
         """Seconds of trial. Gains do not add up from trial to trial, so a usual one is added, which evens them out."""
         prompt = self.setup.workload.requests[0].prompt
@@ -183,11 +211,22 @@ class Knowledge:
         reserve = self.reserve_for(trial.config)
         return all(free >= reserve[name] for name, free in trial.least_free_mib.items())
 
+    def _would_keep_reserve(self, trial: Trial) -> bool:
+        reserve = self.reserve_for(trial.config)
+        return all(
+            trial.least_free_mib.get(device.name, -math.inf) + device.free_mib - trial.room_mib.get(device.name, 0)
+            >= reserve[device.name]
+            for device in self.setup.engine.devices
+        )
+
     def _handicap(self, config: Config) -> float:
-        """Among equals the plainer command wins. A slower start or a coarser cache must buy something."""
+        """Among equals the plainer or already proved command wins. A slower start or a coarser cache must buy something."""
+        proved = config in self._proved_earlier
         config, cores = self.explicit(config), self.setup.machine.cpu.fast_cores
         unusual = (config.threads != cores) + (config.batch_threads != cores)
-        return 0.0005 * unusual + 0.01 * sum(map(bool, (config.flash_attn, config.load_mode, config.cache_type_k)))
+        extras = sum(map(bool, (config.flash_attn, config.load_mode, config.cache_type_k)))
+        return 0.003 * unusual + 0.01 * extras - 0.01 * proved
 
     def _refit(self, extra: Sequence[Observation] = ()) -> None:
-        self.model.fit([*observations_of([*self._earlier, *self.trials]), *extra])
+        sound = [trial for trial in (*self._earlier, *self.trials) if not self.memory.spills(trial.effective)]
+        self.model.fit([*observations_of(sound), *extra])

@@ -47,6 +47,8 @@ def prove(bench: Bench, config: Config, to_the_end: bool = False) -> Watched[Tri
         schedule.make_room_for(full + confirming(4))
         yield Planned(clock.now(), schedule.ends_at)
     elif full > _HOPEFUL * allowed:
+        if knowledge.deepest_proof(config) and not to_the_end:
+            return None  # an earlier session got about as far as there is time for
         allowed = max(schedule.left() - confirming(8), min(allowed, planned))
     if allowed < knowledge.trial_seconds(config, schedule.effort()):
         return None

@@ -110,12 +110,27 @@ class Runner:
             if any(abs(free - before.get(index, free)) > _OTHERS_MOVED_MIB for index, free in self._idle.items()):
                 least_free = {}  # another program came or went, so the peak is not the trial's own
         return Trial(
-            number=order.number, role=order.role, config=order.config, effective=effective, why=order.why,
-            outcome=outcome, detail=detail, started=started, ended=self._clock.now(), load_seconds=load_seconds,
-            timings=tuple(timings), pp=_rate(timings, "pp"), tg=_rate(timings, "tg"), depth=depth,
-            buffers=report.buffers, room_mib=self.room_mib, least_free_mib=least_free,
-            peak_ram_mib=self._readings.peak_ram, argv=tuple(server_argv(self._setup, order.config)), log=log,
-        )  # fmt: skip
+            number=order.number,
+            role=order.role,
+            config=order.config,
+            effective=effective,
+            why=order.why,
+            outcome=outcome,
+            detail=detail,
+            started=started,
+            ended=self._clock.now(),
+            load_seconds=load_seconds,
+            timings=tuple(timings),
+            pp=_rate(timings, "pp"),
+            tg=_rate(timings, "tg"),
+            depth=depth,
+            buffers=report.buffers,
+            room_mib=self.room_mib,
+            least_free_mib=least_free,
+            peak_ram_mib=self._readings.peak_ram,
+            argv=tuple(server_argv(self._setup, order.config)),
+            log=log,
+        )
 
     def _rest(self) -> None:
         self._engine.close()

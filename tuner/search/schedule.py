@@ -37,7 +37,7 @@ class Schedule:
         """Short budgets get short probes. After a slow load, a longer probe is cheap by comparison."""
         scale = min(max(1.0, self._knowledge.load_seconds(Config()) / 6), 3.0) if self._knowledge.trials else 1.0
         scale = min(scale, self.span / 90)
-        return Effort(2.0 * scale, 1.5 * scale)
+        return Effort(2.0 * scale, 1.8 * scale)
 
     def patience(self) -> float:
         """A first launch may be scanned for viruses and compile shaders."""

@@ -8,8 +8,8 @@ from tuner.search.reasons import reason_for
 from tuner.search.runner import Watched
 from tuner.units import duration_text
 
-WORTH_A_TRIAL = 0.003  # expected relative gain
-_TRIALS_TO_DOUBLE_THE_BAR = 20  # so that a noisy machine does not search for ever
+WORTH_A_TRIAL = 0.002  # expected relative gain
+_TRIALS_TO_DOUBLE_THE_BAR = 8  # so that a noisy machine does not search for ever
 _DRY_RUNS_PER_TRIAL = 4
 _EARLY_TRIALS = 3
 _GUESS_SHARE = 1 / 15  # of the run; a dearer guess waits until the defaults have shown how fast the machine is
@@ -51,10 +51,13 @@ def search(bench: Bench) -> Watched[None]:
             yield Planned(clock.now(), schedule.ends_at)
             estimate = duration_text(schedule.span)
             yield Notice(clock.now(), "info", f"This model is slow to load or run, so tuning may take {estimate}.")
-        if best and not _is_worth_trying(bench, choice, best, done):
+        if not best or _is_worth_trying(bench, choice, best, done):
+            config, why = choice.config, reason_for(choice, best and knowledge.explicit(best))
+        elif (roomier := knowledge.spill_check(best)) and schedule.has_time_for(roomier, best):
+            config, why = roomier, "Leaving more VRAM free, to check that the driver is not quietly using RAM instead."
+        else:
             return
-        why = reason_for(choice, best and knowledge.explicit(best))
-        yield from bench.probe("search", choice.config, why, schedule.effort())
+        yield from bench.probe("search", config, why, schedule.effort())
 
 
 def next_choice(bench: Bench) -> Watched[Choice | None]:
@@ -71,6 +74,7 @@ def _is_worth_trying(bench: Bench, choice: Choice, best: Config, done: int) -> b
     knowledge, schedule = bench.knowledge, bench.schedule
     if not done and not knowledge.is_warm:  # the defaults alone are too little to stop on
         return knowledge.trial_seconds(choice.config, schedule.effort()) < schedule.left()
-    if choice.best_expected_gain < WORTH_A_TRIAL * (1 + done / _TRIALS_TO_DOUBLE_THE_BAR):
+    known = done + knowledge.earlier_count
+    if choice.best_expected_gain < WORTH_A_TRIAL * (1 + known / _TRIALS_TO_DOUBLE_THE_BAR):
         return False
     return schedule.has_time_for(choice.config, choice.config if choice.predicted_gain > 0 else best)

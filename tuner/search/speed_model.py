@@ -16,7 +16,7 @@ PHASES: tuple[Phase, ...] = ("pp", "tg")
 # How far the formula may be off (as a multiple of the kernel below), and the noise of a timing of one second.
 _SETTINGS = [
     (scale, noise, -((math.log(scale) / 0.6) ** 2) / 2 - (math.log(noise / 0.015) / 0.9) ** 2 / 2)
-    for scale, noise in itertools.product((1.0, 0.5, 3.0), (0.015, 0.006, 0.035, 0.08))
+    for scale, noise in itertools.product((1.0, 3.0), (0.015, 0.006, 0.035, 0.08))
 ]
 _DRIFT_SECONDS = 90  # heat and background load change about this slowly
 _MOST_OBSERVATIONS = 240  # per phase, the latest; fitting grows with the cube of it
@@ -76,13 +76,13 @@ class _Points:
     def kernel(self, other: "_Points") -> Array:
         """What the formula may miss: smooth in placement, pass width and depth; rough in threads."""
         placement, width = _bell(self.offloaded, other.offloaded, 0.3), _bell(self.width, other.width, 1.3)
-        threads = _apart(self.threads, other.threads) / 0.7
+        threads = _apart(self.threads, other.threads) / 0.45
         return (  # type: ignore[no-any-return]
             0.03**2 * placement
-            + 0.05**2 * width
+            + 0.08**2 * width
             + 0.025**2 * placement * width
             + 0.015**2 * _bell(self.depth, other.depth, 2.0)
-            + 0.06**2 * np.outer(self.on_cpu, other.on_cpu) * (1 + threads) * np.exp(-threads)
+            + 0.12**2 * np.outer(self.on_cpu, other.on_cpu) * (1 + threads) * np.exp(-threads)
             + 0.02**2 * np.outer(self.approximate, other.approximate)
             + 0.002**2 * self.same(other)
         )

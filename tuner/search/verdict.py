@@ -23,8 +23,7 @@ def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bo
     is_defaults = knowledge.is_defaults(config)
     limits, limits_note = cache_limits(setup, config, knowledge.memory.spare_ram_mib(knowledge.explicit(config)))
     peak = proof or next(trial for trial in reversed(knowledge.trials) if trial.config == config)
-    searched = any(trial.role == "proof" for trial in knowledge.trials)
-    if is_defaults and not searched:
+    if is_defaults and not proof:  # the search was cut short, so there may yet be something to gain
         comparison = Comparison(comparison.best, comparison.baseline, None)
     notes = [*_notes(knowledge, config, comparison), *filter(None, [limits_note])]
     warnings = [*_proof_warnings(knowledge, config), *_speed_warnings(knowledge, config, comparison, is_defaults)]
@@ -87,6 +86,8 @@ def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list
         notes.append(
             "This engine has no --fit, so the defaults were placed as --fit would place them, in whole layers."
         )
+    if (proof := knowledge.deepest_proof(config)) and proof not in knowledge.trials:
+        notes.append("The proof is from an earlier session with the same model, machine, llama.cpp and context.")
     if config.load_mode and not setup.fixed.pinned.load_mode:
         notes.append("--load-mode none makes the server slower to start, and holds the weights in RAM of its own.")
     return notes

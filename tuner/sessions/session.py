@@ -23,8 +23,12 @@ class Session:
     samples: list[events.Sampled] = field(default_factory=list)
     speeds: list[events.SpeedSeen] = field(default_factory=list)
     notices: list[events.Notice] = field(default_factory=list)
-    best: events.BestSoFar | None = None
+    bests: list[events.BestSoFar] = field(default_factory=list)
     result: Result | None = None
+
+    @property
+    def best(self) -> events.BestSoFar | None:
+        return self.bests[-1] if self.bests else None
 
     @property
     def argv(self) -> tuple[str, ...] | None:
@@ -52,7 +56,7 @@ class Session:
                 self.running = None
                 self.trials.append(event.trial)
             case events.BestSoFar():
-                self.best = event
+                self.bests.append(event)
             case events.Finished():
                 self.result = event.result
             case events.Ended():

@@ -1,0 +1,41 @@
+"""Noticing that a driver moved part of the model to RAM although VRAM did not look full.
+
+Windows does that instead of failing. More weights on the GPU should never be much slower, so where they are, it did.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.commands.knobs import Config
+from tuner.hardware.matching import match_gpus
+from tuner.records import Trial
+from tuner.setup import Setup
+
+SAFE_MIB = 1536  # with this much free, no published sweep spilled
+_CLIFF = 1.3
+
+
+def may_spill_unseen(setup: Setup) -> bool:
+    watched = match_gpus(setup.engine.devices, setup.machine.gpus)
+    return any(setup.machine.system == "Windows" or device.name not in watched for device in setup.engine.devices)
+
+
+def is_roomier(one: Config, other: Config) -> bool:
+    """Whether `one` differs, as far as prompts go, only in keeping more weights on the CPU."""
+
+    def on_cpu(config: Config) -> tuple[int, int, int]:
+        return -(config.ngl or 0), config.ncmoe or 0, config.ncffn or 0
+
+    def rest(config: Config) -> Config:
+        return replace(config, ngl=None, ncmoe=None, ncffn=None, threads=None, batch_threads=None)
+
+    more = [a - b for a, b in zip(on_cpu(one), on_cpu(other), strict=True)]
+    return rest(one) == rest(other) and min(more) >= 0 and any(more)
+
+
+def fell_off_a_cliff(trial: Trial, trials: Sequence[Trial]) -> bool:
+    """Prompts show it first: they slow several times over before generation moves."""
+    pp = trial.pp
+    return pp is not None and any(
+        is_roomier(other.config, trial.config) and (other.pp or 0) > _CLIFF * pp for other in trials
+    )
