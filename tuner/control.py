@@ -4,7 +4,15 @@
 class Control:
     def __init__(self) -> None:
         self.stopped = False
+        self.paused = False
 
     def stop(self) -> None:
         """Ends the trial under way and keeps the best so far."""
         self.stopped = True
+
+    def pause(self) -> None:
+        """Frees the machine at once. The trial under way is run again later, and the budget waits."""
+        self.paused = True
+
+    def unpause(self) -> None:
+        self.paused = False

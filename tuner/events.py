@@ -35,6 +35,14 @@ class Planned:
 
 
 @dataclass(frozen=True)
+class Paused:
+    """No event follows until the pause ends with another of these."""
+
+    at: float
+    paused: bool
+
+
+@dataclass(frozen=True)
 class TrialStarted:
     at: float
     number: int
@@ -92,4 +100,6 @@ class Ended:
     reason: str
 
 
-Event = Started | Notice | Planned | TrialStarted | Sampled | SpeedSeen | TrialEnded | BestSoFar | Finished | Ended
+Event = (
+    Started | Notice | Planned | Paused | TrialStarted | Sampled | SpeedSeen | TrialEnded | BestSoFar | Finished | Ended
+)

@@ -12,11 +12,11 @@ from tuner.errors import InputError
 from tuner.hardware.machine import Machine, find_machine
 from tuner.hardware.matching import match_gpus
 from tuner.memory.predictor import MemoryPredictor
-from tuner.models.model import open_model
+from tuner.models.model import Model, open_model
 from tuner.options import EngineChoice, Options
 from tuner.search.space import Space
 from tuner.setup import Setup, Survey
-from tuner.workload import make_workload
+from tuner.workload import Workload, make_workload
 
 MIN_BUDGET_SECONDS = 5
 _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
@@ -47,34 +47,33 @@ def survey(engine: EngineChoice = "auto", server: str | None = None) -> Survey:
 def prepare(options: Options) -> Setup:
     _check_numbers(options)
     model = open_model(options.model)
-    workload = make_workload(
-        model.trained_context,
-        options.preset,
-        options.ctx,
-        options.users,
-        options.prompt_tokens,
-        options.gen_tokens,
-        options.cached_tokens,
-    )
-    found = survey(options.engine, options.server)
+    _workload(options, model)  # refuses what it can before any engine is started
+    setup = assemble(options, model, survey(options.engine, options.server))
+    Space(setup, MemoryPredictor(setup)).require_room()
+    return setup
+
+
+def assemble(options: Options, model: Model, found: Survey) -> Setup:
+    """Touches no file and starts no process, so a form can call it as the user types."""
+    _check_numbers(options)
+    workload, engine = _workload(options, model), found.engine
     for knob in options.ranges:
-        if not flag_for(knob, found.engine.dialect):
-            raise InputError(f"{found.engine.dialect.program} has no {KNOBS[knob].flags[0]}. Leave its range out.")
-    fixed = sort_flags(options.fixed_flags, found.engine, len(model.layers))
-    devices = found.engine.devices
-    reserve = (
-        _default_reserve(found.machine, devices)
-        if options.vram_reserve is None
-        else (options.vram_reserve,) * len(devices)
-    )
+        if not flag_for(knob, engine.dialect):
+            raise InputError(f"{engine.dialect.program} has no {KNOBS[knob].flags[0]}. Leave its range out.")
+    fixed = sort_flags(options.fixed_flags, engine, len(model.layers))
+    asked = options.vram_reserve
+    reserve = _default_reserve(found.machine, engine.devices) if asked is None else (asked,) * len(engine.devices)
     warnings = found.warnings
     if not model.is_known:
         warnings += (
             f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
         )
-    setup = Setup(options, model, found.machine, found.engine, workload, fixed, reserve, warnings)
-    Space(setup, MemoryPredictor(setup)).require_room()
-    return setup
+    return Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings)
+
+
+def _workload(options: Options, model: Model) -> Workload:
+    request = options.prompt_tokens, options.gen_tokens, options.cached_tokens
+    return make_workload(model.trained_context, options.preset, options.ctx, options.users, *request)
 
 
 def _default_reserve(machine: Machine, devices: tuple[Device, ...]) -> tuple[int, ...]:

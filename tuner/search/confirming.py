@@ -10,8 +10,8 @@ from tuner.search.runner import Watched
 _LONGEST_PROBING_SECONDS = 70  # over all rounds, where there is time to spare
 
 
-def confirm(bench: Bench, pick: Config) -> Watched[Config | None]:
-    """Returns what to export, which is another command if the pick fails now or loses to the defaults."""
+def confirm(bench: Bench, pick: Config, keep: bool = False) -> Watched[Config | None]:
+    """Returns what to export, which is another command if the pick fails now or, unless `keep`, loses."""
     knowledge, schedule = bench.knowledge, bench.schedule
     pairing = Pairing(knowledge, pick)
     contenders, done = pairing.contenders, pairing.rounds_done
@@ -30,7 +30,7 @@ def confirm(bench: Bench, pick: Config) -> Watched[Config | None]:
                 side = "the defaults" if knowledge.is_defaults(config) else "the best command"
                 yield from bench.probe("confirm", config, f"Confirming, round {index + 1} of {rounds}: {side}.", effort)
     if knowledge.is_usable(pick):
-        return (yield from _better_of(bench, pairing))
+        return pick if keep else (yield from _better_of(bench, pairing))
     other = yield from prove_best(bench)
     return (yield from confirm(bench, other)) if other and bench.may_go_on() else other
 

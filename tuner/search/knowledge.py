@@ -220,7 +220,7 @@ class Knowledge:
         )
 
     def _handicap(self, config: Config) -> float:
-        """Among equals the plainer or already proved command wins. A slower start or a coarser cache must buy something."""
+        """Among equals the plainer or proved command wins. A slower start or a coarser cache must buy something."""
         proved = config in self._proved_earlier
         config, cores = self.explicit(config), self.setup.machine.cpu.fast_cores
         unusual = (config.threads != cores) + (config.batch_threads != cores)

@@ -3,6 +3,7 @@
 The proof comes before the confirmation, so that the gain reported is that of the command that held.
 """
 
+from tuner.commands.knobs import Config
 from tuner.events import Ended, Finished, Planned
 from tuner.records import OUTCOME_TEXT
 from tuner.search.bench import Bench
@@ -13,18 +14,19 @@ from tuner.search.searching import measure_defaults, search, try_best_guess
 from tuner.search.verdict import result_for
 
 
-def run(bench: Bench) -> Watched[None]:
-    """Each stage skips what the trials already known have done."""
+def run(bench: Bench, chosen: Config | None = None) -> Watched[None]:
+    """Each stage skips what the trials already known have done. A command that the user chose skips the search."""
     searched = any(trial.role == "proof" for trial in bench.knowledge.trials)
     try:
         yield Planned(bench.clock.now(), bench.schedule.ends_at)
-        yield from try_best_guess(bench)
+        if not chosen:
+            yield from try_best_guess(bench)
         yield from measure_defaults(bench)
-        if not searched:
+        if not (chosen or searched):
             yield from search(bench)
-        pick = yield from prove_best(bench, to_the_end=searched)
+        pick = yield from prove_best(bench, bool(chosen or searched), chosen)
         if pick:
-            pick = yield from confirm(bench, pick)
+            pick = yield from confirm(bench, pick, keep=pick == chosen)
     finally:
         bench.close()
     now, stopped = bench.clock.now(), bench.control.stopped

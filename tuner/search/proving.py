@@ -3,8 +3,8 @@
 import math
 
 from tuner.commands.knobs import Config
-from tuner.events import Planned
-from tuner.records import Trial
+from tuner.events import Notice, Planned
+from tuner.records import OUTCOME_TEXT, Trial
 from tuner.search.bench import Bench
 from tuner.search.comparison import Pairing
 from tuner.search.probes import Effort
@@ -15,10 +15,19 @@ _LONGEST_PROMPT_SECONDS = 20.0  # in one step, which cannot be cut short without
 _HOPEFUL = 1.3  # the estimate of a fill is cautious, so one that misses by less than this is still attempted
 
 
-def prove_best(bench: Bench, to_the_end: bool = False) -> Watched[Config | None]:
+def prove_best(bench: Bench, to_the_end: bool = False, chosen: Config | None = None) -> Watched[Config | None]:
     """If the pick fails or eats into the reserve, steps back and proves again."""
     knowledge = bench.knowledge
+    if chosen:
+        trial = None if knowledge.is_proved(chosen) else (yield from prove(bench, chosen, to_the_end))
+        if knowledge.is_usable(chosen) and (not trial or trial.outcome == "ok"):
+            return chosen
+        cause = f"{OUTCOME_TEXT[trial.outcome]}, {trial.detail}" if trial else "it is not known to run"
+        yield Notice(
+            bench.clock.now(), "warning", f"{chosen.describe()} was not proved ({cause}), so the result stays."
+        )
     proofs = [trial for trial in knowledge.trials if trial.role == "proof" and knowledge.is_usable(trial.config)]
+    proofs = [trial for trial in proofs if trial.config != chosen]
     pick = proofs[-1].config if proofs else knowledge.pick()
     while pick and bench.may_go_on() and not knowledge.is_proved(pick):
         trial = yield from prove(bench, pick, to_the_end)

@@ -66,7 +66,7 @@ def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, s
     if gain.low > 1:
         return f"{_gain_text(gain)} {goal}."
     if gain.high < 1:
-        return f"This command is {1 - gain.ratio:.0%} slower than the defaults {goal}, but it keeps within your limits."
+        return f"This command is {1 - gain.ratio:.0%} slower than the defaults {goal}, but it follows your choices."
     return "Nothing to gain that could be measured: this command and the defaults are within the noise of each other."
 
 
@@ -88,6 +88,8 @@ def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list
         )
     if (proof := knowledge.deepest_proof(config)) and proof not in knowledge.trials:
         notes.append("The proof is from an earlier session with the same model, machine, llama.cpp and context.")
+    if len(setup.engine.devices) > 1:
+        notes.append("How layers are split among the GPUs is left to llama.cpp; another --tensor-split may be faster.")
     if config.load_mode and not setup.fixed.pinned.load_mode:
         notes.append("--load-mode none makes the server slower to start, and holds the weights in RAM of its own.")
     return notes

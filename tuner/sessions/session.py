@@ -18,6 +18,7 @@ class Session:
     ends_at: float | None = None
     status: Status = "unfinished"  # also while it runs
     reason: str = ""  # why there is no result
+    paused: bool = False
     running: events.TrialStarted | None = None
     trials: list[Trial] = field(default_factory=list)
     samples: list[events.Sampled] = field(default_factory=list)
@@ -41,11 +42,14 @@ class Session:
         match event:
             case events.Started():
                 self.setup, self.running, self.result, self.reason = event.setup, None, None, ""
+                self.paused = False
             case events.Notice():
                 if all(notice.text != event.text for notice in self.notices):
                     self.notices.append(event)
             case events.Planned():
                 self.ends_at = event.ends_at
+            case events.Paused():
+                self.paused = event.paused
             case events.TrialStarted():
                 self.running = event
             case events.Sampled():
