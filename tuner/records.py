@@ -91,6 +91,7 @@ class Trial:
     # By device, and only for those that can be watched.
     room_mib: dict[str, float] = field(default_factory=dict)  # what other programs left for llama.cpp's buffers
     least_free_mib: dict[str, float] = field(default_factory=dict)
+    others_moved: bool = False  # another program took or freed VRAM meanwhile, so the peak is not the trial's own
     peak_ram_mib: float | None = None
     argv: tuple[str, ...] = ()
     log: str = ""  # its end

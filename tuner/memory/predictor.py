@@ -99,13 +99,13 @@ class MemoryPredictor:
             self.learn_buffers(config, trial.buffers)
         self.learn_room(trial.room_mib)
         if trial.outcome in ("out_of_memory", "spill"):
-            if trial.config == config:
+            if trial.config == config and not trial.others_moved:
                 self._step_back(config)
             return
         read = max((timing.tokens for timing in trial.timings if timing.phase == "pp"), default=0)
         for name, free in trial.least_free_mib.items():
             sizes = trial.buffers.get(name) or (self.buffers(config)[name] if trial.config == config else None)
-            if sizes and (read or trial.outcome == "tight"):
+            if sizes and not trial.others_moved and (read or trial.outcome == "tight"):
                 tokens = min(self._pass_tokens(config), read * self._slots.count or 1 << 30)
                 self._note_scratch(name, tokens, self._room_mib[name] - sizes.total_mib - free)
 

@@ -1,6 +1,7 @@
 """Turns "try this" into a trial: runs it, learns from it, and tells of it."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tuner.commands.argv import server_argv
@@ -8,14 +9,16 @@ from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.llama_log import LoadReport
+from tuner.engines.protocol import POLL_SECONDS
 from tuner.engines.server import ServerEngine
-from tuner.events import BestSoFar, TrialEnded, TrialStarted
+from tuner.events import BestSoFar, Notice, Paused, TrialEnded, TrialStarted
 from tuner.records import FAILURES, Role, Timing, Trial
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
 from tuner.search.probes import Effort, Step
-from tuner.search.runner import Order, Runner, Watched
+from tuner.search.runner import Order, Runner
 from tuner.search.schedule import Schedule
+from tuner.search.watcher import Watched
 
 _SURELY_FITS_MIB = 1024
 _HOPELESS_AFTER = 5  # failures in a row
@@ -42,6 +45,7 @@ class Bench:
 
     def check_memory(self, config: Config) -> Watched[bool]:
         """Has the engine size the buffers, unless that cannot matter. Says whether anything was learnt."""
+        yield from self._wait_while_paused()
         memory, setup = self.knowledge.memory, self.knowledge.setup
         if not setup.engine.devices or memory.was_reported(config):
             return False
@@ -57,9 +61,33 @@ class Bench:
 
     def probe(self, role: Role, config: Config, why: str, effort: Effort) -> Watched[Trial]:
         cold = not any(trial.timings for trial in self.knowledge.trials)
-        return (yield from self.run(role, config, why, self.knowledge.probes.probe(config, effort, self.depth, cold)))
+        return (
+            yield from self.run(
+                role, config, why, lambda: self.knowledge.probes.probe(config, effort, self.depth, cold)
+            )
+        )
 
-    def run(self, role: Role, config: Config, why: str, steps: Iterable[Step]) -> Watched[Trial]:
+    def run(self, role: Role, config: Config, why: str, plan: Callable[[], Iterable[Step]]) -> Watched[Trial]:
+        """A trial that a pause or the machine's sleep cut short is recorded as stopped, and run again."""
+        yield from self._wait_while_paused()
+        while True:
+            trial = yield from self._attempt(role, config, why, plan())
+            for warning in self._runner.watcher.disturbances.new_warnings():
+                yield Notice(self.clock.now(), "warning", warning)
+            yield from self._wait_while_paused()
+            if not (self._runner.was_interrupted and self.may_go_on()):
+                return trial
+
+    def _wait_while_paused(self) -> Watched[None]:
+        if self.control.paused and not self.control.stopped:
+            self.close()
+            yield Paused(since := self.clock.now(), True)
+            while self.control.paused and not self.control.stopped:
+                time.sleep(POLL_SECONDS)
+            self.clock.give_back(self.clock.now() - since)
+            yield Paused(self.clock.now(), False)
+
+    def _attempt(self, role: Role, config: Config, why: str, steps: Iterable[Step]) -> Watched[Trial]:
         knowledge, number = self.knowledge, len(self.knowledge.trials) + 1
         so_far: list[Timing] = []
 

@@ -13,5 +13,9 @@ class Clock:
     def now(self) -> float:
         return round(time.monotonic() - self._origin, 3)
 
+    def give_back(self, seconds: float) -> None:
+        """For time in which nothing could be measured."""
+        self._origin += seconds
+
     def left(self) -> float:
         return self.deadline - self.now()

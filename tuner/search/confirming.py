@@ -5,7 +5,7 @@ from tuner.search.bench import Bench
 from tuner.search.comparison import Pairing
 from tuner.search.probes import Effort
 from tuner.search.proving import prove, prove_best
-from tuner.search.runner import Watched
+from tuner.search.watcher import Watched
 
 _LONGEST_PROBING_SECONDS = 70  # over all rounds, where there is time to spare
 

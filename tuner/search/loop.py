@@ -9,9 +9,9 @@ from tuner.records import OUTCOME_TEXT
 from tuner.search.bench import Bench
 from tuner.search.confirming import confirm
 from tuner.search.proving import prove_best
-from tuner.search.runner import Watched
 from tuner.search.searching import measure_defaults, search, try_best_guess
 from tuner.search.verdict import result_for
+from tuner.search.watcher import Watched
 
 
 def run(bench: Bench, chosen: Config | None = None) -> Watched[None]:

@@ -1,5 +1,6 @@
 """Proving a command: starting exactly it, filling every user's context, and recording the peak."""
 
+import functools
 import math
 
 from tuner.commands.knobs import Config
@@ -8,8 +9,8 @@ from tuner.records import OUTCOME_TEXT, Trial
 from tuner.search.bench import Bench
 from tuner.search.comparison import Pairing
 from tuner.search.probes import Effort
-from tuner.search.runner import Watched
 from tuner.search.searching import WORTH_A_TRIAL, next_choice
+from tuner.search.watcher import Watched
 
 _LONGEST_PROMPT_SECONDS = 20.0  # in one step, which cannot be cut short without losing its timing
 _HOPEFUL = 1.3  # the estimate of a fill is cautious, so one that misses by less than this is still attempted
@@ -63,6 +64,6 @@ def prove(bench: Bench, config: Config, to_the_end: bool = False) -> Watched[Tri
         return None
     until = clock.now() + allowed
     effort = Effort(min(_LONGEST_PROMPT_SECONDS, allowed / 5), schedule.effort().gen_seconds)
-    steps = knowledge.probes.proof(config, effort, bench.depth, lambda: until - clock.now())
+    steps = functools.partial(knowledge.probes.proof, config, effort, bench.depth, lambda: until - clock.now())
     why = f"Proving the command: filling its {knowledge.setup.workload.ctx:,} tokens of context to find the peak."
     return (yield from bench.run("proof", config, why, steps))

@@ -1,31 +1,24 @@
-"""Runs one trial on an engine and watches it: memory, live speeds, hangs, the deadline and the Stop button."""
+"""Runs one trial on an engine, and records what came of it."""
 
-import contextlib
 import math
-from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.engines.llama_log import LoadReport
-from tuner.engines.protocol import Engine, EngineFailure, Job, Progress
-from tuner.events import Event, Sampled, SpeedSeen
+from tuner.engines.protocol import Engine, EngineFailure
 from tuner.hardware import nvml
 from tuner.hardware.matching import match_gpus
-from tuner.hardware.telemetry import read_usage
 from tuner.memory.predictor import FULL_MIB
 from tuner.records import Buffers, Outcome, Phase, Role, Timing, Trial
 from tuner.search.clock import Clock
 from tuner.search.probes import Step
+from tuner.search.watcher import SLOWDOWN_ALLOWED, Interruption, Watched, Watcher
 from tuner.setup import Setup
 
-T = TypeVar("T")
-Watched = Generator[Event, None, T]
-_SAMPLE_SECONDS = 0.2
 _LOG_LINES = 60
-_SLOWDOWN_ALLOWED = 4  # times the expected duration, before silence counts as a hang
 _DRY_RUN_SECONDS = 3.0
 _OTHERS_MOVED_MIB = 48
 
@@ -46,19 +39,13 @@ class Order:
     losing_pp: float = 0.0  # a prompt read slower than this takes longer than the best's whole request
 
 
-@dataclass
-class _Readings:
-    least_free: dict[int, float] = field(default_factory=dict)  # by NVML's index
-    peak_ram: float | None = None
-
-
 class Runner:
     def __init__(self, setup: Setup, engine: Engine, clock: Clock, control: Control) -> None:
-        self._setup, self._engine, self._clock, self._control = setup, engine, clock, control
+        self._setup, self._engine, self._clock = setup, engine, clock
         self._gpus = match_gpus(setup.engine.devices, setup.machine.gpus)
         self._idle_at_start = self._idle = self._free_now()
-        self._readings = _Readings()
-        self._sampled_at = -_SAMPLE_SECONDS
+        self.watcher = Watcher(setup.machine, engine, clock, control)
+        self.was_interrupted = False  # the latest trial
 
     @property
     def room_mib(self) -> dict[str, float]:
@@ -71,7 +58,7 @@ class Runner:
 
     def dry_run(self, config: Config, patience: float) -> Watched[dict[str, Buffers]]:
         try:
-            return (yield from self._watch(self._engine.dry_run(config), _DRY_RUN_SECONDS, patience))
+            return (yield from self.watcher.watch(self._engine.dry_run(config), _DRY_RUN_SECONDS, patience))
         except EngineFailure:
             self._engine.close()
             return {}
@@ -81,12 +68,13 @@ class Runner:
         reloads = order.role != "search" or not engine.holds_weights_for(order.config)
         if reloads:
             self._rest()
-        self._readings = _Readings()
+        self.watcher.forget_peaks()
+        self.was_interrupted = False
         outcome: Outcome = "ok"
         report, effective, detail, load_seconds, depth = LoadReport(), order.config, "", None, 0
         timings: list[Timing] = []
         try:
-            report = yield from self._watch(engine.load(order.config), order.load_seconds, order.patience)
+            report = yield from self.watcher.watch(engine.load(order.config), order.load_seconds, order.patience)
             load_seconds = self._clock.now() - started if reloads else None
             self._gpus = match_gpus(self._setup.engine.devices, self._setup.machine.gpus, report.pci)
             effective = order.loaded(report)
@@ -102,13 +90,12 @@ class Runner:
                 self._guard(order)
         except EngineFailure as failure:
             outcome, detail = failure.outcome, failure.detail
+            self.was_interrupted = isinstance(failure, Interruption)
         log = "\n".join(engine.child.log.splitlines()[-_LOG_LINES:]) if engine.child else ""
-        least_free = self._least_free()
+        before = self._idle
         if outcome != "ok" or not engine.holds_weights_for(order.config):
-            before = self._idle
             self._rest()
-            if any(abs(free - before.get(index, free)) > _OTHERS_MOVED_MIB for index, free in self._idle.items()):
-                least_free = {}  # another program came or went, so the peak is not the trial's own
+        moved = any(abs(free - before.get(index, free)) > _OTHERS_MOVED_MIB for index, free in self._idle.items())
         return Trial(
             number=order.number,
             role=order.role,
@@ -126,8 +113,9 @@ class Runner:
             depth=depth,
             buffers=report.buffers,
             room_mib=self.room_mib,
-            least_free_mib=least_free,
-            peak_ram_mib=self._readings.peak_ram,
+            least_free_mib=self._least_free(),
+            others_moved=moved,
+            peak_ram_mib=self.watcher.peak_ram_mib,
             argv=tuple(server_argv(self._setup, order.config)),
             log=log,
         )
@@ -141,7 +129,7 @@ class Runner:
         return {index: mib for index, mib in free.items() if mib is not None}
 
     def _least_free(self) -> dict[str, float]:
-        least = self._readings.least_free
+        least = self.watcher.least_free_mib
         return {name: least[gpu.index] for name, gpu in self._gpus.items() if gpu.index in least}
 
     def _guard(self, order: Order) -> None:
@@ -157,55 +145,10 @@ class Runner:
         beaten_at = math.inf
         if phase == "pp" and order.losing_pp:
             beaten_at = self._clock.now() + max(
-                step.tokens / order.losing_pp, _SLOWDOWN_ALLOWED * step.expected_seconds + 1
+                step.tokens / order.losing_pp, SLOWDOWN_ALLOWED * step.expected_seconds + 1
             )
-        timing = yield from self._watch(job, step.expected_seconds, order.patience, phase, beaten_at)
+        timing = yield from self.watcher.watch(job, step.expected_seconds, order.patience, phase, beaten_at)
         return replace(timing, at=self._clock.now(), request=step.request)
-
-    def _watch(
-        self, job: Job[T], expected: float, patience: float, phase: Phase | None = None, beaten_at: float = math.inf
-    ) -> Watched[T]:
-        limit = patience + _SLOWDOWN_ALLOWED * expected
-        shown = heard = Progress(0, 0)
-        shown_at = heard_at = self._clock.now()
-        with contextlib.closing(job):
-            while True:
-                try:
-                    progress, result = next(job), None
-                except StopIteration as done:
-                    result = [done.value]
-                    progress = Progress(done.value.tokens, done.value.seconds) if phase else None
-                now = self._clock.now()
-                if progress and progress.tokens > heard.tokens:
-                    heard, heard_at = progress, now
-                # The last few tokens of a job take too little time to give a rate worth drawing.
-                span = heard.seconds - shown.seconds
-                enough = span >= _SAMPLE_SECONDS and heard.tokens - shown.tokens > 0.02 * shown.tokens * (phase == "pp")
-                if phase and span > 0 and (enough or (result and not shown.tokens)):
-                    yield SpeedSeen(now, shown_at, phase, round((heard.tokens - shown.tokens) / span, 2))
-                    shown, shown_at = heard, now
-                if result or now - self._sampled_at >= _SAMPLE_SECONDS:
-                    yield self._sample(now)
-                if result:
-                    return result[0]  # type: ignore[no-any-return]
-                if self._control.stopped or self._clock.left() <= 0:
-                    raise EngineFailure("stopped", "by you" if self._control.stopped else "the time budget ran out")
-                if now > beaten_at:
-                    raise EngineFailure("beaten", "its prompt alone takes longer than the best's whole request")
-                if now - heard_at > limit:
-                    raise EngineFailure("timeout", f"no progress for {limit:.0f} s")
-
-    def _sample(self, now: float) -> Sampled:
-        self._sampled_at, child, readings = now, self._engine.child, self._readings
-        usage = read_usage(self._setup.machine, child.pid if child else None)
-        for gpu, used in zip(self._setup.machine.gpus, usage.vram_mib, strict=True):
-            if used is not None and gpu.total_mib is not None:
-                readings.least_free[gpu.index] = min(
-                    gpu.total_mib - used, readings.least_free.get(gpu.index, gpu.total_mib)
-                )
-        if usage.engine_ram_mib:
-            readings.peak_ram = max(usage.engine_ram_mib, readings.peak_ram or 0)
-        return Sampled(now, usage)
 
 
 def _rate(timings: Iterable[Timing], phase: Phase) -> float | None:

@@ -5,7 +5,7 @@ from tuner.events import Notice, Planned
 from tuner.search.acquisition import Choice
 from tuner.search.bench import Bench
 from tuner.search.reasons import reason_for
-from tuner.search.runner import Watched
+from tuner.search.watcher import Watched
 from tuner.units import duration_text
 
 WORTH_A_TRIAL = 0.002  # expected relative gain
