@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +58,15 @@ def score(case: rig.Case, arguments: Sequence[object]) -> dict[str, Any]:
     machine = rig.machine_named(case["machine"])
     scored = dict(rig.score(machine, list(map(str, arguments)), case["prompt"], case["gen"], case["ctx"] - 16))
     return scored | {"regret": round(scored["seconds"] / case["best_seconds"] - 1, 4) if scored["fits"] else None}
+
+
+def finish(stage: Generator[object, None, T]) -> T:
+    """Runs a stage of the search, ignoring its events."""
+    while True:
+        try:
+            next(stage)
+        except StopIteration as done:
+            return done.value
 
 
 def side_by_side(jobs: Iterable[Callable[[], T]], at_once: int) -> list[T]:

@@ -100,7 +100,8 @@ def report() -> None:
         if row["variant"]:
             share = row["seconds"] / first.get((row["case"], row["seed"]), math.nan)
             print(
-                f"{row['variant']}, {row['case']}: regret {regret_at(row, math.inf)}, {row['seconds']} s ({share:.2f} of the first)",
+                f"{row['variant']}, {row['case']}: regret {regret_at(row, math.inf)},",
+                f"{row['seconds']} s ({share:.2f} of the first)",
                 row["notices"],
             )
     plot(ours, rivals)

@@ -9,7 +9,6 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +16,7 @@ import optuna
 
 from benchmarks import harness
 from tests import rig
-from tuner import Config, Control, Options, Trial
+from tuner import Config, Control, Options
 from tuner.preparation import prepare
 from tuner.search.bench import Bench
 from tuner.search.clock import Clock
@@ -47,14 +46,6 @@ def suggest(trial: optuna.Trial, space: Space) -> Config:
     return replace(family, **ordered(f"rung {which}", rungs), threads=threads, batch_threads=batch_threads)
 
 
-def finish(run: Generator[object, None, Trial]) -> Trial:
-    while True:
-        try:
-            next(run)
-        except StopIteration as done:
-            return done.value
-
-
 def search(case: rig.Case, rival: str) -> dict[str, Any]:
     """Must run inside the rig. Time spent on scoring is not counted."""
     clock = Clock()
@@ -71,7 +62,7 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
 
     while clock.now() - scoring < limit():
         asked = study.ask()
-        trial = finish(bench.probe("search", suggest(asked, knowledge.space), rival, bench.schedule.effort()))
+        trial = harness.finish(bench.probe("search", suggest(asked, knowledge.space), rival, bench.schedule.effort()))
         seconds = trial.speeds.seconds if trial.outcome == "ok" and trial.speeds else float("inf")
         study.tell(asked, seconds)  # infinite rather than failed, or TPE would learn nothing from it
         if seconds < best and (at := clock.now() - scoring) < limit():

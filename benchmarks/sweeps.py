@@ -173,10 +173,12 @@ def main() -> None:
         )
     ours, by_chance, tpe = map(statistics.mean, zip(*counts, strict=True))
     print(
-        f"{len(counts)} tables. Mean trials: ours {ours:.2f}, random {by_chance:.2f}, TPE {tpe:.2f} ({ours / tpe:.2f} of TPE's)"
+        f"{len(counts)} tables. Mean trials:",
+        f"ours {ours:.2f}, random {by_chance:.2f}, TPE {tpe:.2f} ({ours / tpe:.2f} of TPE's)",
     )
     print(
-        f"Leave-one-out error of {len(errors)} speeds: median {statistics.median(errors):.1%}, 90th percentile {statistics.quantiles(errors, n=10)[-1]:.1%}"
+        f"Leave-one-out error of {len(errors)} speeds: median {statistics.median(errors):.1%},",
+        f"90th percentile {statistics.quantiles(errors, n=10)[-1]:.1%}",
     )
 
 

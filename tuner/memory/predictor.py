@@ -1,5 +1,6 @@
 """Peak memory of any configuration: the formula, corrected by the engine's dry runs and by measured peaks."""
 
+import functools
 import math
 from dataclasses import astuple, replace
 
@@ -21,6 +22,7 @@ def slots_of(setup: Setup) -> Slots:
     return Slots(setup.workload.ctx, setup.workload.users, bool(kept & {"-kvu", "--kv-unified"}), "--swa-full" in kept)
 
 
+@functools.lru_cache(1 << 14)
 def _memory_key(config: Config) -> Config:
     return replace(config, batch=None, threads=None, batch_threads=None, load_mode=None)
 
@@ -66,7 +68,7 @@ class MemoryPredictor:
 
     def spills(self, config: Config) -> bool:
         """Whether a spill was learnt at least this far from full."""
-        return any(FULL_MIB < self._spills_below_mib[name] > mib for name, mib in self.free_mib(config).items())
+        return any(mib > FULL_MIB and mib > self.free_mib(config)[name] for name, mib in self._spills_below_mib.items())
 
     def spare_ram_mib(self, config: Config) -> float:
         machine = self._setup.machine
@@ -78,12 +80,14 @@ class MemoryPredictor:
     def learn_buffers(self, config: Config, reported: dict[str, Buffers]) -> None:
         """From a dry run or a real load. A size of 0 is unknown."""
         known = self._reported.setdefault(_memory_key(config), {})
+        was = dict(known)
         for name, sizes in reported.items():
             # The host's weights are left to the formula: a mapped file's size in the log can include the GPU's part.
             sizes = replace(sizes, weights_mib=0) if name == HOST else sizes
             before = astuple(known.get(name, Buffers()))
             known[name] = Buffers(*(new or old for new, old in zip(astuple(sizes), before, strict=True)))
-        self._predicted.clear()
+        if known != was:
+            self._predicted.clear()
 
     def learn_room(self, room_mib: dict[str, float]) -> None:
         """Follows what other programs take and give back."""

@@ -60,7 +60,7 @@ class Model:
 
     @property
     def is_moe(self) -> bool:
-        return any(layer.experts.bytes for layer in self.layers)
+        return self.expert_count > 0 and any(layer.experts.bytes for layer in self.layers)
 
     @property
     def is_known(self) -> bool:

@@ -3,6 +3,7 @@
 from tuner.commands.knobs import Config
 from tuner.search.bench import Bench
 from tuner.search.comparison import Pairing
+from tuner.search.knowledge import WORTH_CHANGING
 from tuner.search.probes import Effort
 from tuner.search.proving import prove, prove_best
 from tuner.search.watcher import Watched
@@ -48,7 +49,13 @@ def _better_of(bench: Bench, pairing: Pairing) -> Watched[Config]:
     pick, defaults = pairing.contenders[0], pairing.contenders[-1]
     comparison = pairing.compare()
     gain = comparison.gain if comparison else None
-    if not gain or gain.ratio >= 1 or not bench.knowledge.is_usable(defaults):
+    if (
+        pick == defaults
+        or not gain
+        or gain.low > 1
+        or gain.ratio > 1 + WORTH_CHANGING
+        or not bench.knowledge.is_usable(defaults)
+    ):
         return pick
     if bench.may_go_on() and bench.schedule.full_proof_seconds(defaults) < bench.schedule.left():
         yield from prove(bench, defaults)

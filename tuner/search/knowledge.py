@@ -22,7 +22,7 @@ from tuner.search.speed_model import Observation, SpeedModel, observations_of
 from tuner.setup import Setup
 from tuner.units import MIB
 
-_WORTH_CHANGING = 0.01  # a smaller gain is no reason to leave the defaults
+WORTH_CHANGING = 0.015  # a smaller gain is no reason to leave the defaults
 _START_UP_MIB = 3000  # starting the engine takes about as long as loading this much
 _SLOW_DISK_MIB_PER_SECOND = 400
 _LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load apart from this one's
@@ -38,6 +38,7 @@ class Knowledge:
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
         self.trials: list[Trial] = []
+        self._trials_of: dict[Config, list[Trial]] = {}
         self._earlier = [
             replace(trial, timings=tuple(replace(t, at=t.at - _LONG_AGO * age) for t in trial.timings))
             for age, trials in enumerate(earlier, 1)
@@ -66,6 +67,7 @@ class Knowledge:
     def tell(self, *trials: Trial) -> None:
         for trial in trials:
             self.trials.append(trial)
+            self._trials_of.setdefault(trial.config, []).append(trial)
             self.memory.learn_trial(trial)
             if trial.config == Config() and trial.timings:
                 self.model.defaults = trial.effective
@@ -118,18 +120,20 @@ class Knowledge:
 
     def best(self) -> Config | None:
         """Among those that ran well and still fit. The model's estimate decides, so one lucky timing does not."""
-        usable = [config for config in dict.fromkeys(trial.config for trial in self.trials) if self.is_usable(config)]
+        usable = [config for config in self._trials_of if self.is_usable(config)]
         if len(usable) <= 1:
             return usable[0] if usable else None
-        costs = self.objective.costs(usable)
-        return min(zip(usable, costs.log, strict=True), key=lambda pair: pair[1] + self._handicap(pair[0]))[0]
+        return min(
+            zip(usable, self.objective.costs(usable).log, strict=True),
+            key=lambda pair: pair[1] + self._handicap(pair[0]),
+        )[0]
 
     def pick(self) -> Config | None:
         """The best, unless the defaults are practically as good."""
         best, baseline = self.best(), self.baseline
         if best and baseline and self.is_usable(baseline.config):
             gain, sd = self.predicted_gain(best, baseline.config)
-            if gain < max(_WORTH_CHANGING, sd / 2):
+            if gain < max(WORTH_CHANGING, sd / 2):
                 return baseline.config
         return best
 
@@ -140,7 +144,7 @@ class Knowledge:
         return float(costs.log[0] - costs.log[1]), math.sqrt(max(0.0, variance))
 
     def is_usable(self, config: Config) -> bool:
-        own = [trial for trial in self.trials if trial.config == config and trial.outcome != "stopped"]
+        own = [trial for trial in self._trials_of.get(config, ()) if trial.outcome != "stopped"]
         if not own or not all(trial.outcome == "ok" and self._kept_reserve(trial) for trial in own):
             return False
         proved = any(trial.role == "proof" for trial in own)

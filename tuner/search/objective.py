@@ -1,6 +1,7 @@
 """What the search minimises, and how measured probes become figures for the user's typical request."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,13 @@ class Costs:
     """For r configurations."""
 
     log: Array  # (r,)
-    covariance: Array  # (r, r)
     seconds: dict[Phase, Array]  # (r,) each, of the typical request
+    _work_out_covariance: Callable[[], Array]
+
+    @functools.cached_property
+    def covariance(self) -> Array:
+        """(r, r)"""
+        return self._work_out_covariance()
 
 
 class Objective:
@@ -51,11 +57,12 @@ class Objective:
         parts = {phase: forecasts[phase].seconds.reshape(count, -1) * self._shares for phase in PHASES}
         seconds = {phase: parts[phase].sum(axis=1) for phase in PHASES}
         log, slopes = self._log_cost(seconds)
-        covariance = np.zeros((count, count))
-        for phase in PHASES:
+
+        def covariance(phase: Phase) -> Array:
             weights = parts[phase] * (slopes[phase] / seconds[phase])[:, None]
-            covariance += forecasts[phase].covariance((np.eye(count)[:, :, None] * weights).reshape(count, -1))
-        return Costs(log, covariance, seconds)
+            return forecasts[phase].covariance((np.eye(count)[:, :, None] * weights).reshape(count, -1))
+
+        return Costs(log, seconds, lambda: covariance("pp") + covariance("tg"))
 
     def _log_cost(self, seconds: dict[Phase, Array]) -> tuple[Array, dict[Phase, Array]]:
         """With its slope against each phase's log time."""

@@ -81,6 +81,7 @@ class Description:
     offloaded: float  # share of the weights in RAM
     pass_tokens: float
     threads: int
+    identity: int  # equal where no knob that can move this stretch differs
 
 
 class Physics:
@@ -114,7 +115,8 @@ class Physics:
 
     def _describe(self, stretch: Stretch) -> Description:
         config, cpu_shape = stretch.config, self._cpu
-        gpu, cpu = self._sides(replace(config, ubatch=None, batch=None, threads=None, batch_threads=None))
+        placement = replace(config, ubatch=None, batch=None, threads=None, batch_threads=None)
+        gpu, cpu = self._sides(placement)
         tokens, generating = stretch.tokens * self._users, stretch.phase == "tg"
         passes = stretch.tokens if generating else math.ceil(tokens / (config.ubatch or DEFAULT_UBATCH))
         width = tokens / passes
@@ -166,4 +168,5 @@ class Physics:
         }
         in_ram, on_gpu = (side.dense_bytes + side.expert_bytes for side in (cpu, gpu))
         ordered = tuple(factors[name] for name in FACTORS)
-        return Description(tuple(terms.values()), ordered, in_ram / max(1, in_ram + on_gpu), width, threads)
+        offloaded, identity = in_ram / max(1, in_ram + on_gpu), hash((placement, width, threads))
+        return Description(tuple(terms.values()), ordered, offloaded, width, threads, identity)

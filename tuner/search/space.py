@@ -36,6 +36,10 @@ def thread_counts(cpu: Cpu) -> list[int]:
     return sorted({min(most, max(1, count)) for count in counts})
 
 
+def _on(family: Config, rung: dict[str, Any]) -> Config:
+    return Config(**(vars(family) | rung))  # replace() is several times slower, and this is the hot spot
+
+
 class Space:
     def __init__(self, setup: Setup, memory: MemoryPredictor) -> None:
         self._setup, self._memory = setup, memory
@@ -64,7 +68,7 @@ class Space:
             edge, last = self._edge(family, ladder), len(ladder) - 1
             plain = not {"flash_attn", "load_mode"} & (family.settings().keys() - self._pinned.keys())
             rungs = {edge, edge + 1, *((edge + 2, edge + 4, (edge + last) // 2, last) if plain else ())}
-            found += [replace(family, **ladder[rung]) for rung in sorted(rungs) if rung <= last]
+            found += [_on(family, ladder[rung]) for rung in sorted(rungs) if rung <= last]
         return [config for config in dict.fromkeys(found) if self.allows(config)]
 
     def thread_variants(self, config: Config) -> list[Config]:
@@ -129,9 +133,7 @@ class Space:
         )
 
     def _edge(self, family: Config, ladder: Sequence[dict[str, Any]], reserve_mib: int | None = None) -> int:
-        return bisect.bisect_left(
-            ladder, True, key=lambda rung: self._memory.fits_gpus(replace(family, **rung), reserve_mib)
-        )
+        return bisect.bisect_left(ladder, True, key=lambda rung: self._memory.fits_gpus(_on(family, rung), reserve_mib))
 
     def _accepts(self, knob: str) -> bool:
         return knob not in self._pinned and flag_for(knob, self._setup.engine.dialect) is not None

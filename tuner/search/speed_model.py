@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +19,7 @@ _SETTINGS = [
     for scale, noise in itertools.product((1.0, 3.0), (0.015, 0.006, 0.035, 0.08))
 ]
 _DRIFT_SECONDS = 90  # heat and background load change about this slowly
-_MOST_OBSERVATIONS = 240  # per phase, the latest; fitting grows with the cube of it
+_MOST_OBSERVATIONS = 160  # per phase, the latest; fitting grows with the cube of it
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,18 @@ def observations_of(trials: Iterable[Trial]) -> list[Observation]:
     ]
 
 
-def _apart(one: Array, other: Array) -> Array:
-    return np.abs(one[:, None] - other[None, :])
+def _of_distance(shape: Callable[[Array], Array], one: Array, other: Array) -> Array:
+    """Knobs take few values, so the shape is worked out once for each pair of them."""
+    (rows, row_index), (columns, column_index) = (np.unique(side, return_inverse=True) for side in (one, other))
+    return shape(np.abs(rows[:, None] - columns[None, :]))[row_index][:, column_index]
 
 
-def _bell(one: Array, other: Array, length: float) -> Array:
-    return np.exp(-0.5 * (_apart(one, other) / length) ** 2)
+def _smooth(one: Array, other: Array, length: float) -> Array:
+    return _of_distance(lambda distance: np.exp(-0.5 * (distance / length) ** 2), one, other)
+
+
+def _rough(one: Array, other: Array, length: float) -> Array:
+    return _of_distance(lambda distance: (1 + distance / length) * np.exp(-distance / length), one, other)
 
 
 class _Points:
@@ -64,28 +70,21 @@ class _Points:
         shares = prior.curve(prior.mean, self.terms, self.flags)[1]
         self.on_cpu = shares[:, [list(TERMS).index(name) for name in CPU_TERMS]].sum(axis=1)
         self.approximate = np.array(approximate, float) * np.minimum(1, 20 * self.offloaded) * (self.offloaded < 1)
-        # Knobs that cannot move this stretch are left out of its identity.
-        unmoved = (replace(s.config, ubatch=None, batch=None, threads=None, batch_threads=None) for s in stretches)
-        self.identity = np.array(
-            [hash((config, row.pass_tokens, row.threads)) for config, row in zip(unmoved, rows, strict=True)]
-        )
+        self.identity = np.array([row.identity for row in rows])
 
     def same(self, other: "_Points") -> Array:
         return np.array(np.equal.outer(self.identity, other.identity), float)
 
     def kernel(self, other: "_Points") -> Array:
         """What the formula may miss: smooth in placement, pass width and depth; rough in threads."""
-        placement, width = _bell(self.offloaded, other.offloaded, 0.3), _bell(self.width, other.width, 1.3)
-        threads = _apart(self.threads, other.threads) / 0.45
-        return (  # type: ignore[no-any-return]
-            0.03**2 * placement
-            + 0.08**2 * width
-            + 0.025**2 * placement * width
-            + 0.015**2 * _bell(self.depth, other.depth, 2.0)
-            + 0.12**2 * np.outer(self.on_cpu, other.on_cpu) * (1 + threads) * np.exp(-threads)
-            + 0.02**2 * np.outer(self.approximate, other.approximate)
-            + 0.002**2 * self.same(other)
-        )
+        placement, width = _smooth(self.offloaded, other.offloaded, 0.3), _smooth(self.width, other.width, 1.3)
+        kernel = placement * (0.03**2 + 0.025**2 * width) + 0.08**2 * width
+        kernel += 0.015**2 * _smooth(self.depth, other.depth, 2.0)
+        kernel += np.outer(0.12**2 * self.on_cpu, other.on_cpu) * _rough(self.threads, other.threads, 0.45)
+        kernel += 0.002**2 * self.same(other)
+        if self.approximate.any():
+            kernel += np.outer(0.02**2 * self.approximate, other.approximate)
+        return kernel
 
 
 class _PhaseModel:
@@ -104,7 +103,7 @@ class _PhaseModel:
         seconds = np.array([seen.timing.seconds for seen in observations])
         at, runs = np.array([seen.timing.at for seen in observations]), [seen.run for seen in observations]
         own = 0.5 + 0.3 / np.maximum(seconds, 0.01)  # a short timing is a noisy one
-        noise = np.diag(own) + 0.3 * np.equal.outer(runs, runs) + _bell(at, at, _DRIFT_SECONDS)
+        noise = np.diag(own) + 0.3 * np.equal.outer(runs, runs) + _smooth(at, at, _DRIFT_SECONDS)
         self.posterior = Posterior(
             self._prior, points.terms, points.flags, np.log(seconds), points.kernel(points), noise, points.same(points),
             _SETTINGS, start,

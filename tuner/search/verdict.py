@@ -67,7 +67,7 @@ def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, s
         return f"{_gain_text(gain)} {goal}."
     if gain.high < 1:
         return f"This command is {1 - gain.ratio:.0%} slower than the defaults {goal}, but it follows your choices."
-    return "Nothing to gain that could be measured: this command and the defaults are within the noise of each other."
+    return "Nothing worth changing: this command and llama-server's defaults are within the noise of each other."
 
 
 def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list[str]:
