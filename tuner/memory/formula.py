@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.engines.info import Device
-from tuner.memory.placement import device_of, place
+from tuner.memory.placement import place
 from tuner.models.attention import Attention
 from tuner.models.model import Model
 from tuner.records import HOST, Buffers
@@ -53,12 +53,13 @@ def activation_bytes(model: Model) -> int:
 def buffers_by_formula(model: Model, devices: Sequence[Device], config: Config, slots: Slots) -> dict[str, Buffers]:
     weights: Counter[str] = Counter({HOST: model.input_bytes})
     caches = dict.fromkeys([*(device.name for device in devices), HOST], 0.0)
-    for placed in place(model, devices, config):
+    layers, output = place(model, devices, config)
+    for placed in layers:
         weights[placed.device] += placed.layer.rest.bytes
         weights[placed.experts_device] += placed.layer.experts.bytes
         weights[placed.ffn_device] += placed.layer.ffn.bytes
-        caches[placed.device] += cache_bytes(placed.layer.attention, config, slots)
-    output = device_of(model, devices, config, len(model.layers))
+    for (device, attention), count in Counter((placed.device, placed.layer.attention) for placed in layers).items():
+        caches[device] += count * cache_bytes(attention, config, slots)
     weights[output] += model.output.bytes - (model.tied_bytes if output == HOST else 0)
 
     tokens = min(config.ubatch or DEFAULT_UBATCH, slots.ctx * slots.count)

@@ -2,8 +2,8 @@
 
 import bisect
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tuner.commands.knobs import Config
 from tuner.engines.info import Device
@@ -11,28 +11,28 @@ from tuner.models.model import Layer, Model
 from tuner.records import HOST
 
 
-@dataclass(frozen=True)
-class PlacedLayer:
+class PlacedLayer(NamedTuple):
     layer: Layer
     device: str  # of its attention, its cache and all else
     experts_device: str
     ffn_device: str
 
 
-def device_of(model: Model, devices: Sequence[Device], config: Config, index: int) -> str:
-    """The output layer has the index after the last. -ngl counts from it backwards."""
+def _layer_devices(model: Model, devices: Sequence[Device], config: Config) -> list[str]:
+    """One for each layer and, last, the output layer's. -ngl counts from there backwards."""
     slots = len(model.layers) + 1
     on_gpu = min(slots, slots if config.ngl is None else config.ngl) if devices else 0
-    if index < slots - on_gpu:
-        return HOST
     # Without --tensor-split, GPUs share the layers in proportion to their free memory.
-    bounds = list(itertools.accumulate(device.free_mib for device in devices))
-    share = (index - (slots - on_gpu)) / on_gpu
-    return devices[min(bisect.bisect_right(bounds, share * bounds[-1]), len(devices) - 1)].name
+    bounds = list(itertools.accumulate(max(1, device.free_mib) for device in devices))
+    shared = [devices[bisect.bisect_right(bounds, index / on_gpu * bounds[-1])].name for index in range(on_gpu)]
+    return [HOST] * (slots - on_gpu) + shared
 
 
-def place(model: Model, devices: Sequence[Device], config: Config) -> Iterator[PlacedLayer]:
-    for index, layer in enumerate(model.layers):
-        device = device_of(model, devices, config, index)
-        experts = HOST if index < (config.ncmoe or 0) else device
-        yield PlacedLayer(layer, device, experts, HOST if index < (config.ncffn or 0) else device)
+def place(model: Model, devices: Sequence[Device], config: Config) -> tuple[list[PlacedLayer], str]:
+    """The layers, and the output layer's device."""
+    *homes, output = _layer_devices(model, devices, config)
+    experts, ffn = config.ncmoe or 0, config.ncffn or 0
+    return [
+        PlacedLayer(layer, device, HOST if index < experts else device, HOST if index < ffn else device)
+        for index, (layer, device) in enumerate(zip(model.layers, homes, strict=True))
+    ], output

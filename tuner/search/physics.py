@@ -13,7 +13,7 @@ from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.engines.info import Device
 from tuner.hardware.cpu import Cpu
 from tuner.memory.formula import bytes_per_token
-from tuner.memory.placement import device_of, place
+from tuner.memory.placement import place
 from tuner.models.model import Model
 from tuner.records import HOST, Phase
 
@@ -97,7 +97,8 @@ class Physics:
         def side(device: str) -> _Side:
             return cpu if device == HOST else gpu
 
-        for placed in place(self._model, self._devices, placement):
+        layers, output = place(self._model, self._devices, placement)
+        for placed in layers:
             layer = placed.layer
             for weights, device in ((layer.rest, placed.device), (layer.ffn, placed.ffn_device)):
                 side(device).dense_bytes += weights.bytes
@@ -109,7 +110,6 @@ class Physics:
             sizes[1] += layer.attention.flops
             gpu.layers += placed.device != HOST
             cpu.layers += HOST in (placed.device, placed.experts_device, placed.ffn_device)
-        output = device_of(self._model, self._devices, placement, len(self._model.layers))
         side(output).dense_bytes += self._model.output.bytes
         return gpu, cpu
 
