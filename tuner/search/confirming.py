@@ -23,7 +23,7 @@ def confirm(bench: Bench, pick: Config, keep: bool = False) -> Watched[Config | 
     for index in range(rounds):
         if schedule.round_seconds(contenders, effort) > schedule.left():
             effort = schedule.effort()
-            if index and schedule.round_seconds(contenders) > schedule.left():
+            if (index or len(contenders) == 1) and schedule.round_seconds(contenders) > schedule.left():
                 break
         # Each round starts with the one that ended the last, so that drift favours neither.
         for config in contenders if index % 2 else contenders[::-1]:

@@ -75,7 +75,9 @@ class Schedule:
 
     def confirm_seconds(self, config: Config, rounds: int = 4) -> float:
         baseline = self._knowledge.baseline
-        one = self.round_seconds([config, baseline.config] if baseline else [config])
+        if not baseline or baseline.config == config:
+            return 0.0  # with nothing to compare, further runs only sharpen the figures, and take what time is left
+        one = self.round_seconds([config, baseline.config])
         return min(rounds * one, max(_CONFIRM_SHARE * self.span, min(1.1 * one, self.span / 2)))
 
     def has_time_for(self, candidate: Config, best: Config) -> bool:
