@@ -1,10 +1,14 @@
 """A setting's speeds beside those of llama-server's defaults, as labelled bars."""
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QLineF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QGridLayout, QProgressBar, QWidget
 
+from tuner.advice.figures import Attribution, Estimate, figures_of
 from tuner.records import Speeds
+from widgets.estimates import range_text
 from widgets.parts import Label, Paragraph, clear, column
+from widgets.theme import current_theme
 from widgets.wording import ESTIMATE_LEGEND, GENERATION_SPEED, PROMPT_SPEED, speeds_figure
 
 _BAR_STEPS = 1000
@@ -22,44 +26,69 @@ class Comparison(QWidget):
         self._legend = Paragraph(role="small")
         self.setLayout(column(self._grid, self._legend, gap=6))
 
-    def compare(self, name: str, best: Speeds, baseline: Speeds | None, each_request: bool = False) -> None:
+    def compare(
+        self,
+        name: str,
+        best: Speeds,
+        baseline: Speeds | None,
+        each_request: bool = False,
+        attribution: Attribution | None = None,
+    ) -> None:
+        """`attribution` brings the intervals."""
         clear(self._grid)
-        sides = [("Defaults", "before", baseline), (name, "after", best)]
         for index, (title, unit) in enumerate(_measures(best, each_request)):
+            before, after = (attribution.before[index], attribution.after[index]) if attribution else (None, None)
+            sides = [("Defaults", "before", baseline, before), (name, "after", best, after)]
             bars = QWidget()
             grid = QGridLayout(bars)
             grid.setContentsMargins(0, 0, 0, 0)
             grid.setVerticalSpacing(0)
             grid.setColumnMinimumWidth(2, 58)
-            grid.addWidget(Label(title), 0, 0, 1, 3)
-            longest = max(_values(speeds)[index] for _, _, speeds in sides if speeds)
-            for line, (side, role, speeds) in enumerate(sides, 1):
-                value = _values(speeds)[index] if speeds else 0
+            grid.addWidget(Label(title), 0, 0, 1, -1)
+            longest = max(span.high if span else figures_of(speeds)[index] for _, _, speeds, span in sides if speeds)
+            for line, (side, role, speeds, span) in enumerate(sides, 1):
+                value = figures_of(speeds)[index] if speeds else 0
                 figure = Label(
                     speeds_figure(value, speeds, unit) if speeds else "–", "strong" if role == "after" else ""
                 )
                 grid.addWidget(Label(side, "small"), line, 0)
-                grid.addWidget(_bar(value / longest if longest else 0, role), line, 1)
+                grid.addWidget(_Bar(value, span, longest or 1, role), line, 1)
                 grid.addWidget(figure, line, 2, Qt.AlignmentFlag.AlignRight)
+                if span:
+                    grid.addWidget(Label(range_text(span), "small"), line, 3)
             self._grid.addWidget(bars, *divmod(index, self._columns))
-        estimated = any(speeds and speeds.basis == "scaled" for _, _, speeds in sides)
-        self._legend.say(ESTIMATE_LEGEND if estimated else "")
+        legends = [_interval_legend(attribution.rounds)] if attribution else []
+        if any(speeds and speeds.basis == "scaled" for speeds in (best, baseline)):
+            legends.append(ESTIMATE_LEGEND)
+        self._legend.say("    ".join(legends))
+
+
+def _interval_legend(rounds: int) -> str:
+    runs = f"{rounds} fresh runs" if rounds > 1 else "one fresh run"
+    return f"Whiskers and ranges: 95% intervals of the run-to-run noise, from {runs} of each."
 
 
 def _measures(speeds: Speeds, each_request: bool) -> list[tuple[str, str]]:
-    """The title and unit of each of `_values`."""
+    """The title and unit of each of `figures_of`."""
     requests = speeds.requests if each_request and len(speeds.requests) > 1 else ()
     measures = [("Typical request (less is better)", " s"), (PROMPT_SPEED, ""), (GENERATION_SPEED, "")]
     return measures + [(request.name.capitalize(), " s") for request in requests]
 
 
-def _values(speeds: Speeds) -> list[float]:
-    return [speeds.seconds, speeds.pp, speeds.tg, *(request.seconds for request in speeds.requests)]
+class _Bar(QProgressBar):
+    def __init__(self, value: float, span: Estimate | None, longest: float, role: str) -> None:
+        super().__init__(maximum=_BAR_STEPS, textVisible=False)
+        self.setProperty("role", role)
+        self.setMinimumWidth(30)
+        self.setValue(round(value / longest * _BAR_STEPS))
+        self._whisker = (span.low / longest, span.high / longest) if span else None
 
-
-def _bar(share: float, role: str) -> QProgressBar:
-    bar = QProgressBar(maximum=_BAR_STEPS, textVisible=False)
-    bar.setProperty("role", role)
-    bar.setMinimumWidth(30)
-    bar.setValue(round(share * _BAR_STEPS))
-    return bar
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if self._whisker:
+            low, high = (share * (self.width() - 1) for share in self._whisker)
+            middle = self.height() / 2
+            with QPainter(self) as painter:
+                painter.setPen(QColor(current_theme().text))
+                painter.drawLine(QLineF(low, middle, high, middle))
+                painter.drawLines([QLineF(end, 1, end, self.height() - 2) for end in (low, high)])

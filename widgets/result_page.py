@@ -1,14 +1,15 @@
 """The last step: what was found, how sure it is, and the command."""
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
-from tuner.commands.knobs import KNOBS, Config
+from tuner.advice.figures import Attribution
+from tuner.records import Result
 from tuner.sessions.session import Session
 from tuner.units import duration_text, size_text
 from widgets.command_card import CommandCard
 from widgets.comparison import Comparison
-from widgets.parts import STRETCH, Card, Facts, Label, Messages, Paragraph, clear, column, row, scrolling
+from widgets.flag_table import FlagTable
+from widgets.parts import STRETCH, Card, Facts, Messages, Paragraph, column, row, scrolling
 from widgets.wording import gain_text, proof_text
 
 _UNFINISHED = "The best so far of an unfinished run"
@@ -20,48 +21,45 @@ class ResultPage(QWidget):
         super().__init__()
         self.headline, self._workload, self._warnings = Paragraph(role="headline"), Paragraph(role="muted"), Messages()
         self._comparison, self._facts, self._notes = Comparison(columns=3), Facts(), Messages()
-        self._flags = QGridLayout()
-        self._flags.setHorizontalSpacing(14)
-        self._flags.setVerticalSpacing(5)
-        self._flags.setColumnStretch(1, 1)
-        self.command = CommandCard()
-        evidence, flags = Card("Evidence", self._facts, self._notes, STRETCH), Card("Flags", self._flags, STRETCH)
+        self._flags, self.command = FlagTable(), CommandCard()
+        self._session: Session | None = None
+        self._found: tuple[str, Result | None] | None = None
+        self._attribution: Attribution | None = None
+        evidence, flags = Card("Evidence", self._facts, self._notes, STRETCH), Card("", self._flags, STRETCH)
         findings = column(
             column(self.headline, self._workload, gap=2),
             self._warnings,
             Card("Before and after", self._comparison),
-            row(evidence, flags, gap=10, stretches=(4, 5)),
+            row(flags, evidence, gap=10, stretches=(5, 3)),
             STRETCH,
             gap=10,
         )
         self.setLayout(column(scrolling(findings), self.command, gap=10, stretches=(1,)))
 
     def show_session(self, session: Session) -> None:
-        """For a session that has a result or a best so far."""
-        result, so_far = session.result, session.best
-        if result:
-            self.headline.say(result.headline)
-            self._comparison.compare("Tuned", result.best, result.baseline, each_request=True)
-            self._show_flags(result.config)
-        elif so_far:
-            self.headline.say(_UNFINISHED)
-            self._comparison.compare("Best", so_far.speeds, so_far.baseline, each_request=True)
-            self._show_flags(so_far.config)
+        """For a session that has a result or a best so far. Another result drops the attribution."""
+        result = session.result
+        if (session.id, result) != self._found:
+            self._found, self._attribution = (session.id, result), None
+        self._session = session
+        self.headline.say(result.headline if result else _UNFINISHED)
         warnings = result.warnings if result else (session.reason, _UNCONFIRMED)
         self._warnings.show_messages((warning, "warning") for warning in warnings if warning)
-        self._notes.show_messages((note, "muted") for note in (result.notes if result else ()))
+        self._notes.show_messages((note, "small") for note in (result.notes if result else ()))
         self._workload.say(f"For {session.setup.workload.describe()}.")
         self._facts.show_facts(_evidence(session))
         self.command.show_session(session)
+        self.show_attribution(self._attribution)
 
-    def _show_flags(self, config: Config) -> None:
-        clear(self._flags)
-        for index, (name, value) in enumerate(config.settings().items()):
-            knob = KNOBS[name]
-            self._flags.addWidget(Label(f"{knob.flags[0]} {value}", "strong"), index, 0, Qt.AlignmentFlag.AlignTop)
-            self._flags.addWidget(Paragraph(knob.explanation, "muted"), index, 1)
-        if not config.settings():
-            self._flags.addWidget(Paragraph("None: the command leaves every choice to llama-server.", "muted"), 0, 1)
+    def show_attribution(self, attribution: Attribution | None) -> None:
+        """Of the result that is shown."""
+        self._attribution = attribution
+        if self._session and (result := self._session.result):
+            self._comparison.compare("Tuned", result.best, result.baseline, each_request=True, attribution=attribution)
+            self._flags.show_flags(result.config, attribution)
+        elif self._session and (so_far := self._session.best):
+            self._comparison.compare("Best", so_far.speeds, so_far.baseline, each_request=True)
+            self._flags.show_flags(so_far.config, None)
 
 
 def _evidence(session: Session) -> dict[str, str]:

@@ -1,0 +1,57 @@
+"""Micro-batch against placement: the two knobs that compete for VRAM."""
+
+from collections.abc import Sequence
+
+from tuner.advice.figures import Cell, FitMap, Tried
+from tuner.advice.neighbours import Neighbours, placement_of
+from tuner.advice.prediction import Prediction
+from tuner.commands.knobs import Config
+from tuner.search.knowledge import Knowledge
+
+_MOST_COLUMNS = 18
+
+
+def fit_map(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]) -> FitMap | None:
+    knob = neighbours.placing_knob
+    if knob is None:
+        return None
+    families = neighbours.along("ubatch")
+    rungs = _rungs(neighbours, families, tried)
+    grid = [[neighbours.on_rung(family, rung) for rung in rungs] for family in families]
+    fitting = [config for row in grid for config in row if config == neighbours.centre or neighbours.fits(config)]
+    predicted = Prediction(knowledge, fitting).values["seconds"].tolist() if fitting else []
+    seconds = dict(zip(fitting, predicted, strict=True))
+    tried_at: dict[object, list[Tried]] = {}
+    for each in tried:
+        tried_at.setdefault(_spot(each.config), []).append(each)
+    return FitMap(
+        knob,
+        tuple(_label(neighbours, knob, rung) for rung in rungs),
+        tuple(family.ubatch or 0 for family in families),
+        tuple(tuple(Cell(c, seconds.get(c), tuple(tried_at.get(_spot(c), ()))) for c in row) for row in grid),
+    )
+
+
+def _spot(config: Config) -> object:
+    return config.ubatch, placement_of(config)
+
+
+def _rungs(neighbours: Neighbours, families: Sequence[Config], tried: Sequence[Tried]) -> list[int]:
+    """Those that matter, and as many of their neighbours as there is room for."""
+    places = [placement_of(neighbours.on_rung(neighbours.centre, rung)) for rung in range(len(neighbours.ladder))]
+    marked = {placement_of(each.config) for each in tried if each.is_result or each.is_defaults}
+    anchors = {*map(neighbours.edge, families), *(rung for rung, place in enumerate(places) if place in marked)}
+    ran = {placement_of(each.config) for each in tried}
+
+    def remoteness(rung: int) -> float:
+        distance = min(abs(rung - anchor) for anchor in anchors)
+        return min(distance, 0.5) if places[rung] in ran else distance
+
+    return sorted(sorted(range(len(places)), key=remoteness)[:_MOST_COLUMNS])
+
+
+def _label(neighbours: Neighbours, knob: str, rung: int) -> str:
+    """Once the knob has moved all that it can, whole layers follow: "48+2"."""
+    settings = neighbours.ladder[rung]
+    whole = 0 if knob == "ngl" else neighbours.ladder[0]["ngl"] - settings["ngl"]
+    return f"{settings[knob] or 0}+{whole}" if whole else str(settings[knob] or 0)

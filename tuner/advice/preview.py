@@ -1,0 +1,68 @@
+"""Whether a model fits, and where it would go, calculated from its header before anything loads."""
+
+import math
+from dataclasses import dataclass
+
+from tuner.commands.knobs import DEFAULT_UBATCH, Config
+from tuner.memory.predictor import MemoryPredictor
+from tuner.records import HOST, Buffers
+from tuner.search.space import Space
+from tuner.setup import Setup
+from tuner.units import MIB, size_text
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    name: str
+    total_mib: float
+    others_mib: float
+    buffers: Buffers
+    reserve_mib: float
+
+
+@dataclass(frozen=True)
+class Preview:
+    devices: tuple[DeviceUse, ...]  # the GPUs, then RAM
+    verdict: str
+    is_tight: bool  # it loads, but not beside the programs that are running now
+
+
+def preview(setup: Setup) -> Preview:
+    """For the plainest setting that fits. Raises InputError, with the remedy, if none does."""
+    memory = MemoryPredictor(setup)
+    space = Space(setup, memory)
+    if not (fitting := space.edges()):
+        space.require_room()
+
+    def unusualness(config: Config) -> tuple[float, ...]:
+        octaves = abs(math.log2((config.ubatch or DEFAULT_UBATCH) / DEFAULT_UBATCH))
+        extras = sum(value is not None for value in (config.flash_attn, config.load_mode, config.cache_type_k))
+        return extras, octaves, memory.buffers(config)[HOST].weights_mib
+
+    config = min(fitting, key=unusualness)
+    buffers, machine = memory.buffers(config), setup.machine
+    gpus = [
+        DeviceUse(gpu.description, gpu.total_mib, gpu.total_mib - gpu.free_mib, buffers[gpu.name], reserve)
+        for gpu, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True)
+    ]
+    ram = DeviceUse("RAM", machine.ram_mib, machine.ram_mib - machine.ram_available_mib, buffers[HOST], 0)
+    verdict = _where(setup, config, gpus, ram)
+    is_tight = ram.buffers.total_mib > machine.ram_available_mib
+    if is_tight:
+        verdict += " That is more RAM than is free now: close other programs, or it may read from the disk."
+    return Preview((*gpus, ram), verdict, is_tight)
+
+
+def _where(setup: Setup, config: Config, gpus: list[DeviceUse], ram: DeviceUse) -> str:
+    on_gpus = sum(gpu.buffers.weights_mib for gpu in gpus)
+    if not on_gpus:
+        return f"Fits in RAM, taking about {size_text(ram.buffers.total_mib)}, and runs on the CPU."
+    cards = "GPU" if len(gpus) == 1 else "GPUs"
+    left_in_ram = ram.buffers.weights_mib - setup.model.input_bytes / MIB
+    if left_in_ram < 1:
+        return f"Fits entirely on the {cards}. The defaults are often close to the best here."
+    kind = "experts" if config.ncmoe else "weights"
+    return (
+        f"Fits, with about {size_text(left_in_ram)} of {kind} in RAM and the rest on the {cards}. "
+        "Tuning finds the best split."
+    )

@@ -1,0 +1,56 @@
+"""The point that the slider is on: its flags, its predicted figures, and the way to make it the result."""
+
+from PySide6.QtCore import Signal
+
+from tuner.advice.figures import MEASURES, FrontPoint
+from widgets.estimates import MEASURE_TITLES, change_text, predicted_text
+from widgets.explore.plot import measured_text
+from widgets.parts import STRETCH, Card, Label, Paragraph, button, column
+from widgets.wording import unbroken_flags
+
+_WIDTH = 290
+_PROVE_FIRST = "Only a proved command is exported. Proving runs it at full context, then races it against the defaults."
+_IS_THE_RESULT = "This command is proved, and ready on the Result page."
+
+
+class ChoiceCard(Card):
+    prove_requested = Signal(object)  # a Config
+
+    def __init__(self) -> None:
+        title, flags, measured, hint = (
+            Label(role="strong"),
+            Paragraph(),
+            Paragraph(role="small"),
+            Paragraph(role="small"),
+        )
+        figures = {measure: (Paragraph(), Paragraph(role="muted")) for measure in MEASURES}
+        blocks = (column(Label(MEASURE_TITLES[measure], "small"), *figures[measure], gap=0) for measure in MEASURES)
+        prove, heading = button("Prove and use this", "primary"), Label("Predicted, with 95% intervals", "strong")
+        super().__init__("", title, flags, heading, *blocks, measured, STRETCH, hint, prove)
+        self._title, self._flags, self._figures, self._measured, self._hint = title, flags, figures, measured, hint
+        self.prove_button = prove
+        self._point: FrontPoint | None = None
+        self._obstacle = ""
+        self.setFixedWidth(_WIDTH)
+        prove.clicked.connect(lambda: self._point and self.prove_requested.emit(self._point.config))
+
+    def show_point(self, point: FrontPoint) -> None:
+        self._point = point
+        self._title.setText("The result" if point.is_result else "Another setting")
+        self._flags.say(unbroken_flags(point.config) if point.config.settings() else point.config.describe())
+        for measure, (figure, change) in self._figures.items():
+            ratio = point.against_result[measure]
+            figure.say(predicted_text(measure, point.predicted[measure]))
+            words = f"{change_text(measure, ratio)} than" if ratio.is_a_change else "within the noise of"
+            change.say("" if point.is_result else f"{words} the result")
+        self._measured.say(f"Measured\n{measured_text(point.measured)}" if point.measured else "Never run so far.")
+        self._offer()
+
+    def forbid_proving(self, reason: str) -> None:
+        self._obstacle = reason
+        self._offer()
+
+    def _offer(self) -> None:
+        done = self._point is not None and self._point.is_result and self._point.is_proved
+        self.prove_button.setEnabled(not done and not self._obstacle)
+        self._hint.say(_IS_THE_RESULT if done else self._obstacle or _PROVE_FIRST)

@@ -1,0 +1,83 @@
+"""The symbols of the plots, and their legend. Filled ones were measured; hollow ones and dashes are predicted."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
+
+# isort: split
+# Only after PySide6, which tells pyqtgraph which Qt to use.
+import pyqtgraph as pg
+from pyqtgraph.graphicsItems.ScatterPlotItem import drawSymbol
+
+from tuner.advice.figures import Tried
+from widgets.parts import STRETCH, Label, clear, holding, row
+from widgets.theme import SERIES_COLOURS, current_theme
+
+BLUE, ORANGE, GREEN, _, VERMILION, _ = SERIES_COLOURS
+
+
+@dataclass(frozen=True)
+class Mark:
+    name: str
+    symbol: str  # pyqtgraph's
+    size: int
+    colour: str  # or the name of one of the theme's
+    filled: bool = True
+
+    def style(self) -> dict[str, Any]:
+        """As ScatterPlotItem takes it."""
+        theme = current_theme()
+        colour = getattr(theme, self.colour, self.colour)
+        pen = pg.mkPen(theme.card, width=0.8) if self.filled else pg.mkPen(colour, width=1.6)
+        return {
+            "symbol": self.symbol,
+            "size": self.size,
+            "pen": pen,
+            "brush": pg.mkBrush(colour if self.filled else None),
+        }
+
+
+PREDICTED = Mark("Predicted", "o", 11, BLUE, filled=False)
+MEASURED = Mark("Measured", "o", 9, "text")
+MEASURED_ELSEWHERE = Mark("Measured, other flags differed", "d", 8, "faint")
+DEFAULTS = Mark("Defaults, measured", "s", 11, ORANGE)
+RESULT = Mark("Result, measured", "star", 18, GREEN)
+FAILED = Mark("Tried and rejected", "x", 12, VERMILION)
+CHOSEN = Mark("Your choice", "o", 26, "text", filled=False)
+NO_ROOM = Mark("Does not fit", "s", 14, "border")
+
+
+def mark_of(tried: Tried) -> Mark:
+    if tried.outcome != "ok":
+        return FAILED
+    return RESULT if tried.is_result else DEFAULTS if tried.is_defaults else MEASURED
+
+
+class Legend(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._row = row(gap=14)
+        self.setLayout(self._row)
+
+    def show_marks(self, marks: Iterable[Mark]) -> None:
+        clear(self._row)
+        for mark in marks:
+            self._row.addWidget(holding(row(_Swatch(mark), Label(mark.name, "small"), gap=3)))
+        self._row.addLayout(row(STRETCH), 1)
+
+
+class _Swatch(QWidget):
+    def __init__(self, mark: Mark) -> None:
+        super().__init__()
+        self._mark = mark
+        self.setFixedSize(18, 18)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        style = self._mark.style()
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.translate(self.rect().toRectF().center())
+            drawSymbol(painter, style["symbol"], min(style["size"], 15), style["pen"], style["brush"])
