@@ -9,7 +9,7 @@ from collections.abc import Sequence
 def main(argv: Sequence[str] | None = None) -> int:
     began = time.monotonic()  # before the imports, since a time budget covers them too
     from app.cli.arguments import parse
-    from tuner import InputError, TunerError
+    from tuner import InputError, Store, TunerError
 
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a narrow console must not turn a model's name into a traceback
@@ -27,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        if notice := Store().take_notice():
+            print("gguf-tuner:", notice, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -17,20 +17,21 @@ from tuner.models.model import Model, open_model
 from tuner.models.sample import sample_model
 from tuner.options import Options
 from tuner.records import Result, Trial
+from tuner.sessions.archive import export_session, import_session
 from tuner.sessions.session import Session
 from tuner.sessions.store import Store
 
 if TYPE_CHECKING:
     from tuner.preparation import survey
-    from tuner.tuning import resume, tune
+    from tuner.tuning import prove, resume, tune
 
 __all__ = [
     "Config", "Control", "InputError", "JobError", "Model", "Options", "Result", "Session", "Store", "Trial",
-    "TunerError", "events", "export_file", "export_text", "open_model", "report", "resume", "sample_model", "survey",
-    "tune",
+    "TunerError", "events", "export_file", "export_session", "export_text", "import_session", "open_model", "prove",
+    "report", "resume", "sample_model", "survey", "tune",
 ]  # fmt: skip
 # These bring scipy, which would slow the start of the window and of every embedded trial.
-_LAZY = {"survey": "tuner.preparation", "resume": "tuner.tuning", "tune": "tuner.tuning"}
+_LAZY = {"survey": "tuner.preparation", "prove": "tuner.tuning", "resume": "tuner.tuning", "tune": "tuner.tuning"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,15 +1,17 @@
 """Starting and resuming tuning sessions."""
 
-import secrets
+import contextlib
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
+from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.errors import InputError
-from tuner.events import Event, Finished, Notice, Started
+from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded, TrialStarted
+from tuner.models.model import Model
 from tuner.options import Options
 from tuner.preparation import prepare
 from tuner.records import Trial
@@ -17,8 +19,10 @@ from tuner.search import loop
 from tuner.search.bench import Bench
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
-from tuner.sessions.likeness import differences, earlier_trials
-from tuner.sessions.store import Store
+from tuner.sessions.likeness import differences, earlier_trials, model_change, named_server, needs_acceptance
+from tuner.sessions.lock import sole_run
+from tuner.sessions.plausibility import is_possible
+from tuner.sessions.store import Store, new_id
 from tuner.setup import Setup
 
 
@@ -28,32 +32,63 @@ def tune(options: Options, control: Control | None = None, began: float | None =
     The budget counts from `began`, a time.monotonic() value, or else from the first request for an event.
     """
     clock = Clock(time.monotonic() - began if began else 0.0)
-    setup, store = prepare(options), Store()
-    earlier = earlier_trials(store, setup) if options.use_earlier_sessions else []
-    yield from store.record(_run(secrets.token_hex(4), setup, clock, control or Control(), 0.0, [], earlier))
+    with sole_run():
+        setup, store = prepare(options), Store()
+        earlier = earlier_trials(store, setup)  # in any case, as it finds a damaged store before the run would
+        earlier = earlier if options.use_earlier_sessions else []
+        yield from store.record(_run(new_id(), setup, clock, control or Control(), 0.0, [], earlier))
 
 
 def resume(
-    session_id: str, control: Control | None = None, budget: float | None = None
+    session_id: str, control: Control | None = None, budget: float | None = None, accept: bool = False
 ) -> Generator[Event, None, None]:
-    """Goes on where a session stopped, with a budget of its own. No finished trial is run again."""
-    store = Store()
-    session = store.load(session_id, telemetry=False)
+    """Goes on where a session stopped, with a budget of its own. No finished trial is run again.
+
+    An imported session needs `accept`, which says that the user saw and agreed to the command that it names.
+    """
+    session = Store().load(session_id, telemetry=False)
     if session.result and session.result.complete:
         yield from (Started(session.at, session.id, session.setup), Finished(session.at, session.result))
-        return
-    clock, before = Clock(session.at), session.setup
-    server = before.engine.dialect.program if before.engine.kind == "server" else before.options.server
-    setup = prepare(
-        replace(before.options, model=before.model.path, engine=before.engine.kind, server=server, budget=budget)
-    )
-    if changed := differences(before, setup):
-        raise InputError(
-            f"Session {session.id} cannot be resumed, as the {' and the '.join(changed)} changed. Tune afresh."
+    else:
+        yield from _go_on(session.id, control, budget, accept)
+
+
+def prove(
+    session_id: str, config: Config, control: Control | None = None, accept: bool = False
+) -> Generator[Event, None, None]:
+    """Makes another setting the session's result, if it holds at full context. `accept` is as for resume()."""
+    if not is_possible(config):
+        raise InputError(f"llama-server cannot run with {config.describe()}. Choose another setting.")
+    yield from _go_on(session_id, control, None, accept, config)
+
+
+def _go_on(
+    session_id: str, control: Control | None, budget: float | None, accept: bool, chosen: Config | None = None
+) -> Generator[Event, None, None]:
+    with sole_run():
+        store = Store()
+        session = store.load(session_id, telemetry=False)  # under the lock, so that no other run adds to it
+        if not accept and (command := needs_acceptance(session)):
+            raise InputError(f"Session {session.id} was imported, and would run {command}. Add --accept to allow that.")
+        clock, before = Clock(session.at), session.setup
+        setup = prepare(
+            replace(
+                before.options,
+                model=before.model.path,
+                engine=before.engine.kind,
+                server=named_server(before),
+                budget=budget,
+            )
         )
-    setup = replace(setup, reserve_mib=before.reserve_mib)
-    earlier = earlier_trials(store, setup, session.id) if setup.options.use_earlier_sessions else []
-    yield from store.record(_run(session.id, setup, clock, control or Control(), session.at, session.trials, earlier))
+        if changed := differences(before, setup):
+            raise InputError(
+                f"Session {session.id} cannot be resumed, as the {' and the '.join(changed)} changed. Tune afresh."
+            )
+        setup = replace(setup, reserve_mib=before.reserve_mib)
+        earlier = earlier_trials(store, setup, session.id) if setup.options.use_earlier_sessions else []
+        yield from store.record(
+            _run(session.id, setup, clock, control or Control(), session.at, session.trials, earlier, chosen)
+        )
 
 
 def _run(
@@ -64,6 +99,7 @@ def _run(
     begins_at: float,
     past: Sequence[Trial],
     earlier: Sequence[Sequence[Trial]],
+    chosen: Config | None = None,
 ) -> Generator[Event, None, None]:
     yield Started(clock.now(), session_id, setup)
     for warning in setup.warnings:
@@ -74,4 +110,17 @@ def _run(
     with threadpool_limits(1):  # idle BLAS threads spin, and would take cores from the trial
         knowledge = Knowledge(setup, earlier)
         knowledge.tell(*past)
-        yield from loop.run(Bench(knowledge, clock, control, begins_at))
+        yield from _while_unchanged(setup.model, loop.run(Bench(knowledge, clock, control, begins_at), chosen))
+
+
+def _while_unchanged(model: Model, run: Generator[Event, None, None]) -> Generator[Event, None, None]:
+    """Drops the trial during which the model changed, since it may have measured either file."""
+    with contextlib.closing(run):
+        for event in run:
+            if isinstance(event, TrialStarted | TrialEnded) and (change := model_change(model)):
+                break
+            yield event
+        else:
+            return
+    remedy = "Finished trials are saved: put the same file back and resume, or tune afresh."
+    yield Ended(event.at, "failed", f"The model file {model.path} {change}. {remedy}")

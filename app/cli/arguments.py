@@ -10,12 +10,13 @@ from tuner import InputError
 from tuner.commands.export import SUFFIXES
 from tuner.commands.shells import native_shell
 from tuner.options import EngineChoice, Goal
+from tuner.sessions.archive import SUFFIX
 from tuner.workload import PRESETS
 
 _OVERVIEW = """\
 commands:
   tune      search for the fastest llama-server command, without the window
-  sessions  list, show, resume or delete saved tuning sessions
+  sessions  list, show, resume, rename, delete, export or import saved tuning sessions
   export    print or save a session's command
 
 `gguf-tuner COMMAND --help` explains each. GGUF_TUNER_HOME moves all stored data."""
@@ -46,15 +47,15 @@ def _window() -> _Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    _add_model(parser, required=False)
+    _add_model(parser, required=False, or_else="; or a session file")
     parser.add_argument("--version", action="version", version=f"%(prog)s {importlib.metadata.version('gguf-tuner')}")
     parser.set_defaults(run=commands.open_window)
     return parser
 
 
-def _add_model(parser: _Parser, required: bool) -> None:
+def _add_model(parser: _Parser, required: bool, or_else: str = "") -> None:
     source = parser.add_mutually_exclusive_group(required=required)
-    source.add_argument("model", metavar="MODEL", nargs="?", help="a GGUF file; any shard of a split model")
+    source.add_argument("model", metavar="MODEL", nargs="?", help=f"a GGUF file; any shard of a split model{or_else}")
     source.add_argument("--sample", action="store_true", help="a small model with random weights, made on the spot")
 
 
@@ -102,20 +103,32 @@ def _tune(parser: _Parser) -> None:
 
 
 def _sessions(parser: _Parser) -> None:
-    verbs = parser.add_subparsers(required=True, metavar="list|show|resume|delete")
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name, run, about in (
         ("list", commands.list_sessions, "list saved sessions, newest first"),
         ("show", commands.show_session, "show a session's trials and result"),
         ("resume", commands.resume_session, "go on where a session stopped"),
+        ("prove", commands.prove_trial, "prove another trial's command, and make it the result"),
+        ("rename", commands.rename_session, "give a session another name"),
         ("delete", commands.delete_session, "delete a session"),
+        ("restore", commands.restore_session, "bring back a session that was deleted within a day"),
+        ("export", commands.export_session, "save a whole session as one file"),
+        ("import", commands.import_session, "add a session from such a file"),
     ):
-        verb = verbs.add_parser(name, help=about, allow_abbrev=False)
-        if name != "list":
+        verb = verbs.add_parser(name, help=about, description=about, allow_abbrev=False)
+        if name not in ("list", "import"):
             verb.add_argument("id", metavar="ID", help="its first characters will do")
-        if name == "resume":
-            _add_budget(verb)
         _add_json(verb)
         verb.set_defaults(run=run)
+    of = verbs.choices
+    of["list"].add_argument("--search", default="", metavar="WORDS", help="in the name, model, status or summary")
+    of["prove"].add_argument("trial", type=int, metavar="TRIAL", help="its number, from `sessions show`")
+    of["rename"].add_argument("name", metavar="NAME")
+    of["export"].add_argument("file", metavar="FILE", help=f"by custom, it ends in {SUFFIX}")
+    of["import"].add_argument("file", metavar="FILE")
+    _add_budget(of["resume"])
+    for verb in (of["resume"], of["prove"]):
+        verb.add_argument("--accept", action="store_true", help="run the command that an imported session names")
 
 
 def _export(parser: _Parser) -> None:

@@ -13,10 +13,12 @@ from pathlib import Path
 import tuner
 from app.cli import display
 from app.cli.progress import ProgressDisplay
-from tuner import Control, JobError, Options, Session, Store
+from tuner import Control, InputError, JobError, Options, Session, Store, TunerError
 from tuner.commands.export import SUFFIXES
 from tuner.commands.shells import native_shell
 from tuner.events import Event, Started
+from tuner.options import EngineChoice
+from tuner.sessions.likeness import changes_since, named_server
 
 
 def open_window(arguments: Namespace) -> int:
@@ -57,31 +59,62 @@ def tune(arguments: Namespace) -> int:
 
 def resume_session(arguments: Namespace) -> int:
     with _stopped_by_signals() as control:
-        return _follow(tuner.resume(arguments.id, control, arguments.budget), arguments.json)
+        return _follow(tuner.resume(arguments.id, control, arguments.budget, arguments.accept), arguments.json)
+
+
+def prove_trial(arguments: Namespace) -> int:
+    session = Store().load(arguments.id, telemetry=False)
+    config = next((trial.config for trial in session.trials if trial.number == arguments.trial), None)
+    if config is None:
+        raise InputError(f"Session {session.id} has no trial {arguments.trial}. `sessions show` lists them.")
+    with _stopped_by_signals() as control:
+        return _follow(tuner.prove(session.id, config, control, arguments.accept), arguments.json)
 
 
 def list_sessions(arguments: Namespace) -> int:
-    entries = Store().entries()
+    entries = Store().entries(arguments.search)
     if arguments.json:
         _print_json({"sessions": [asdict(entry) for entry in entries]})
     else:
-        display.print_entries(entries)
+        display.print_entries(entries, arguments.search)
     return 0
 
 
 def show_session(arguments: Namespace) -> int:
     session = Store().load(arguments.id, telemetry=False)
+    changes = _changes(session)
     if arguments.json:
-        _print_json(tuner.report(session) | {"trial_list": [asdict(trial) for trial in session.trials]})
+        marks = {"name": session.name, "imported": session.imported, "changes": changes}
+        _print_json(tuner.report(session) | marks | {"trial_list": [asdict(trial) for trial in session.trials]})
     else:
-        display.print_session(session)
+        display.print_session(session, changes)
     return 0
 
 
 def delete_session(arguments: Namespace) -> int:
     deleted = Store().delete(arguments.id)
-    print(json.dumps({"deleted": deleted}) if arguments.json else f"Deleted session {deleted}.")
-    return 0
+    undo = f"`gguf-tuner sessions restore {deleted}` brings it back within a day."
+    return _done(arguments, {"deleted": deleted}, f"Deleted session {deleted}. {undo}")
+
+
+def restore_session(arguments: Namespace) -> int:
+    restored = Store().restore(arguments.id)
+    return _done(arguments, {"restored": restored}, f"Restored session {restored}.")
+
+
+def rename_session(arguments: Namespace) -> int:
+    renamed = Store().rename(arguments.id, arguments.name)
+    return _done(arguments, {"renamed": renamed}, f"Renamed session {renamed}.")
+
+
+def export_session(arguments: Namespace) -> int:
+    tuner.export_session(arguments.id, arguments.file)
+    return _done(arguments, {"file": arguments.file}, f"Saved {arguments.file}.")
+
+
+def import_session(arguments: Namespace) -> int:
+    imported = tuner.import_session(arguments.file)
+    return _done(arguments, {"session": imported}, f"Imported as session {imported}.")
 
 
 def export(arguments: Namespace) -> int:
@@ -92,8 +125,29 @@ def export(arguments: Namespace) -> int:
         tuner.export_file(session, form, Path(arguments.output))
     else:
         print(tuner.export_text(session, form))
+    if session.imported and arguments.output:
+        command = tuner.report(session)["command"]
+        print(f"This session was imported, so read its command before you run it: {command}", file=sys.stderr)
     if not session.result:
         print(tuner.report(session)["headline"], file=sys.stderr)
+    return 0
+
+
+def _changes(session: Session) -> list[str]:
+    from tuner.sessions.lock import is_tuning_elsewhere  # slow to import, and few commands need it
+
+    if is_tuning_elsewhere():  # starting an engine to ask it would disturb that run
+        return changes_since(session, None)
+    own = session.setup.engine.kind, None if session.imported else named_server(session.setup)
+    engines: list[tuple[EngineChoice, str | None]] = [own, ("embedded", None)]
+    for engine, server in engines:
+        with contextlib.suppress(TunerError):  # its llama-server may be gone
+            return changes_since(session, tuner.survey(engine, server))
+    return changes_since(session, None)
+
+
+def _done(arguments: Namespace, facts: dict[str, str], sentence: str) -> int:
+    print(json.dumps(facts) if arguments.json else sentence)
     return 0
 
 

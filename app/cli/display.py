@@ -9,6 +9,7 @@ from rich.table import Table
 import tuner
 from tuner import Session, Trial
 from tuner.records import OUTCOME_TEXT, Speeds
+from tuner.sessions.likeness import needs_acceptance
 from tuner.sessions.store import SessionEntry
 from tuner.units import duration_text, figure_text
 
@@ -27,18 +28,19 @@ def trial_line(trial: Trial) -> str:
     return f"{trial.number:3} {trial.role:8} {trial.config.describe()}  |  {', '.join(rates)}"
 
 
-def print_entries(entries: Sequence[SessionEntry]) -> None:
+def print_entries(entries: Sequence[SessionEntry], search: str) -> None:
     if not entries:
-        print("No saved sessions. `gguf-tuner tune MODEL` starts one.")
+        print("No saved session matches." if search else "No saved sessions. `gguf-tuner tune MODEL` starts one.")
     for entry in entries:
         created = datetime.fromisoformat(entry.created).astimezone().strftime("%Y-%m-%d %H:%M")
-        print(
-            f"{entry.id}  {created}  {entry.status:10} {entry.trials:3} trials  {entry.name}  {entry.summary}".rstrip()
-        )
+        name = entry.name + " (imported)" * entry.imported
+        print(f"{entry.id}  {created}  {entry.status:10} {entry.trials:3} trials  {name}  {entry.summary}".rstrip())
 
 
-def print_session(session: Session) -> None:
-    print(*setup_lines(session), *map(trial_line, session.trials), "", sep="\n")
+def print_session(session: Session, changes: Sequence[str]) -> None:
+    marks = [f"Imported. It names this command: {needs_acceptance(session)}"] * session.imported + list(changes)
+    marks += [notice.text for notice in session.notices if notice.level == "warning"]
+    print(*setup_lines(session), *(f"  ! {mark}" for mark in marks), *map(trial_line, session.trials), "", sep="\n")
     print_result(session)
 
 
@@ -46,7 +48,7 @@ def setup_lines(session: Session) -> list[str]:
     setup = session.setup
     devices = zip(setup.engine.devices, setup.reserve_mib, strict=True)
     return [
-        f"Session {session.id}: {setup.model.name}",
+        f"Session {session.id}: {session.name}",
         "  " + "; ".join(f"{name.lower()} {value}" for name, value in setup.model.facts().items()),
         f"  {setup.workload.describe()}",
         f"  {setup.engine.describe()}",

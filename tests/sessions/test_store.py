@@ -54,9 +54,11 @@ def test_a_later_session_starts_from_an_earlier_one(options):
     )
 
 
-def test_deleting_takes_the_events_too(options):
+def test_deleting_takes_the_events_too(options, monkeypatch):
     store = Store()
     store.delete(stopped_after(1, options)[0].session)
+    monkeypatch.setattr("tuner.sessions.store.RESTORABLE_SECONDS", 0)
+    store.entries()
     with contextlib.closing(sqlite3.connect(store.path)) as database:
         assert database.execute("SELECT count(*) FROM events").fetchone() == (0,)
         assert database.execute("PRAGMA user_version").fetchone() == (SCHEMA_VERSION,)

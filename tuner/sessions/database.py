@@ -1,34 +1,42 @@
-"""Opening the SQLite file, and its schema."""
+"""Opening the SQLite file: its schema, bringing an older one up to date, and setting a damaged one aside."""
 
 import contextlib
+import itertools
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.errors import JobError
 
-SCHEMA_VERSION = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS sessions (
-    id      TEXT PRIMARY KEY,
-    created TEXT NOT NULL,              -- ISO 8601, UTC
-    name    TEXT NOT NULL,
-    model   TEXT NOT NULL,
-    status  TEXT NOT NULL,
-    trials  INTEGER NOT NULL DEFAULT 0,
-    summary TEXT NOT NULL DEFAULT ''
-);
-CREATE TABLE IF NOT EXISTS events (
-    sequence INTEGER PRIMARY KEY,
-    session  TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
-    kind     TEXT NOT NULL,             -- a class in tuner.events
-    body     TEXT NOT NULL              -- its fields, as JSON
-);
-CREATE INDEX IF NOT EXISTS events_of_session ON events (session, kind);
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
-"""
+# The statements that lead from each version to the next. Add a step; never change one.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (
+        """CREATE TABLE sessions (
+            id       TEXT PRIMARY KEY,
+            created  TEXT NOT NULL,             -- ISO 8601, UTC
+            name     TEXT NOT NULL,
+            model    TEXT NOT NULL,
+            status   TEXT NOT NULL,
+            trials   INTEGER NOT NULL DEFAULT 0,
+            summary  TEXT NOT NULL DEFAULT '',
+            imported INTEGER NOT NULL DEFAULT 0,
+            deleted  REAL                       -- Unix time
+        )""",
+        """CREATE TABLE events (
+            sequence INTEGER PRIMARY KEY,
+            session  TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+            kind     TEXT NOT NULL,             -- a class in tuner.events
+            body     TEXT NOT NULL              -- its fields, as JSON
+        )""",
+        "CREATE INDEX events_of_session ON events (session, kind)",
+    ),
+)
+SCHEMA_VERSION = len(MIGRATIONS)
+_SIGNS_OF_DAMAGE = ("malformed", "not a database", "unsupported file format", "no such ", "Could not decode")
+
+
+class SetAside(JobError):
+    """The store was damaged and has been moved away, so the next transaction starts a new one."""
 
 
 @contextlib.contextmanager
@@ -37,18 +45,73 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=10)) as connection:
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise JobError(f"{path} was saved by a newer GGUF Tuner and is left untouched. Update the app.")
-            if version == 0:
-                connection.executescript(_SCHEMA)
+            if _version(connection, path) < len(MIGRATIONS):
+                _migrate(connection, path)
             connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA secure_delete = ON")
             with connection:
                 yield connection
-    except (OSError, sqlite3.OperationalError) as error:
-        raise JobError(
-            f"Saved sessions in {path} cannot be used: {error}. "
-            "Free some space, check its permissions, or set GGUF_TUNER_HOME to another folder."
-        ) from None
-    except sqlite3.DatabaseError as error:
-        raise JobError(f"{path} is damaged ({error}) and is left untouched. Move it away to start afresh.") from None
+    except (OSError, sqlite3.Error) as error:
+        if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE) and isinstance(error, sqlite3.Error):
+            raise _set_aside(path) from None
+        raise unusable(path, error) from None
+    except UnicodeDecodeError:  # SQLite's own message quotes the damaged schema
+        raise _set_aside(path) from None
+
+
+def unusable(path: Path, error: Exception) -> JobError:
+    cause = error.strerror if isinstance(error, OSError) else error
+    return JobError(
+        f"Saved sessions in {path.parent} cannot be used: {cause}. "
+        "Free some space, check the folder's permissions, or set GGUF_TUNER_HOME to another folder."
+    )
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise JobError(f"{path} was saved by a newer GGUF Tuner and is left untouched. Update the app.")
+    if version < 0 or (
+        not version
+        and connection.execute("SELECT 1 FROM sqlite_master, pragma_user_version WHERE user_version = 0").fetchone()
+    ):
+        raise sqlite3.DatabaseError("its version is malformed")
+    return version
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    """All steps or none."""
+    connection.execute("PRAGMA auto_vacuum = FULL")  # only a new file heeds it
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        version = _version(connection, path)  # another instance may have been quicker
+        if 0 < version < len(MIGRATIONS):
+            _back_up(path, _unused_name(path, f"version-{version}"))
+        for statement in itertools.chain.from_iterable(MIGRATIONS[version:]):
+            connection.execute(statement)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _back_up(path: Path, copy: Path) -> None:
+    try:
+        with contextlib.closing(sqlite3.connect(path)) as source, contextlib.closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+    except sqlite3.Error:
+        copy.unlink(missing_ok=True)
+        raise
+
+
+def _set_aside(path: Path) -> JobError:
+    aside = _unused_name(path, "damaged")
+    try:
+        for ending in ("-journal", ""):
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{path}{ending}").rename(f"{aside}{ending}")
+    except OSError as error:
+        return JobError(f"{path} is damaged and cannot be set aside: {error.strerror}. Move it away to start afresh.")
+    return SetAside(f"The saved sessions were damaged, so the list starts afresh. The old file is kept as {aside}.")
+
+
+def _unused_name(path: Path, label: str) -> Path:
+    names = (path.with_stem(f"{path.stem}.{label}.{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())

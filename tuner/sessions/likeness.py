@@ -1,19 +1,22 @@
-"""Whether one session's measurements hold for another."""
+"""Whether one session's measurements hold for another, or for this machine as it is now."""
 
 import contextlib
+from pathlib import Path
 
+from tuner.commands.shells import command_line, native_shell
 from tuner.errors import JobError
+from tuner.models.model import Model
 from tuner.records import Trial
+from tuner.sessions.session import Session
 from tuner.sessions.store import Store
-from tuner.setup import Setup
+from tuner.setup import Setup, Survey
 
 _EARLIER_SESSIONS = 2
 
 
-def _identity(setup: Setup) -> dict[str, object]:
-    model, machine, engine = setup.model, setup.machine, setup.engine
+def _surroundings(found: Setup | Survey) -> dict[str, object]:
+    machine, engine = found.machine, found.engine
     return {
-        "model file": (model.path, model.file_bytes, model.modified_ns),
         "machine": (machine.system, machine.cpu, [(gpu.name, gpu.total_mib) for gpu in machine.gpus]),
         "GPU driver": machine.driver,
         "llama.cpp build": (
@@ -25,20 +28,64 @@ def _identity(setup: Setup) -> dict[str, object]:
     }
 
 
+def _other_surroundings(one: Setup, other: Setup | Survey) -> list[str]:
+    theirs = _surroundings(other)
+    return [name for name, value in _surroundings(one).items() if value != theirs[name]]
+
+
 def differences(one: Setup, other: Setup) -> list[str]:
-    theirs = _identity(other)
-    return [name for name, value in _identity(one).items() if value != theirs[name]]
+    files = {(model.path, model.file_bytes, model.modified_ns) for model in (one.model, other.model)}
+    return ["model file"] * (len(files) > 1) + _other_surroundings(one, other)
+
+
+def model_change(model: Model) -> str | None:
+    """What became of its files since they were read, to follow the words "the model file"."""
+    start, _, end = model.path.rpartition("-00001-of-")
+    paths = [model.path, *(f"{start}-{number:05}-of-{end}" for number in range(2, model.shards + 1))]
+    try:
+        stats = [Path(path).stat() for path in paths]
+    except (OSError, ValueError):
+        return "is missing"
+    now = sum(stat.st_size for stat in stats), max(stat.st_mtime_ns for stat in stats)
+    return None if now == (model.file_bytes, model.modified_ns) else "has changed"
+
+
+def changes_since(session: Session, survey: Survey | None) -> list[str]:
+    """A sentence for each. It starts nothing; without a survey, only the model file is looked at."""
+    setup = session.setup
+    changes = [f"Tuned with another {name}." for name in _other_surroundings(setup, survey)] if survey else []
+    # Merely looking at a share would make Windows log in to a host that the file's author chose.
+    on_a_share = session.imported and setup.model.path.replace("\\", "/").startswith(("//", "/??/"))
+    if not on_a_share and (change := model_change(setup.model)):
+        changes.append(f"The model file {change}.")
+    return changes
+
+
+def named_server(setup: Setup) -> str | None:
+    """The llama-server that going on with a session starts. None stands for the one on PATH, if there is one."""
+    return setup.engine.dialect.program if setup.engine.kind == "server" or setup.options.server else None
+
+
+def needs_acceptance(session: Session) -> str | None:
+    """For an imported session, the command line that it names. Running it adds only the tuner's own knobs."""
+    if not session.imported:
+        return None
+    setup = session.setup
+    words = [setup.engine.dialect.program, "-m", setup.model.path, *setup.options.fixed_flags]
+    visible = ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in word) for word in words]
+    return command_line(visible, native_shell())
 
 
 def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Trial]]:
-    """Of the latest sessions that differ from this one at most in their requests and their goal."""
+    """Of the latest sessions that were run here and differ from this one at most in their requests and their goal."""
 
     def conditions(setup: Setup) -> tuple[object, ...]:
         return setup.workload.ctx, setup.workload.users, setup.fixed.kept
 
     found: list[list[Trial]] = []
     for entry in store.entries():
-        if entry.model == setup.model.path and entry.trials and entry.id != own_id and len(found) < _EARLIER_SESSIONS:
+        is_own = entry.model == setup.model.path and not entry.imported
+        if is_own and entry.trials and entry.id != own_id and len(found) < _EARLIER_SESSIONS:
             with contextlib.suppress(JobError):  # a damaged session is no reason not to tune
                 session = store.load(entry.id, telemetry=False)
                 if not differences(session.setup, setup) and conditions(session.setup) == conditions(setup):

@@ -26,6 +26,11 @@ class Session:
     notices: list[events.Notice] = field(default_factory=list)
     bests: list[events.BestSoFar] = field(default_factory=list)
     result: Result | None = None
+    name: str = ""  # the model's, until the user gives another
+    imported: bool = False
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.setup.model.name
 
     @property
     def best(self) -> events.BestSoFar | None:

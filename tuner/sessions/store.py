@@ -1,23 +1,29 @@
 """Saved sessions: each is the list of its events."""
 
 import contextlib
+import secrets
 import sqlite3
-import typing
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-
-import msgspec
+from typing import TypeVar
 
 from tuner.errors import InputError, JobError
-from tuner.events import Ended, Event, Finished, Sampled, SpeedSeen, Started, TrialEnded
+from tuner.events import Ended, Event, Finished, Notice, Sampled, SpeedSeen, Started, TrialEnded
 from tuner.paths import data_dir
-from tuner.sessions.database import transaction
+from tuner.sessions import codec
+from tuner.sessions.database import SetAside, transaction
 from tuner.sessions.session import Session, Status, status_after
 
-_DECODERS = {kind.__name__: msgspec.json.Decoder(kind) for kind in typing.get_args(Event)}
+RESTORABLE_SECONDS = 24 * 3600
+MAX_NAME_LENGTH = 200
 _TELEMETRY = (Sampled, SpeedSeen)
+_ENTRIES = "SELECT id, created, name, model, status, trials, summary, imported FROM sessions WHERE deleted IS NULL"
+_PARTLY_KNOWN = "A newer GGUF Tuner saved more in this session than is shown. It is all kept; update the app to see it."
+_notices: dict[Path, str] = {}  # by file, since a run opens a Store of its own
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,42 +35,100 @@ class SessionEntry:
     status: Status
     trials: int
     summary: str
+    imported: bool = False
+
+    def matches(self, search: str) -> bool:
+        text = " ".join(map(str, (self.id, self.name, self.model, self.status, self.summary))).casefold()
+        return all(word in text + " imported" * self.imported for word in search.casefold().split())
+
+
+def new_id() -> str:
+    return secrets.token_hex(4)
 
 
 class Store:
+    """The start of an id will do everywhere, if only one session has it."""
+
     def __init__(self, path: Path | None = None) -> None:
         self.path = path or data_dir() / "sessions.sqlite3"
 
-    def entries(self) -> list[SessionEntry]:
-        """Newest first."""
-        with transaction(self.path) as database:
-            rows = database.execute(
-                "SELECT id, created, name, model, status, trials, summary FROM sessions ORDER BY rowid DESC"
-            )
-            return [SessionEntry(*row) for row in rows]
+    def entries(self, search: str = "") -> list[SessionEntry]:
+        """Newest first; those that hold every word of the search."""
 
-    def load(self, session_id: str, telemetry: bool = True) -> Session:
-        """The start of an id will do, if only one session has it."""
+        def read(database: sqlite3.Connection) -> list[SessionEntry]:
+            _purge(database)
+            return [_entry(row) for row in database.execute(f"{_ENTRIES} ORDER BY rowid DESC")]
+
+        return [entry for entry in self._despite_damage(read) if entry.matches(search)]
+
+    def rows(self, session_id: str, telemetry: bool = True) -> tuple[SessionEntry, list[codec.Row]]:
+        """A session as it is stored, with whatever this version does not know."""
         skipped = [kind.__name__ if not telemetry else "" for kind in _TELEMETRY]
         with transaction(self.path) as database:
+            database.execute("BEGIN")  # one view, though another instance may be adding to it
             session_id = _full_id(database, session_id)
-            rows = database.execute(
+            entry = _entry(database.execute(f"{_ENTRIES} AND id = ?", (session_id,)).fetchone())
+            return entry, database.execute(
                 "SELECT kind, body FROM events WHERE session = ? AND kind NOT IN (?, ?) ORDER BY sequence",
                 (session_id, *skipped),
             ).fetchall()
+
+    def load(self, session_id: str, telemetry: bool = True) -> Session:
+        entry, rows = self.rows(session_id, telemetry)
         try:
-            events = [_DECODERS[kind].decode(body) for kind, body in rows]
-            session = Session(session_id, events[0].setup)
-        except (msgspec.DecodeError, LookupError, AttributeError) as error:
-            raise JobError(f"Session {session_id} is damaged ({error}). Delete it and tune again.") from None
-        for event in events:
-            session.apply(event)
+            decoded = [codec.decode(*row) for row in rows]
+        except codec.UNREADABLE as error:
+            raise _damaged(entry.id, error) from None
+        if not decoded or not isinstance(first := decoded[0][0], Started):
+            raise _damaged(entry.id, "its start is missing")
+        session = Session(entry.id, first.setup, name=entry.name, imported=entry.imported)
+        for event, _ in decoded:
+            if event:
+                session.apply(event)
+        if not all(whole for _, whole in decoded):
+            session.notices.append(Notice(session.at, "warning", _PARTLY_KNOWN))
         return session
 
-    def delete(self, session_id: str) -> str:
+    def rename(self, session_id: str, name: str) -> str:
+        """Like delete() and restore(), returns the whole id."""
+        name = _tidy(name)
+        if not name:
+            raise InputError("A session's name cannot be empty. Give it a word or two.")
         with transaction(self.path) as database:
             session_id = _full_id(database, session_id)
-            database.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+            database.execute("UPDATE sessions SET name = ? WHERE id = ?", (name, session_id))
+        return session_id
+
+    def delete(self, session_id: str) -> str:
+        """It can be restored for RESTORABLE_SECONDS, and is erased at the first listing after that."""
+        with transaction(self.path) as database:
+            session_id = _full_id(database, session_id)
+            database.execute("UPDATE sessions SET deleted = ? WHERE id = ?", (time.time(), session_id))
+        return session_id
+
+    def restore(self, session_id: str) -> str:
+        with transaction(self.path) as database:
+            session_id = _full_id(database, session_id, deleted=True)
+            database.execute("UPDATE sessions SET deleted = NULL WHERE id = ?", (session_id,))
+        return session_id
+
+    def take_notice(self) -> str | None:
+        """Says, once, that a damaged store was set aside on the way."""
+        return _notices.pop(self.path, None)
+
+    def add_imported(self, name: str, created: str, events: Sequence[Event]) -> str:
+        """Under a new id, so that it can never replace a session or pass for one."""
+        session_id = new_id()
+        events = [replace(event, session=session_id) if isinstance(event, Started) else event for event in events]
+
+        def add(database: sqlite3.Connection) -> None:
+            _append(database, session_id, events)
+            database.execute(
+                "UPDATE sessions SET name = ?, created = ?, imported = 1 WHERE id = ?",
+                (_tidy(name) or session_id, created, session_id),
+            )
+
+        self._despite_damage(add)
         return session_id
 
     def record(self, run: Generator[Event, None, None]) -> Generator[Event, None, None]:
@@ -76,35 +140,68 @@ class Store:
                     session_id = event.session
                 waiting.append(event)
                 if not isinstance(event, _TELEMETRY):
-                    self._append(session_id, waiting)
+                    with transaction(self.path) as database:
+                        _append(database, session_id, waiting)
                     waiting.clear()
                 yield event
 
-    def _append(self, session_id: str, events: Sequence[Event]) -> None:
-        last = events[-1]
-        summary = last.result.headline if isinstance(last, Finished) else last.reason if isinstance(last, Ended) else ""
+    def _despite_damage(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            with transaction(self.path) as database:
+                return work(database)
+        except SetAside as notice:
+            _notices[self.path] = str(notice)
         with transaction(self.path) as database:
-            if isinstance(last, Started):
-                created, model = datetime.now(UTC).isoformat(timespec="seconds"), last.setup.model
-                database.execute(
-                    "INSERT OR IGNORE INTO sessions (id, created, name, model, status) VALUES (?, ?, ?, ?, '')",
-                    (session_id, created, model.name, model.path),
-                )
-            updated = database.execute(
-                "UPDATE sessions SET status = ?, summary = ?, trials = trials + ? WHERE id = ?",
-                (status_after(last), summary, isinstance(last, TrialEnded), session_id),
-            )
-            if not updated.rowcount:
-                raise JobError(f"Session {session_id} was deleted while it ran. Tune again to start a new one.")
-            database.executemany(
-                "INSERT INTO events (session, kind, body) VALUES (?, ?, ?)",
-                [(session_id, type(event).__name__, msgspec.json.encode(event).decode()) for event in events],
-            )
+            return work(database)
 
 
-def _full_id(database: sqlite3.Connection, start: str) -> str:
-    matches: list[str] = [id_ for (id_,) in database.execute("SELECT id FROM sessions") if id_.startswith(start)]
-    if len(matches) != 1 or not start:
-        cause = f"Several sessions begin with {start!r}" if matches and start else f"There is no session {start!r}"
-        raise InputError(f"{cause}. `gguf-tuner sessions list` shows them all.")
-    return matches[0]
+def _append(database: sqlite3.Connection, session_id: str, events: Sequence[Event]) -> None:
+    first, last = events[0], events[-1]
+    if isinstance(first, Started):
+        created, model = datetime.now(UTC).isoformat(timespec="seconds"), first.setup.model
+        database.execute(
+            "INSERT OR IGNORE INTO sessions (id, created, name, model, status) VALUES (?, ?, ?, ?, '')",
+            (session_id, created, model.name, model.path),
+        )
+    summary = last.result.headline if isinstance(last, Finished) else last.reason if isinstance(last, Ended) else ""
+    updated = database.execute(
+        "UPDATE sessions SET status = ?, summary = ?, trials = trials + ? WHERE id = ? AND deleted IS NULL",
+        (status_after(last), summary, sum(isinstance(event, TrialEnded) for event in events), session_id),
+    )
+    if not updated.rowcount:
+        raise JobError(f"Session {session_id} was deleted while it ran. Restore and resume it, or tune again.")
+    database.executemany(
+        "INSERT INTO events (session, kind, body) VALUES (?, ?, ?)",
+        ((session_id, *codec.encode(event)) for event in events),
+    )
+
+
+def _purge(database: sqlite3.Connection) -> None:
+    expired = "FROM sessions WHERE deleted < ?", (time.time() - RESTORABLE_SECONDS,)
+    if database.execute(f"SELECT 1 {expired[0]}", expired[1]).fetchone():
+        with contextlib.suppress(sqlite3.OperationalError):  # a read-only or full disk can still be browsed
+            database.execute(f"DELETE {expired[0]}", expired[1])
+
+
+def _entry(row: tuple[str, str, str, str, Status, int, str, int]) -> SessionEntry:
+    return SessionEntry(*row[:-1], imported=bool(row[-1]))
+
+
+def _tidy(name: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in name).split())[:MAX_NAME_LENGTH]
+
+
+def _damaged(session_id: str, cause: object) -> JobError:
+    return JobError(f"Session {session_id} is damaged ({cause}). Delete it and tune again.")
+
+
+def _full_id(database: sqlite3.Connection, start: str, deleted: bool = False) -> str:
+    ids = database.execute("SELECT id FROM sessions WHERE (deleted IS NOT NULL) = ?", (deleted,))
+    matches: list[str] = [id_ for (id_,) in ids if str(id_).startswith(start)]
+    if len(matches) == 1 and start:
+        return matches[0]
+    if matches and start:
+        raise InputError(f"Several sessions begin with {start!r}. Give more of the id.")
+    if deleted:
+        raise InputError(f"There is no deleted session {start!r}. Check the id; one can be restored for a day.")
+    raise InputError(f"There is no session {start!r}. `gguf-tuner sessions list` shows them all.")

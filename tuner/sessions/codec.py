@@ -1,0 +1,32 @@
+"""Events as the store and session files hold them: the name of the class, and its fields as JSON."""
+
+import typing
+
+import msgspec
+
+from tuner.events import Event
+
+Row = tuple[str, str]
+_DECODERS = {kind.__name__: msgspec.json.Decoder(kind) for kind in typing.get_args(Event)}
+UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError, TypeError)
+
+
+def encode(event: Event) -> Row:
+    return type(event).__name__, msgspec.json.encode(event).decode()
+
+
+def decode(kind: str, body: str) -> tuple[Event | None, bool]:
+    """The event, unless its kind is unknown, and whether that is all that the row holds."""
+    if kind not in _DECODERS:
+        return None, False
+    event = _DECODERS[kind].decode(body)
+    known = msgspec.json.encode(event)
+    return event, known == body.encode() or _holds(msgspec.json.decode(known), msgspec.json.decode(body))
+
+
+def _holds(known: object, written: object) -> bool:
+    if isinstance(known, dict) and isinstance(written, dict):
+        return written.keys() <= known.keys() and all(map(_holds, map(known.get, written), written.values()))
+    if isinstance(known, list) and isinstance(written, list):
+        return all(map(_holds, known, written))
+    return True
