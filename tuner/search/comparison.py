@@ -12,7 +12,8 @@ from tuner.records import Gain, Speeds, Timing, Trial
 from tuner.search.knowledge import Knowledge
 
 _PRIOR_ROUNDS = 2  # the noise seen in the search counts as this many rounds
-_MOST_ROUNDS = 8
+_ROUNDS = 3, 8  # the fewest and the most
+_WARM_ROUNDS = 2, 3  # after an earlier session, a run should be short
 
 
 def interval(log_ratio: float, rounds: Sequence[float], noise: float, extra_variance: float = 0.0) -> Gain:
@@ -52,14 +53,14 @@ class Pairing:
         speeds = self._knowledge.speeds(self._config)
         if len(self.contenders) == 1 or not speeds:
             return 0 if self._knowledge.is_warm else 2
-        least = 2 if self._knowledge.is_warm else 3
+        least, most = _WARM_ROUNDS if self._knowledge.is_warm else _ROUNDS
         gain, _ = self._knowledge.predicted_gain(*self.contenders)
         narrow_enough = (
             count
-            for count in range(least, _MOST_ROUNDS)
+            for count in range(least, most)
             if stdtrit(_PRIOR_ROUNDS + count - 1, 0.975) * self._pair_noise(speeds) / math.sqrt(count) <= 0.7 * gain
         )
-        return next(narrow_enough, _MOST_ROUNDS)
+        return next(narrow_enough, most)
 
     def compare(self) -> Comparison | None:
         knowledge, objective, rounds = self._knowledge, self._knowledge.objective, self.rounds_done
@@ -71,6 +72,10 @@ class Pairing:
             if not (speeds := objective.speeds(config, timings)):
                 return None
             sides.append((config, timings, speeds))
+        if all(speeds.basis == "scaled" for *_, speeds in sides):
+            # A few short probes give the ratio, but the long proof knows the level better.
+            level = objective.level_against(sides[0][0], sides[0][2])
+            sides = [(config, timings, objective.slowed(speeds, level)) for config, timings, speeds in sides]
         best, baseline = sides[0][2], sides[-1][2] if knowledge.baseline else None
         if not baseline or not paired:
             return Comparison(best, baseline, Gain(1.0, 1.0, 1.0) if baseline and len(sides) == 1 else None)

@@ -56,10 +56,6 @@ class Knowledge:
         return any(trial.role == "confirm" for trial in self._earlier)
 
     @property
-    def earlier_count(self) -> int:
-        return len(self._earlier)
-
-    @property
     def baseline(self) -> Trial | None:
         """The first run of the defaults, if they run."""
         return next((trial for trial in self.trials if trial.role == "baseline" and trial.outcome == "ok"), None)

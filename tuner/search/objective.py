@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -98,13 +99,23 @@ class Objective:
             stretches, stretching, averaging = self._scaling(config, probes)
             modelled = np.log(self._model.forecast(stretches).seconds)
             times[phase] = np.exp(stretching @ modelled + averaging @ np.log([probe.seconds for probe in probes]))
+        return self._speeds(times, "measured" if self._covers_requests(timings) else "scaled")
+
+    def level_against(self, config: Config, speeds: Speeds) -> dict[Phase, float]:
+        """By what factor all that was measured puts each phase's time above that of `speeds`."""
+        seconds = self.costs([config]).seconds
+        return {phase: float(seconds[phase][0]) * getattr(speeds, phase) / self._tokens[phase] for phase in PHASES}
+
+    def slowed(self, speeds: Speeds, factors: dict[Phase, float]) -> Speeds:
+        return self._speeds({phase: factors[phase] * _times(speeds, phase) for phase in PHASES}, speeds.basis)
+
+    def _speeds(self, times: dict[Phase, Array], basis: Literal["measured", "scaled"]) -> Speeds:
         prompt, gen = (float(self._shares @ times[phase]) for phase in PHASES)
         requests = tuple(
             RequestTime(request.name, float(times["pp"][index]), float(times["tg"][index]))
             for index, request in enumerate(self._requests)
         )
-        pp, tg = self._tokens["pp"] / prompt, self._tokens["tg"] / gen
-        return Speeds(pp, tg, prompt + gen, requests, "measured" if self._covers_requests(timings) else "scaled")
+        return Speeds(self._tokens["pp"] / prompt, self._tokens["tg"] / gen, prompt + gen, requests, basis)
 
     def scaling_variance(self, pair: Sequence[tuple[Config, Sequence[Timing], Speeds]]) -> float:
         """Of the log ratio of two goal times, from stretching probes to requests. Doubt common to both cancels."""
@@ -113,7 +124,7 @@ class Objective:
             stretches, mixes = [], []
             for sign, (config, timings, speeds) in zip((1, -1), pair, strict=True):
                 own, stretching, _ = self._scaling(config, _probes(timings, phase))
-                weights = self._shares * [r.prompt_seconds if phase == "pp" else r.gen_seconds for r in speeds.requests]
+                weights = self._shares * _times(speeds, phase)
                 stretches += own
                 mixes.append(sign * self.goal_shares(speeds)[phase] * weights / weights.sum() @ stretching)
             variance += max(
@@ -140,6 +151,10 @@ class Objective:
             )
             for index, request in enumerate(self._requests)
         )
+
+
+def _times(speeds: Speeds, phase: Phase) -> Array:
+    return np.array([request.prompt_seconds if phase == "pp" else request.gen_seconds for request in speeds.requests])
 
 
 def _probes(timings: Sequence[Timing], phase: Phase) -> list[Timing]:

@@ -10,6 +10,7 @@ from tuner.units import duration_text
 
 WORTH_A_TRIAL = 0.002  # expected relative gain
 _TRIALS_TO_DOUBLE_THE_BAR = 8  # so that a noisy machine does not search for ever
+_WORTH_ANOTHER_LOOK = 0.01  # where an earlier session has searched already
 _DRY_RUNS_PER_TRIAL = 4
 _EARLY_TRIALS = 3
 _GUESS_SHARE = 1 / 15  # of the run; a dearer guess waits until the defaults have shown how fast the machine is
@@ -74,7 +75,7 @@ def _is_worth_trying(bench: Bench, choice: Choice, best: Config, done: int) -> b
     knowledge, schedule = bench.knowledge, bench.schedule
     if not done and not knowledge.is_warm:  # the defaults alone are too little to stop on
         return knowledge.trial_seconds(choice.config, schedule.effort()) < schedule.left()
-    known = done + knowledge.earlier_count
-    if choice.best_expected_gain < WORTH_A_TRIAL * (1 + known / _TRIALS_TO_DOUBLE_THE_BAR):
+    bar = _WORTH_ANOTHER_LOOK if knowledge.is_warm else WORTH_A_TRIAL * (1 + done / _TRIALS_TO_DOUBLE_THE_BAR)
+    if choice.best_expected_gain < bar:
         return False
     return schedule.has_time_for(choice.config, choice.config if choice.predicted_gain > 0 else best)
