@@ -2,12 +2,12 @@
 
 import contextlib
 import threading
-import traceback
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
 from PySide6.QtCore import QObject, Qt, Signal
 
+from app.faults import log_fault
 from tuner.errors import TunerError
 
 T = TypeVar("T")
@@ -52,6 +52,10 @@ class Bridge(QObject):
 
         self._start(name, job, on_end)
 
+    def forget(self, name: str) -> None:
+        """Drops the news of that job, if it is still at work."""
+        self._latest.pop(name, None)
+
     def close(self) -> None:
         """Waits for every job, and delivers nothing more."""
         self._latest.clear()
@@ -81,5 +85,5 @@ class Bridge(QObject):
 def _message(error: Exception) -> str:
     if isinstance(error, TunerError):
         return str(error)
-    traceback.print_exception(error)
+    log_fault(error)
     return f"GGUF Tuner has a fault of its own ({type(error).__name__}: {error}). Please report it."

@@ -1,28 +1,61 @@
 """Questions and file choosers. None blocks, so a run's events keep arriving behind them."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QMessageBox, QWidget
+
+from widgets.parts import STRETCH, Paragraph, button, code_box, dialog_layout, row
+
+_LONGEST_STEM = 100
 
 
-def confirm(parent: QWidget, question: str, action: str, then: Callable[[], None]) -> None:
-    box = QMessageBox(parent)
-    box.setWindowTitle("GGUF Tuner")
+def confirm(parent: QWidget, question: str, action: str, then: Callable[[], None], details: str = "") -> None:
+    """`details` are shown whole, however long."""
+    dialog, agree, cancel = QDialog(parent), button(action), button("Cancel")
+    dialog.setWindowTitle("GGUF Tuner")
+    layout = dialog_layout(Paragraph(question), row(STRETCH, agree, cancel))
+    if details:
+        box = code_box("Details")
+        box.setPlainText(details)
+        layout.insertWidget(1, box)
+    dialog.setLayout(layout)
+    dialog.setMinimumWidth(640 if details else 420)
+    agree.clicked.connect(dialog.accept)
+    cancel.clicked.connect(dialog.reject)
+    cancel.setDefault(True)
+    cancel.setFocus()
+    dialog.accepted.connect(then)
+    _open(dialog)
+
+
+def inform(parent: QWidget, text: str) -> None:
+    box = QMessageBox(QMessageBox.Icon.NoIcon, "GGUF Tuner", text, parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setText(question)
-    box.addButton(action, QMessageBox.ButtonRole.AcceptRole)
-    box.setDefaultButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
-    box.accepted.connect(then)
-    box.finished.connect(box.deleteLater)
-    box.open()
+    _open(box)
+
+
+def ask_text(parent: QWidget, title: str, text: str, then: Callable[[str], None]) -> None:
+    dialog = QInputDialog(parent)
+    dialog.setWindowTitle(title)
+    dialog.setLabelText("&Name")
+    dialog.setTextValue(text)
+    dialog.resize(420, dialog.sizeHint().height())
+    dialog.textValueSelected.connect(then)
+    _open(dialog)
+
+
+def file_name(title: str, suffix: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", title)[:_LONGEST_STEM].strip("-") + suffix
 
 
 def choose_existing(parent: QWidget, title: str, name_filter: str, then: Callable[[str], None]) -> None:
     dialog = QFileDialog(parent, title, filter=name_filter)
     dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
-    _open(dialog, then)
+    dialog.fileSelected.connect(then)
+    _open(dialog)
 
 
 def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str], None]) -> None:
@@ -30,10 +63,10 @@ def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: C
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(Path(name).suffix)
     dialog.selectFile(name)
-    _open(dialog, then)
-
-
-def _open(dialog: QFileDialog, then: Callable[[str], None]) -> None:
     dialog.fileSelected.connect(then)
+    _open(dialog)
+
+
+def _open(dialog: QDialog) -> None:
     dialog.finished.connect(dialog.deleteLater)
     dialog.open()

@@ -1,27 +1,53 @@
 """Starting the window."""
 
+import gc
 import signal
 import sys
 
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from app.appearance import follow_system
+from app.faults import reporting_faults
 from app.window import Window
+from widgets.fault_dialog import FaultDialog
+
+_COLLECT_MS = 2000
 
 
-def run(model: str | None, sample: bool) -> int:
+def run(file: str | None, sample: bool) -> int:
+    """`file` is a model or an exported session."""
     # Qt's loop would hold Ctrl+C back. Dying at once is safe: trials are saved, and children die with the app.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    application = QApplication(sys.argv[:1])
+    application = QApplication.instance() or QApplication(sys.argv[:1])
+    assert isinstance(application, QApplication)
     application.setApplicationName("GGUF Tuner")
     follow_system(application)
     window = Window()
-    window.show()
-    if sample:
-        window.open_sample()
-    elif model:
-        window.open_model(model)
-    try:
-        return application.exec()
-    finally:
-        window.end_work()
+    _collect_garbage_in_this_thread(window)
+    with reporting_faults(FaultDialog(window)):
+        window.show()
+        application.processEvents()
+        window.look_around()
+        if sample:
+            window.setting_up.open_sample()
+        elif file:
+            window.open_file(file)
+        try:
+            return application.exec()
+        finally:
+            window.end_work()
+
+
+def _collect_garbage_in_this_thread(window: Window) -> None:
+    """Left alone, the collector runs in whichever thread is at work, and a widget freed by a worker crashes Qt."""
+
+    def collect() -> None:
+        counts, thresholds = gc.get_count(), gc.get_threshold()
+        gc.collect(max((age for age in (1, 2) if counts[age] > thresholds[age]), default=0))
+
+    gc.disable()
+    gc.freeze()  # what exists by now lives to the end, and walking it again would stall the window
+    timer = QTimer(window)
+    timer.timeout.connect(collect)
+    timer.start(_COLLECT_MS)

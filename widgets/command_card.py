@@ -1,14 +1,13 @@
 """The command in the chosen shell's quoting, to copy or export."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QFontDatabase, QGuiApplication
-from PySide6.QtWidgets import QPlainTextEdit
+from PySide6.QtGui import QGuiApplication
 
 from tuner.commands.export import Format, export_text
 from tuner.commands.shells import native_shell
 from tuner.errors import TunerError
 from tuner.sessions.session import Session
-from widgets.parts import Card, Line, Paragraph, button, row, tab_bar
+from widgets.parts import Card, Line, Paragraph, button, code_box, row, tab_bar
 
 FORMAT_TITLES: dict[Format, str] = {"bash": "bash", "powershell": "PowerShell", "cmd": "cmd", "json": "JSON"}
 
@@ -18,18 +17,14 @@ class CommandCard(Card):
 
     def __init__(self) -> None:
         formats, status, error = tab_bar(FORMAT_TITLES.values()), Line(role="muted"), Paragraph(role="error")
-        copy, export, text = button("Copy"), button("Export config", "primary"), QPlainTextEdit(readOnly=True)
+        copy, export, text = button("Copy"), button("Export config", "primary"), code_box("The command")
         super().__init__("", row(formats, status, copy, export, gap=8, stretches=(0, 1)), text, error)
         self.formats, self.status, self.error = formats, status, error
         self.copy_button, self.export_button, self.text = copy, export, text
         self._session: Session | None = None
 
-        font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
-        font.setPixelSize(12)
-        text.setFont(font)
         text.setFixedHeight(64)
         status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        text.setAccessibleName("The command")
         formats.setAccessibleName("Format")
         formats.setCurrentIndex(list(FORMAT_TITLES).index(native_shell()))
         export.setToolTip("Save a script that starts the server, or the JSON report")

@@ -1,57 +1,50 @@
-"""What the user asks for: the workload, and the advanced options."""
-
-import re
+"""What the user asks for: the workload, and the options that stay folded away."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QFormLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
+from tuner.commands.knobs import KNOBS
 from tuner.errors import InputError
 from tuner.models.model import Model
-from tuner.options import EngineChoice, Options
+from tuner.options import EngineChoice, Goal, Options
 from tuner.workload import PRESETS, make_workload
-from widgets.parts import Card, Item, Label, Paragraph, button, column, holding, plain_tip, row
+from widgets.fields import Fold, NumberField, form
+from widgets.knob_ranges import KnobRanges
+from widgets.parts import Card, Item, Paragraph, button, choice, column, plain_tip, row
 
 _ENGINES: dict[EngineChoice, str] = {
     "auto": "llama-server if there is one, else embedded",
     "server": "llama-server",
     "embedded": "Embedded llama.cpp",
 }
-# Separators count only between thousands, so that "1,5" is refused rather than read as 15.
-_WHOLE_NUMBER = re.compile(r"-?([0-9]{1,12}|[0-9]{1,3}([, ][0-9]{3}){1,3})")
-
-
-class NumberField(QLineEdit):
-    """Left empty, it leaves the choice to the tuner. The tuner also judges the range, and says what it is."""
-
-    def __init__(self, name: str, placeholder: str, explanation: str) -> None:
-        super().__init__(placeholderText=placeholder)
-        self.setAccessibleName(name)
-        self.setToolTip(plain_tip(explanation))
-        self.setMinimumWidth(60)
-
-    def number(self) -> int | None:
-        text = self.text().strip()
-        if text and not _WHOLE_NUMBER.fullmatch(text):
-            raise InputError(
-                f"{self.accessibleName()} cannot be {text[:40]!r}. Give a whole number, or leave it empty."
-            )
-        return int(re.sub("[, ]", "", text)) if text else None
+_GOALS: dict[Goal, str] = {
+    "request": "The quickest typical request",
+    "tg": "The fastest generation",
+    "pp": "The fastest prompt reading",
+}
 
 
 class OptionsForm(QWidget):
+    changed = Signal()
     engine_changed = Signal()
     server_browse_requested = Signal()
 
     def __init__(self) -> None:
         super().__init__()
         self._model: Model | None = None
-        self.setLayout(column(self._workload_card(), self._advanced_card()))
-        self._preview()
+        workload = self._workload_card()
+        self.goal_fold, self.knobs_fold, self.engine_fold = self._goal_fold(), self._knobs_fold(), self._engine_fold()
+        self.setLayout(column(workload, self.goal_fold, self.knobs_fold, self.engine_fold, gap=8))
+        for field in self.findChildren(NumberField):
+            field.textChanged.connect(self.changed)
+        for box in self.findChildren(QComboBox):
+            box.currentIndexChanged.connect(self.changed)
+        self.quantise.toggled.connect(self.changed)
+        self.changed.connect(self._describe_workload)
+        self._describe_workload()
 
     def _workload_card(self) -> Card:
-        self.preset = QComboBox()
-        for key, preset in PRESETS.items():
-            self.preset.addItem(preset.title, key)
+        self.preset = choice("Use", {key: preset.title for key, preset in PRESETS.items()})
         self.ctx = NumberField("The context", "", "The most tokens that one conversation can hold.")
         self.users = NumberField("The number of users", "1", "How many conversations are served at the same time.")
         exact = "Fill in any of these three to tune for exactly that request instead of the preset's mix."
@@ -59,23 +52,29 @@ class OptionsForm(QWidget):
         self.gen_tokens = NumberField("The reply", "reply", f"Tokens to generate. {exact}")
         self.cached_tokens = NumberField("The cached part", "cached", f"Tokens already in the cache. {exact}")
         self._workload = Paragraph(role="muted")
-        request = self.prompt_tokens, self.gen_tokens, self.cached_tokens
-        self.preset.currentIndexChanged.connect(self._preview)
-        for field in (self.ctx, self.users, *request):
-            field.textChanged.connect(self._preview)
         fields: dict[str, Item] = {
             "Use": self.preset,
             "Context, tokens": self.ctx,
             "Users at once": self.users,
-            "Own request, tokens": row(*request, gap=6),
+            "Own request, tokens": row(self.prompt_tokens, self.gen_tokens, self.cached_tokens, gap=6),
         }
-        return Card("How you use it", _form(fields), self._workload)
+        return Card("How you use it", form(fields), self._workload)
 
-    def _advanced_card(self) -> Card:
-        self.engine = QComboBox()
-        self.engine.setMinimumWidth(120)
-        for choice, title in _ENGINES.items():
-            self.engine.addItem(title, choice)
+    def _goal_fold(self) -> Fold:
+        self.goal = choice("Goal", _GOALS)
+        floor = "Settings slower than this many tokens a second are passed over."
+        self.min_pp = NumberField("The lowest prompt speed", "prompt", floor)
+        self.min_tg = NumberField("The lowest generation speed", "generation", floor)
+        fields: dict[str, Item] = {"Goal": self.goal, "At least, tokens/s": row(self.min_pp, self.min_tg, gap=6)}
+        return Fold("Goal and lowest speeds", form(fields))
+
+    def _knobs_fold(self) -> Fold:
+        self.knobs, self.quantise = KnobRanges(), QCheckBox("Also try an 8-bit cache, which can lower quality")
+        self.quantise.setToolTip(plain_tip(KNOBS["cache_type_k"].explanation))
+        return Fold("Knobs and their ranges", self.knobs, self.quantise)
+
+    def _engine_fold(self) -> Fold:
+        self.engine = choice("Engine", _ENGINES)
         self.server = QLineEdit(placeholderText="the one on PATH")
         self.server.setAccessibleName("Path of llama-server")
         browse = button("Choose…")
@@ -89,23 +88,18 @@ class OptionsForm(QWidget):
             "Time budget, s": self.budget,
             "VRAM reserve, MiB": self.vram_reserve,
         }
-        self._advanced = holding(_form(fields))
-        self.fold = button("", "fold")
-        self.fold.setCheckable(True)
-        self.fold.toggled.connect(self._unfold)
-        self._unfold(False)
         self.engine.currentIndexChanged.connect(self.engine_changed)
         self.server.editingFinished.connect(self._server_edited)
         browse.clicked.connect(self.server_browse_requested)
-        return Card("", self.fold, self._advanced)
+        return Fold("Engine, time and reserve", form(fields))
 
     def show_model(self, model: Model) -> None:
         self._model = model
-        self._preview()
+        self._describe_workload()
 
     def show_server(self, path: str) -> None:
         self.server.setText(path)
-        self.fold.setChecked(True)
+        self.engine_fold.toggle.setChecked(True)
         self.engine_changed.emit()
 
     def engine_choice(self) -> tuple[EngineChoice, str | None]:
@@ -123,41 +117,30 @@ class OptionsForm(QWidget):
             prompt_tokens=self.prompt_tokens.number(),
             gen_tokens=self.gen_tokens.number(),
             cached_tokens=self.cached_tokens.number(),
+            goal=self.goal.currentData(),
+            min_pp=self.min_pp.decimal(),
+            min_tg=self.min_tg.decimal(),
             budget=self.budget.number(),
             vram_reserve=self.vram_reserve.number(),
             engine=engine,
             server=server,
+            ranges=self.knobs.ranges(),
+            allow_cache_quantisation=self.quantise.isChecked(),
         )
 
-    def _preview(self) -> None:
+    def _describe_workload(self) -> None:
         try:
             asked = self.options("")
             counts = asked.prompt_tokens, asked.gen_tokens, asked.cached_tokens
             trained = self._model.trained_context if self._model else 0
             workload = make_workload(trained, asked.preset, asked.ctx, asked.users, *counts)
-        except InputError:  # perhaps half typed; Tune reports it
+        except InputError:  # perhaps half typed; the verdict reports it
             self._workload.say("")
         else:
             self.ctx.setPlaceholderText(f"{workload.ctx:,}")
             self._workload.say(f"{workload.describe()}.")
 
-    def _unfold(self, unfolded: bool) -> None:
-        self.fold.setText(f"{'▾' if unfolded else '▸'} Advanced options")
-        self._advanced.setVisible(unfolded)
-
     def _server_edited(self) -> None:
         if self.server.isModified():
             self.server.setModified(False)
             self.engine_changed.emit()
-
-
-def _form(fields: dict[str, Item]) -> QFormLayout:
-    form = QFormLayout()
-    form.setContentsMargins(0, 0, 0, 0)
-    form.setVerticalSpacing(8)
-    form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-    for name, field in fields.items():
-        label = Label(name, "muted")
-        label.setMinimumWidth(136)
-        form.addRow(label, row(field))
-    return form

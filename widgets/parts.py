@@ -2,16 +2,20 @@
 
 import html
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtGui import QFontDatabase, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
+    QComboBox,
+    QDialog,
     QFrame,
     QGridLayout,
     QHBoxLayout,
     QLabel,
     QLayout,
+    QPlainTextEdit,
     QPushButton,
     QScrollArea,
     QSizePolicy,
@@ -23,6 +27,7 @@ from PySide6.QtWidgets import (
 GAP = 12
 STRETCH = None  # in a row or a column: the space that is left over
 Item = QWidget | QLayout | None
+Key = TypeVar("Key")
 
 
 class Label(QLabel):
@@ -121,6 +126,25 @@ def button(text: str, role: str = "") -> QPushButton:
     return made
 
 
+def choice(name: str, titles: Mapping[Key, str]) -> QComboBox:
+    box = QComboBox()
+    box.setAccessibleName(name)
+    box.setMinimumWidth(120)
+    for key, title in titles.items():
+        box.addItem(title, key)
+    return box
+
+
+def code_box(name: str) -> QPlainTextEdit:
+    box, font = QPlainTextEdit(readOnly=True), QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+    font.setPixelSize(12)
+    box.setFont(font)
+    box.setAccessibleName(name)
+    box.setTabChangesFocus(True)
+    box.setTextInteractionFlags(box.textInteractionFlags() | Qt.TextInteractionFlag.TextSelectableByKeyboard)
+    return box
+
+
 def tab_bar(titles: Iterable[str]) -> QTabBar:
     bar = QTabBar()
     bar.setDrawBase(False)
@@ -157,6 +181,18 @@ def _filled(layout: QBoxLayout, items: Iterable[Item], gap: int, stretches: Iter
     for index, stretch in enumerate(stretches):
         layout.setStretch(index, stretch)
     return layout
+
+
+def dialog_layout(*items: Item) -> QBoxLayout:
+    layout = column(*items, gap=8)
+    layout.setContentsMargins(16, 12, 16, 12)
+    return layout
+
+
+def closer(dialog: QDialog) -> QPushButton:
+    made = button("Close")
+    made.clicked.connect(dialog.reject)
+    return made
 
 
 def holding(layout: QLayout) -> QWidget:

@@ -1,51 +1,88 @@
-"""The permanent list of saved sessions."""
+"""The permanent list of saved sessions, and what can be done with them."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSignalBlocker, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QPainter
-from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtGui import QAction, QColor, QFont, QKeySequence, QPainter
+from PySide6.QtWidgets import (
+    QFrame,
+    QLineEdit,
+    QListWidget,
+    QListWidgetItem,
+    QMenu,
+    QPushButton,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+)
 
 from tuner.sessions.store import SessionEntry
-from widgets.parts import Label, Paragraph, button, column, plain_tip, row
+from widgets.parts import Line, Paragraph, button, column, holding, plain_tip, row
 from widgets.theme import current_theme
+from widgets.wording import date_text
 
-_DETAIL = Qt.ItemDataRole.UserRole
+_DETAIL, _MARK = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
+_LINE_HEIGHT = 18
+_Key = QKeySequence.StandardKey
 
 
 class SessionList(QFrame):
-    new_requested = Signal()
     open_requested = Signal(str)
-    resume_requested = Signal(str)
-    delete_requested = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
         self.setProperty("role", "sidebar")
         self.setFixedWidth(216)
         self._entries: Sequence[SessionEntry] = ()
-        self._selected = ""
-        self.new_button = button("New tuning")
-        self.resume_button, self.delete_button = button("Resume"), button("Delete…")
+        self.selected_name = ""
+        self._add_actions()
+        self.new_button = _button_for(self.new_action, "New tuning")
+        self.search = QLineEdit(placeholderText="Search sessions")
+        self.search.setAccessibleName("Search sessions")
         self.list = QListWidget()
         self.list.setAccessibleName("Saved sessions")
         self.list.setItemDelegate(_EntryPainter(self.list))
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self._empty = Paragraph(role="muted")
-        actions = row(self.resume_button, self.delete_button, gap=8)
-        layout = column(self.new_button, Label("Sessions", "strong"), self._empty, self.list, actions, gap=10)
+        self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.list.addActions([self.resume_action, *self.more_menu.actions()])
+        self._empty, self._deleted = Paragraph(role="muted"), Line(role="small")
+        self.undo_button = _button_for(self.undo_action, "Undo")
+        self._undo = holding(row(self._deleted, self.undo_button, gap=6, stretches=(1,)))
+        self.resume_button, self._more = _button_for(self.resume_action, "Resume"), button("More")
+        self._more.setMenu(self.more_menu)
+        actions = row(self.resume_button, self._more, gap=8)
+        layout = column(self.new_button, self.search, self._empty, self.list, self._undo, actions, gap=10)
         layout.setContentsMargins(10, 12, 11, 12)
         self.setLayout(layout)
 
-        self.new_button.clicked.connect(self.new_requested)
         self.list.itemSelectionChanged.connect(self._open_selected)
         self.list.itemClicked.connect(self._open_selected)  # the one already selected, from another page
-        self.resume_button.clicked.connect(lambda: self.resume_requested.emit(self._selected))
-        self.delete_button.clicked.connect(lambda: self.delete_requested.emit(self._selected))
 
-    def show_entries(self, entries: Sequence[SessionEntry], selected: str, running: str | None) -> None:
-        """`running` is the id of the session being tuned: None if there is none, empty until it has one."""
+    def _add_actions(self) -> None:
+        def action(title: str, keys: str | QKeySequence.StandardKey) -> QAction:
+            made = QAction(title, self)
+            made.setShortcut(QKeySequence(keys))
+            return made
+
+        self.new_action = action("&New tuning", _Key.New)
+        self.import_action = action("&Import a session…", "Ctrl+I")
+        self.resume_action = action("&Resume", "Ctrl+R")
+        self.rename_action = action("Re&name…", "F2")
+        self.compare_action = action("&Compare with…", "Ctrl+K")
+        self.export_action = action("&Export the session…", "Ctrl+E")
+        self.delete_action = action("&Delete", _Key.Delete)
+        self.delete_action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # only while the list has the focus
+        self.undo_action = action("&Undo delete", _Key.Undo)
+        self.more_menu = QMenu(self)
+        self.more_menu.addActions([self.rename_action, self.compare_action, self.export_action, self.delete_action])
+
+    def show_entries(
+        self, entries: Sequence[SessionEntry], selected: str, running: str | None, changes: Mapping[str, Sequence[str]]
+    ) -> None:
+        """`running` is the id of the session being tuned: None if there is none, empty until it has one.
+
+        `changes` says, by id, what is no longer as it was when a session was tuned.
+        """
         with QSignalBlocker(self.list):
             while self.list.count() > len(entries):
                 self.list.takeItem(0)
@@ -53,33 +90,52 @@ class SessionList(QFrame):
                 self.list.addItem(QListWidgetItem())
             self.list.clearSelection()
             for index, entry in enumerate(entries):
-                _describe(self.list.item(index), entry, entry.id == running)
+                _describe(self.list.item(index), entry, entry.id == running, changes.get(entry.id, ()))
                 if entry.id == selected:
                     self.list.setCurrentRow(index)
-        self._entries, self._selected = entries, selected
-        status = next((entry.status for entry in entries if entry.id == selected), None)
-        self.resume_button.setEnabled(status not in (None, "finished") and running is None)
-        self.delete_button.setEnabled(status is not None and selected != running)
-        self._empty.say("" if entries else "Each tuning is saved here as it runs.")
+        self._entries = entries
+        chosen = next((entry for entry in entries if entry.id == selected), None)
+        self.selected_name = chosen.name if chosen else ""
+        self._more.setEnabled(chosen is not None)
+        for action in self.more_menu.actions():
+            action.setEnabled(chosen is not None)
+        self.delete_action.setEnabled(chosen is not None and selected != running)
+        self.resume_action.setEnabled(chosen is not None and chosen.status != "finished" and running is None)
+        absence = "No session matches." if self.search.text() else "Each tuning is saved here as it runs."
+        self._empty.say("" if entries else absence)
+
+    def offer_undo(self, deleted_name: str | None) -> None:
+        self._deleted.say(f"Deleted {deleted_name}")
+        self._undo.setVisible(deleted_name is not None)
+        self.undo_action.setEnabled(deleted_name is not None)
 
     def _open_selected(self) -> None:
         for index in self.list.selectedIndexes():
             self.open_requested.emit(self._entries[index.row()].id)
 
 
-def _describe(item: QListWidgetItem, entry: SessionEntry, running: bool) -> None:
-    created = datetime.fromisoformat(entry.created).astimezone()
-    status = "Tuning now" if running else entry.status.capitalize()
+def _button_for(action: QAction, text: str) -> QPushButton:
+    made = button(text)
+    made.clicked.connect(action.trigger)
+    action.enabledChanged.connect(made.setEnabled)
+    return made
+
+
+def _describe(item: QListWidgetItem, entry: SessionEntry, running: bool, changes: Sequence[str]) -> None:
+    detail = f"{'Tuning now' if running else entry.status.capitalize()} · {date_text(entry.created)}"
+    mark = " ".join(["Imported."] * entry.imported + list(changes))
     item.setText(" ".join(entry.name.splitlines()))
-    item.setData(_DETAIL, f"{status} · {created.day} {created:%b, %H:%M}")
-    item.setToolTip(plain_tip(entry.name, entry.summary, entry.model, f"Session {entry.id}"))
+    item.setData(_DETAIL, detail)
+    item.setData(_MARK, mark)
+    item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, f"{detail} {mark}")
+    item.setToolTip(plain_tip(entry.name, mark, entry.summary, entry.model, f"Session {entry.id}"))
 
 
 class _EntryPainter(QStyledItemDelegate):
-    """The name above its status and date."""
+    """The name above its status and date, and any mark below."""
 
     def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> QSize:
-        return QSize(1, 2 * option.fontMetrics.height() + 16)
+        return QSize(1, (3 if index.data(_MARK) else 2) * _LINE_HEIGHT + 14)
 
     def paint(
         self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
@@ -88,19 +144,20 @@ class _EntryPainter(QStyledItemDelegate):
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(Qt.PenStyle.NoPen)
+            has_focus = option.state & QStyle.StateFlag.State_HasFocus
+            painter.setPen(QColor(theme.accent if has_focus else theme.selected))
             painter.setBrush(QColor(theme.selected))
-            painter.drawRoundedRect(box, 6, 6)
+            painter.drawRoundedRect(box.adjusted(1, 0, -1, 0), 6, 6)
         box.adjust(8, 6, -8, -6)
         small = QFont(option.font)
         small.setPixelSize(11)
-        for text, font, colour, side in (
-            (index.data(), option.font, theme.text, Qt.AlignmentFlag.AlignTop),
-            (index.data(_DETAIL), small, theme.muted, Qt.AlignmentFlag.AlignBottom),
+        for text, font, colour in (
+            (index.data(), option.font, theme.text),
+            (index.data(_DETAIL), small, theme.muted),
+            (index.data(_MARK), small, theme.warning),
         ):
             painter.setFont(font)
             painter.setPen(QColor(colour))
-            painter.drawText(
-                box, side, painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, box.width())
-            )
+            painter.drawText(box, painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, box.width()))
+            box.adjust(0, _LINE_HEIGHT + 1, 0, 0)
         painter.restore()

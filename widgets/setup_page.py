@@ -1,22 +1,27 @@
 """The first step: the model, the machine, the workload and the Tune button."""
 
+from collections.abc import Sequence
+
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from tuner.errors import InputError
 from tuner.hardware.matching import match_gpus
+from tuner.models.discovery import FoundModel
 from tuner.models.model import Model
 from tuner.options import Options
 from tuner.setup import Survey
-from tuner.units import size_text
+from tuner.units import MIB, size_text
+from widgets.memory_card import MemoryCard
 from widgets.options_form import OptionsForm
-from widgets.parts import STRETCH, Card, Facts, Label, Line, Messages, Paragraph, button, column, row, scrolling
+from widgets.parts import STRETCH, Card, Facts, Label, Line, Messages, Paragraph, button, choice, column, row, scrolling
 
 _SAMPLE_NOTE = "The sample has random weights: llama.cpp really runs it, but what it writes means nothing."
 
 
 class SetupPage(QWidget):
     model_browse_requested = Signal()
+    model_chosen = Signal(str)
     sample_requested = Signal()
     server_browse_requested = Signal()
     tune_requested = Signal(Options)
@@ -26,13 +31,15 @@ class SetupPage(QWidget):
         self._model: Model | None = None
         self._surveying = True
         self._waiting_for = ""
-        self.form = OptionsForm()
+        self.form, self.memory = OptionsForm(), MemoryCard()
         self.error = Paragraph(role="error")
         self._hint = Label(role="muted")
         self.tune_button = button("Tune", "primary")
         self.tune_button.setMinimumSize(150, 38)
-        left, right = column(self._model_card(), self._machine_card(), STRETCH), column(self.form, STRETCH)
-        cards = scrolling(row(left, right, stretches=(1, 1)))
+        # The bars stay in sight while the form beside them scrolls.
+        left = scrolling(column(self._model_card(), self.memory, STRETCH, gap=8))
+        right = scrolling(column(self._machine_card(), self.form, STRETCH, gap=8))
+        cards = row(left, right, gap=10, stretches=(1, 1))
         self.setLayout(column(cards, self.error, row(STRETCH, self._hint, self.tune_button)))
 
         self.form.server_browse_requested.connect(self.server_browse_requested)
@@ -45,14 +52,26 @@ class SetupPage(QWidget):
         self.open_button, self.sample_button = button("Open a model…"), button("Use the sample (random weights)")
         self.open_button.clicked.connect(self.model_browse_requested)
         self.sample_button.clicked.connect(self.sample_requested)
+        self.found = choice("Recent and downloaded models", {})
+        self.found.setPlaceholderText("Recent and downloaded models")
+        self.found.setMaxVisibleItems(16)
+        self.found.hide()
+        self.found.activated.connect(lambda index: self.model_chosen.emit(self.found.itemData(index)))
         buttons = row(self.open_button, self.sample_button, STRETCH, gap=8)
-        return Card("Model", column(self._name, self._path, gap=0), self._model_facts, self._sample_note, buttons)
+        heading = column(self._name, self._path, gap=0)
+        return Card("Model", heading, self._model_facts, self._sample_note, self.found, buttons)
 
     def _machine_card(self) -> Card:
         self._machine_facts, self._warnings = Facts(), Messages()
         self.server_button = button("Choose llama-server…")
         self.server_button.clicked.connect(self.server_browse_requested)
         return Card("This machine", self._machine_facts, self._warnings, row(self.server_button, STRETCH))
+
+    def show_found(self, models: Sequence[FoundModel]) -> None:
+        self.found.clear()
+        for model in models:
+            self.found.addItem(f"{model.name}  ·  {size_text(model.file_bytes / MIB)}  ·  {model.source}", model.path)
+        self.found.setVisible(bool(models))
 
     def show_model(self, model: Model, is_sample: bool) -> None:
         self._model = model

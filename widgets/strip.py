@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from PySide6.QtCore import QEvent, Qt
+from PySide6.QtCore import QEvent, Qt, Signal
 from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QGridLayout, QSizePolicy, QWidget
 
 # isort: split
@@ -17,7 +18,8 @@ from widgets.parts import STRETCH, Label, Line, Paragraph, clear, column, holdin
 from widgets.theme import SERIES_COLOURS, current_theme
 from widgets.traces import Trace
 
-_READINGS_WIDTH, _SCALE_WIDTH, _AXIS_HEIGHT = 180, 42, 18
+_READINGS_WIDTH, _SCALE_WIDTH, _AXIS_HEIGHT, _GAP = 180, 42, 18, 6
+PLOT_LEFT = _READINGS_WIDTH + _GAP + _SCALE_WIDTH  # where time begins
 _HEADROOM = 1.12
 _FILL_ALPHA = "48"
 
@@ -43,6 +45,8 @@ Ticks = Sequence[tuple[float, str]]
 
 
 class Strip(QWidget):
+    time_clicked = Signal(float)
+
     def __init__(self, title: str, unit: str = "", first_colour: int = 0, filled: bool = False) -> None:
         super().__init__()
         self._unit, self._colours = unit, SERIES_COLOURS[first_colour:]
@@ -64,6 +68,7 @@ class Strip(QWidget):
         self.plot.setMouseEnabled(False, False)
         self.plot.disableAutoRange()
         self.plot.hideButtons()
+        self.plot.scene().sigMouseClicked.connect(self._tell_time)
         self.plot.hideAxis("bottom")
         self.plot.getAxis("left").setWidth(_SCALE_WIDTH)
         self._band_bars = pg.BarGraphItem(x0=[], x1=[], height=0, pen=pg.mkPen(None))
@@ -81,6 +86,7 @@ class Strip(QWidget):
         side.setFixedWidth(_READINGS_WIDTH)
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(_GAP)
         grid.addWidget(side, 0, 0)
         grid.addWidget(self.plot, 0, 1)
         grid.addWidget(self._absence, 0, 1)
@@ -130,6 +136,9 @@ class Strip(QWidget):
         if event.type() == QEvent.Type.StyleChange:
             self._restyle()
         super().changeEvent(event)
+
+    def _tell_time(self, click: Any) -> None:
+        self.time_clicked.emit(self.plot.getViewBox().mapSceneToView(click.scenePos()).x())
 
     def _top(self) -> float:
         """The total, unless it is far off and no limit depends on it; else a round figure, which seldom moves."""

@@ -3,11 +3,14 @@
 import math
 import re
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from tuner.hardware.matching import match_gpus
+from tuner.records import Trial
 from tuner.sessions.session import Session
 from tuner.units import size_text
+from widgets.failure_lane import FailureLane
 from widgets.parts import column
 from widgets.strip import Band, Series, Strip, Ticks
 from widgets.traces import Traces, gib
@@ -19,6 +22,8 @@ _SHORTEST_LIVE_SECONDS = 20
 
 
 class Timeline(QWidget):
+    trial_clicked = Signal(Trial)
+
     def __init__(self) -> None:
         super().__init__()
         self.vram, self.ram = Strip("VRAM in use", " GiB"), Strip("RAM in use", " GiB")
@@ -27,8 +32,12 @@ class Timeline(QWidget):
         self._strips = self.vram, self.ram, self.pp, self.tg
         self._traces: Traces | None = None
         self._live = False
-        self._column = column(*self._strips, gap=2, stretches=(0, 4, 4, 5))
+        self.failures = FailureLane()
+        self._column = column(*self._strips, self.failures, gap=2, stretches=(0, 4, 4, 5))
         self.setLayout(self._column)
+        self.failures.trial_clicked.connect(self.trial_clicked)
+        for strip in self._strips:
+            strip.time_clicked.connect(self._pick_trial)
 
     def show_session(self, session: Session, live: bool) -> None:
         if self._traces is None or self._traces.session is not session or live != self._live:
@@ -42,10 +51,16 @@ class Timeline(QWidget):
             seconds = step * math.ceil(seconds / step)
         bands, numbers = _trial_bands(session, seconds, live)
         self.vram.show_ticks("top", numbers)
-        self.tg.show_ticks("bottom", [(k * step, _clock(k * step)) for k in range(math.ceil(seconds / step - 0.2))])
+        self.tg.show_ticks("bottom", [(k * step, clock_text(k * step)) for k in range(math.ceil(seconds / step - 0.2))])
         since = session.running.at if live and session.running else session.at
         for strip in self._strips:
             strip.redraw(seconds, bands, (since, session.at - since), live)
+        self.failures.show_failures([trial for trial in session.trials if has_failed(trial)], seconds)
+
+    def _pick_trial(self, at: float) -> None:
+        trials = self._traces.session.trials if self._traces else []
+        if picked := next((trial for trial in trials if trial.started <= at <= trial.ended), None):
+            self.trial_clicked.emit(picked)
 
     def _name_series(self, traces: Traces) -> None:
         peaks, speed = ("", "latest") if self._live else ("peaks; ", "peak")
@@ -87,7 +102,7 @@ def _trial_bands(session: Session, seconds: float, live: bool) -> tuple[list[Ban
     for trial in session.trials:
         failed = has_failed(trial)
         if failed or trial.number % 2:
-            bands.append(Band(trial.started, trial.ended, "warning_fill" if failed else "band"))
+            bands.append(Band(trial.started, trial.ended, "error_fill" if failed else "band"))
         middles.append(((trial.started + trial.ended) / 2, trial.number))
     if live and session.running:
         middles.append((session.running.at + seconds / _MOST_TRIAL_NUMBERS / 2, session.running.number))
@@ -98,6 +113,6 @@ def _trial_bands(session: Session, seconds: float, live: bool) -> tuple[list[Ban
     return bands, numbers
 
 
-def _clock(seconds: float) -> str:
+def clock_text(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}:{rest:02}"

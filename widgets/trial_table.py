@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
-from PySide6.QtGui import QColor, QFont, QResizeEvent
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
+from PySide6.QtGui import QColor, QFont, QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableView
 
 from tuner.commands.knobs import KNOBS, Config
@@ -18,6 +18,7 @@ from widgets.wording import ESTIMATE_LEGEND, has_failed, speeds_figure
 
 _Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
+_CELL_PADDING = 14
 _ROLE_TEXT: dict[Role, str] = {"baseline": "defaults", "search": "search", "proof": "proof", "confirm": "confirm"}
 # Title and explanation.
 _BEFORE_KNOBS = [
@@ -76,7 +77,7 @@ class _Trials(QAbstractTableModel):
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return self._alignment(index.column())
         if role == Qt.ItemDataRole.BackgroundRole and row.failed:
-            return QColor(current_theme().warning_fill)
+            return QColor(current_theme().error_fill)
         if role == Qt.ItemDataRole.FontRole and row.best:
             font = QFont()
             font.setWeight(QFont.Weight.DemiBold)
@@ -91,11 +92,15 @@ class _Trials(QAbstractTableModel):
 
 
 class TrialTable(QTableView):
+    trial_clicked = Signal(Trial)
+
     def __init__(self) -> None:
         super().__init__()
         self._trials = _Trials(self)
         self._shown: tuple[object, ...] = ()
         self._needed_widths: list[int] = []
+        self._ended: list[Trial] = []
+        self.clicked.connect(self._pick)
         self.setModel(self._trials)
         self.setAccessibleName("Trials")
         self.setShowGrid(False)
@@ -115,7 +120,8 @@ class TrialTable(QTableView):
         shown = session.id, len(session.trials), running, best
         if shown == self._shown:
             return
-        self._shown = shown
+        current = self.currentIndex().row() if self._shown[:1] == shown[:1] else -1
+        self._shown, self._ended = shown, list(session.trials)
         configs = [trial.effective for trial in session.trials] + ([running.config] if running else [])
         in_use = {name for config in configs for name in config.settings()}
         knobs = [name for name in KNOBS if name in in_use]
@@ -126,9 +132,15 @@ class TrialTable(QTableView):
 
         scroll_bar = self.verticalScrollBar()
         following = live and scroll_bar.value() == scroll_bar.maximum()
-        self._trials.replace([*_BEFORE_KNOBS, *knob_columns, *_AFTER_KNOBS], rows)
-        self.resizeColumnsToContents()
-        self._needed_widths = [self.columnWidth(section) for section in range(self._trials.columnCount())]
+        columns = [*_BEFORE_KNOBS, *knob_columns, *_AFTER_KNOBS]
+        self._trials.replace(columns, rows)
+        self.setCurrentIndex(self._trials.index(current, 0))
+        # Qt's own fitting asks the model about every cell several times, which stalls a long session.
+        width_of = self.fontMetrics().horizontalAdvance
+        self._needed_widths = [
+            _CELL_PADDING + max(map(width_of, {title, *(row.cells[section] for row in rows)}))
+            for section, (title, _) in enumerate(columns)
+        ]
         self._share_width()
         if following:
             self.scrollToBottom()
@@ -136,6 +148,16 @@ class TrialTable(QTableView):
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._share_width()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
+            self._pick(self.currentIndex())
+        else:
+            super().keyPressEvent(event)
+
+    def _pick(self, index: QModelIndex) -> None:
+        if 0 <= index.row() < len(self._ended):
+            self.trial_clicked.emit(self._ended[index.row()])
 
     def _share_width(self) -> None:
         spare = max(0, self.viewport().width() - sum(self._needed_widths))

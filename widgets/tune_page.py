@@ -4,21 +4,25 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QProgressBar, QSplitter, QWidget
 
-from tuner.events import BestSoFar
+from tuner.events import BestSoFar, Notice
 from tuner.records import Result
 from tuner.sessions.session import Session
 from tuner.units import duration_text
 from widgets.comparison import Comparison
 from widgets.parts import STRETCH, Card, Label, Messages, Paragraph, button, column, holding, row, scrolling
-from widgets.timeline import Timeline
+from widgets.timeline import Timeline, clock_text
+from widgets.trial_details import TrialDetails
 from widgets.trial_table import TrialTable
 from widgets.wording import ESTIMATE_LEGEND, unbroken_flags
 
 _REDRAW_MS = 1000  # drawing takes CPU time from what is being measured
+_OPENING_SECONDS = 5  # what is said this early is about the set-up, not about a moment
+_CLICK_HINT = "Click a trial for its command, memory and log."
 
 
 class TunePage(QWidget):
     stop_requested = Signal()
+    pause_requested = Signal(bool)  # False to go on
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,15 +38,23 @@ class TunePage(QWidget):
         self._progress.setFixedWidth(150)
         self.stop_button = button("Stop and keep best")
         self.stop_button.clicked.connect(self._request_stop)
+        self.pause_button = button("Pause")
+        self.pause_button.setCheckable(True)
+        self.pause_button.setToolTip("Frees the GPU and the CPU at once. The trial under way is run again later.")
+        self.pause_button.clicked.connect(self._request_pause)
+        self.warning = Paragraph(role="warning")
         clock = column(STRETCH, self.time, self._progress, STRETCH, gap=2)
-        status = row(self.activity, clock, self.stop_button, gap=16, stretches=(1,))
+        status = row(self.activity, clock, row(self.pause_button, self.stop_button, gap=8), gap=16, stretches=(1,))
 
         self.timeline, self.table, self._legend = Timeline(), TrialTable(), Paragraph(role="small")
         splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=10)
         splitter.addWidget(holding(row(Card("", self.timeline), self._best_panel(), gap=10, stretches=(1,))))
         splitter.addWidget(Card("", column(self.table, self._legend, gap=2)))
         splitter.setSizes([410, 180])
-        self.setLayout(column(status, splitter, gap=8, stretches=(0, 1)))
+        self.setLayout(column(status, self.warning, splitter, gap=8, stretches=(0, 0, 1)))
+        self.details = TrialDetails(self)
+        self.table.trial_clicked.connect(self.details.show_trial)
+        self.timeline.trial_clicked.connect(self.details.show_trial)
 
     def _best_panel(self) -> QWidget:
         self._best_flags, self._comparison, self._notices = Paragraph(role="muted"), Comparison(columns=1), Messages()
@@ -59,6 +71,8 @@ class TunePage(QWidget):
         if session is not self._session or live != self._live:
             self._session, self._live = session, live
             self.stop_button.setEnabled(True)
+            self.pause_button.setEnabled(True)
+            self._show_paused(session.paused)
             self._redraw()
         elif not self._redraw_timer.isActive():
             self._redraw_timer.start()
@@ -68,22 +82,39 @@ class TunePage(QWidget):
 
     def _request_stop(self) -> None:
         self.stop_button.setEnabled(False)
+        self.pause_button.setEnabled(False)
         self.stop_requested.emit()
+
+    def _request_pause(self, paused: bool) -> None:
+        self._show_paused(paused)
+        self.pause_requested.emit(paused)
+
+    def _show_paused(self, paused: bool) -> None:
+        self.pause_button.setChecked(paused)
+        self.pause_button.setText("Resume" if paused else "Pause")
 
     def _redraw(self) -> None:
         session, live = self._session, self._live
         if session is None or not self.isVisible() or self.window().isMinimized():
             return
-        if session.running or not live or not session.trials:  # between trials, the last sentence stays
+        # Between trials, the last sentence stays.
+        if session.running or session.paused or not live or not session.trials:
             self.activity.say(_activity(session, live))
         self.stop_button.setVisible(live)
+        self.pause_button.setVisible(live)
         self._show_time(session)
         self.timeline.show_session(session, live)
         self.table.show_session(session, live)
         estimated = any(trial.speeds and trial.speeds.basis == "scaled" for trial in session.trials)
-        self._legend.say(ESTIMATE_LEGEND if estimated else "")
+        self._legend.say(_CLICK_HINT + (f"  {ESTIMATE_LEGEND}." if estimated else ""))
         self._show_best(session.result or session.best)
-        self._notices.show_messages((notice.text, notice.level) for notice in reversed(session.notices))
+        self._show_notices(session.notices[::-1])
+
+    def _show_notices(self, newest_first: list[Notice]) -> None:
+        """The newest warning runs across the page; the rest stand at the side."""
+        urgent = next((notice for notice in newest_first if notice.level == "warning"), None)
+        self.warning.say(_dated(urgent) if urgent else "")
+        self._notices.show_messages((_dated(notice), notice.level) for notice in newest_first if notice is not urgent)
 
     def _show_time(self, session: Session) -> None:
         ends_at = session.ends_at if self._live else None
@@ -103,7 +134,13 @@ class TunePage(QWidget):
         self._best_shown = best
 
 
+def _dated(notice: Notice) -> str:
+    return f"At {clock_text(notice.at)}: {notice.text}" if notice.at >= _OPENING_SECONDS else notice.text
+
+
 def _activity(session: Session, live: bool) -> str:
+    if live and session.paused:
+        return "Paused. The machine is free, and the time budget waits."
     if live:
         return f"Trial {session.running.number}. {session.running.why}" if session.running else "Getting ready…"
     if session.result:

@@ -1,5 +1,7 @@
 """Figures as text, so that an estimate never reads as a measurement, nor noise as a gain."""
 
+from datetime import datetime
+
 from tuner.commands.knobs import Config
 from tuner.records import Result, Speeds, Trial
 from tuner.units import figure_text
@@ -18,6 +20,11 @@ def unbroken_flags(config: Config) -> str:
     """Lines may break between flags, but not after a dash or before a value."""
     flags = config.describe().replace(" ", "\N{NO-BREAK SPACE}").replace("\N{NO-BREAK SPACE}-", "  -")
     return flags.replace("-", "-\N{WORD JOINER}")
+
+
+def date_text(iso: str) -> str:
+    moment = datetime.fromisoformat(iso).astimezone()
+    return f"{moment.day} {moment:%b, %H:%M}"
 
 
 def has_failed(trial: Trial) -> bool:

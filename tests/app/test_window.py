@@ -1,134 +1,80 @@
 """The real window, worked as a person would work it."""
 
-import gc
 import json
 import shlex
-import threading
 from dataclasses import replace
 
 import psutil
-import pytest
-from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
-from PySide6.QtGui import QDragEnterEvent, QDropEvent, QTextDocumentFragment
-from PySide6.QtWidgets import QApplication, QFileDialog, QLabel, QLineEdit, QMessageBox
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QTextDocumentFragment
+from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QLabel, QWidget
 
 import tuner
-from app.appearance import apply_theme, follow_system
-from app.window import Window
+from app.appearance import apply_theme
+from tests.app.windows import RUN_MS, answer, choose_file, drop, open_newest_session, press, press_tune, save
 from tests.widgets.scenes import OFFSCREEN, RESULT, click, click_tab, make_setup, searching, visible_text
 from tuner.events import Finished, Notice
 from tuner.sessions.database import transaction
 from tuner.sessions.store import Store
 from widgets.theme import DARK, LIGHT
 
-RUN_MS = 60_000
-
 pytestmark = OFFSCREEN
-
-
-@pytest.fixture(scope="session")
-def dressed(qapp):
-    follow_system(qapp)
-
-
-@pytest.fixture
-def open_window(qtbot, dressed):
-    def open_one():
-        gc.collect()  # earlier tests' widgets, which a worker thread must not be the one to free
-        window = Window()
-        qtbot.addWidget(window, before_close_func=Window.end_work)
-        window.resize(1280, 720)
-        window.show()
-        return window
-
-    threads = set(threading.enumerate())
-    yield open_one
-    assert set(threading.enumerate()) <= threads
-
-
-def shown_dialog(window, kind):
-    (dialog,) = [dialog for dialog in window.findChildren(kind) if dialog.isVisible()]
-    return dialog
-
-
-def choose_file(window, path):
-    dialog = shown_dialog(window, QFileDialog)
-    dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
-    dialog.accept()
-
-
-def answer(window, text):
-    click(next(button for button in shown_dialog(window, QMessageBox).buttons() if button.text() == text))
-
-
-def open_newest_session(qtbot, window):
-    view = window.sessions.list
-    qtbot.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, pos=view.visualItemRect(view.item(0)).center())
-
-
-def press_tune(qtbot, window, budget, ctx="512"):
-    form = window.setup_page.form
-    click(form.fold)
-    form.engine.setCurrentText("Embedded llama.cpp")
-    for field, text in {form.ctx: ctx, form.prompt_tokens: "128", form.gen_tokens: "16", form.budget: budget}.items():
-        qtbot.keyClicks(field, text)
-    qtbot.waitUntil(window.setup_page.tune_button.isEnabled, timeout=RUN_MS)
-    click(window.setup_page.tune_button)
-
-
-def save(events):
-    list(Store().record(event for event in events))
 
 
 def test_open_tune_export_and_reopen(qtbot, open_window, sample, tmp_path):
     window = open_window()
-    click(window.setup_page.open_button)
+    click(window.workspace.setup_page.open_button)
     choose_file(window, sample)
     press_tune(qtbot, window, budget="12")
-    qtbot.waitUntil(window.tune_page.isVisible, timeout=RUN_MS)
-    qtbot.waitUntil(window.result_page.isVisible, timeout=RUN_MS)
+    qtbot.waitUntil(window.workspace.tune_page.isVisible, timeout=RUN_MS)
+    qtbot.waitUntil(window.workspace.result_page.isVisible, timeout=RUN_MS)
     (entry,) = Store().entries()
     session = Store().load(entry.id)
-    assert window.result_page.headline.text() == session.result.headline
+    assert window.workspace.result_page.headline.text() == session.result.headline
 
-    click_tab(window.result_page.command.formats, "bash")
-    click(window.result_page.command.export_button)
+    click_tab(window.workspace.result_page.command.formats, "bash")
+    click(window.workspace.result_page.command.export_button)
     choose_file(window, tmp_path / "serve")
     assert shlex.join(session.argv) in (tmp_path / "serve.sh").read_text()
     assert window.close()
 
     window = open_window()
     open_newest_session(qtbot, window)
-    page = window.tune_page
+    page = window.workspace.tune_page
     assert page.isVisible()
     assert page.table.model().rowCount() == len(session.trials)
     for strip in (page.timeline.ram, page.timeline.pp, page.timeline.tg):
         assert len(strip.plot.getPlotItem().listDataItems()[-1].getData()[0])
-    click_tab(window.steps, "Result")
-    assert window.result_page.headline.text() == session.result.headline
+    click_tab(window.workspace.steps, "Result")
+    assert window.workspace.result_page.headline.text() == session.result.headline
 
 
-def test_stop_keeps_the_best_and_closing_a_resumed_run_asks_first(qtbot, open_window):
+def test_stop_keeps_the_best_and_a_resumed_run_pauses_and_asks_before_closing(qtbot, open_window):
     children = set(psutil.Process().children())
     window = open_window()
-    click(window.setup_page.sample_button)
+    click(window.workspace.setup_page.sample_button)
     press_tune(qtbot, window, budget="300")
-    qtbot.waitUntil(lambda: "Defaults" in visible_text(window.tune_page), timeout=RUN_MS)
-    assert not window.sessions.delete_button.isEnabled()
-    click(window.tune_page.stop_button)
-    qtbot.waitUntil(window.result_page.isVisible, timeout=RUN_MS)
+    qtbot.waitUntil(lambda: "Defaults" in visible_text(window.workspace.tune_page), timeout=RUN_MS)
+    assert not window.sessions.delete_action.isEnabled()
+    click(window.workspace.tune_page.stop_button)
+    qtbot.waitUntil(window.workspace.result_page.isVisible, timeout=RUN_MS)
     (entry,) = Store().entries()
-    click_tab(window.result_page.command.formats, "bash")
+    click_tab(window.workspace.result_page.command.formats, "bash")
     assert entry.status == "stopped"
-    assert tuple(shlex.split(window.result_page.command.text.toPlainText())) == Store().load(entry.id).argv
+    assert tuple(shlex.split(window.workspace.result_page.command.text.toPlainText())) == Store().load(entry.id).argv
 
     click(window.sessions.resume_button)
     qtbot.waitUntil(lambda: bool(set(psutil.Process().children()) - children), timeout=RUN_MS)
-    qtbot.waitUntil(window.tune_page.stop_button.isVisible, timeout=RUN_MS)
-    assert window.tune_page.table.model().rowCount() >= entry.trials
+    qtbot.waitUntil(window.workspace.tune_page.stop_button.isVisible, timeout=RUN_MS)
+    assert window.workspace.tune_page.table.model().rowCount() >= entry.trials
+    click(window.workspace.tune_page.pause_button)
+    qtbot.waitUntil(lambda: "Paused" in window.workspace.tune_page.activity.text(), timeout=RUN_MS)
+    assert set(psutil.Process().children()) <= children
+    click(window.workspace.tune_page.pause_button)
+    qtbot.waitUntil(lambda: not window.workspace.session.paused, timeout=RUN_MS)
     window.close()
     answer(window, "Cancel")
-    assert window.tune_page.stop_button.isVisible()
+    assert window.workspace.tune_page.stop_button.isVisible()
     window.close()
     answer(window, "Stop and close")
     assert not window.isVisible()
@@ -138,44 +84,31 @@ def test_stop_keeps_the_best_and_closing_a_resumed_run_asks_first(qtbot, open_wi
 
 def test_bad_input_gets_one_line_and_loses_nothing(qtbot, open_window, sample, tmp_path):
     window = open_window()
-    page = window.setup_page
-    window.open_model(str(sample))
+    page = window.workspace.setup_page
+    window.open_file(str(sample))
     press_tune(qtbot, window, budget="20", ctx="0")
     qtbot.waitUntil(page.error.isVisible, timeout=RUN_MS)
     assert page.error.text().startswith("The context cannot be 0.")
     assert Store().entries() == []
 
     (tmp_path / "notes.gguf").write_text("These are not weights, only some words.")
-    dragged = QMimeData()
-    dragged.setUrls([QUrl.fromLocalFile(tmp_path / "notes.gguf")])
-    gesture = QPointF(400, 200), Qt.DropAction.CopyAction, dragged, Qt.MouseButton.LeftButton, Qt.KeyboardModifier(0)
-    QApplication.sendEvent(window, QDragEnterEvent(*gesture))
-    QApplication.sendEvent(window, QDropEvent(*gesture))
+    drop(window, tmp_path / "notes.gguf")
     qtbot.waitUntil(lambda: "notes.gguf" in page.error.text())
     assert str(sample) in visible_text(page)
     assert (page.form.ctx.text(), page.form.budget.text()) == ("0", "20")
     assert page.tune_button.isEnabled()
 
 
-def test_an_interrupted_session_exports_its_best_and_is_deleted_only_after_asking(qtbot, open_window, sample, tmp_path):
+def test_an_interrupted_session_exports_its_best(qtbot, open_window, sample, tmp_path):
     save(searching(make_setup(sample)))
     window = open_window()
     open_newest_session(qtbot, window)
     assert window.sessions.resume_button.isEnabled()
-    click_tab(window.steps, "Result")
-    click_tab(window.result_page.command.formats, "JSON")
-    click(window.result_page.command.export_button)
+    click_tab(window.workspace.steps, "Result")
+    click_tab(window.workspace.result_page.command.formats, "JSON")
+    click(window.workspace.result_page.command.export_button)
     choose_file(window, tmp_path / "best.json")
     assert json.loads((tmp_path / "best.json").read_text())["argv"] == list(RESULT.argv)
-
-    click(window.sessions.delete_button)
-    answer(window, "Cancel")
-    assert len(Store().entries()) == 1
-    click(window.sessions.delete_button)
-    answer(window, "Delete")
-    assert Store().entries() == []
-    assert window.sessions.list.count() == 0
-    assert window.setup_page.isVisible()
 
 
 def test_a_damaged_session_says_so_and_can_be_deleted(qtbot, open_window, sample):
@@ -184,25 +117,25 @@ def test_a_damaged_session_says_so_and_can_be_deleted(qtbot, open_window, sample
         database.execute("UPDATE events SET body = '{'")
     window = open_window()
     open_newest_session(qtbot, window)
-    assert "is damaged" in window.error.text()
-    click(window.sessions.delete_button)
-    answer(window, "Delete")
+    assert "is damaged" in window.workspace.error.text()
+    window.sessions.delete_action.trigger()
     assert Store().entries() == []
 
 
-def test_a_fault_in_mid_run_is_shown_and_the_best_stays(qtbot, open_window, sample, monkeypatch):
+def test_a_fault_in_mid_run_is_shown_and_the_best_stays(qtbot, open_window, sample, monkeypatch, caplog):
     def faulty(options, control):
         yield from searching(make_setup(sample))
         raise ZeroDivisionError("oops")
 
     monkeypatch.setattr(tuner, "tune", faulty)
     window = open_window()
-    window.open_model(str(sample))
+    window.open_file(str(sample))
     press_tune(qtbot, window, budget="20")
-    qtbot.waitUntil(window.error.isVisible)
-    assert "ZeroDivisionError: oops" in window.error.text()
-    click_tab(window.steps, "Result")
-    assert "-ub 2048" in window.result_page.command.text.toPlainText()
+    qtbot.waitUntil(window.workspace.error.isVisible)
+    assert "ZeroDivisionError: oops" in window.workspace.error.text()
+    assert "in faulty" in caplog.text
+    click_tab(window.workspace.steps, "Result")
+    assert "-ub 2048" in window.workspace.result_page.command.text.toPlainText()
 
 
 def test_long_markup_stays_text_and_every_page_fits_a_small_screen(qtbot, qapp, open_window, sample):
@@ -211,15 +144,61 @@ def test_long_markup_stays_text_and_every_page_fits_a_small_screen(qtbot, qapp, 
     setup = replace(setup, model=replace(setup.model, name=name, path=name))
     save([*searching(setup), Notice(11, "warning", name), Finished(20, replace(RESULT, headline=name, notes=(name,)))])
     window = open_window()
-    window.setup_page.show_model(setup.model, is_sample=False)
+    window.workspace.setup_page.show_model(setup.model, is_sample=False)
     open_newest_session(qtbot, window)
     assert not window.sessions.resume_button.isEnabled()
     for theme in (DARK, LIGHT):
         apply_theme(qapp, theme)
-        for step in ("Set up", "Tune", "Result"):
-            click_tab(window.steps, step)
-            assert window.grab().toImage().pixelColor(window.width() - 2, 2).name() == theme.window
+        for step in ("Set up", "Tune", "Result", "Explore"):
+            click_tab(window.workspace.steps, step)
+            assert window.grab().toImage().pixelColor(window.width() - 2, window.height() - 2).name() == theme.window
             assert window.minimumSizeHint().width() <= 1100
-            assert window.minimumSizeHint().height() <= 640
+            assert window.minimumSizeHint().height() <= 660
     assert {label.textFormat() for label in window.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
     assert name in QTextDocumentFragment.fromHtml(window.sessions.list.item(0).toolTip()).toPlainText()
+    tips = [widget.toolTip() for widget in window.findChildren(QWidget) if "big" in widget.toolTip()]
+    assert tips
+    assert all("<h1>big</h1>" in QTextDocumentFragment.fromHtml(tip).toPlainText() for tip in tips)
+
+
+def test_the_verdict_follows_the_controls_and_the_model_is_remembered(qtbot, open_window, sample):
+    window = open_window()
+    page = window.workspace.setup_page
+    drop(window, sample)
+    qtbot.waitUntil(lambda: "Fits" in visible_text(page.memory), timeout=RUN_MS)
+    assert "calculated, not measured" in visible_text(page.memory)
+    before = page.memory.bars[0].accessibleName()
+    qtbot.keyClicks(page.form.users, "8")
+    qtbot.waitUntil(lambda: page.memory.bars[0].accessibleName() != before)
+    qtbot.keyClicks(page.form.ctx, "3")
+    qtbot.waitUntil(lambda: "The context cannot be 3." in visible_text(page.memory))
+    window.resize(window.width(), 690)
+    window.close()
+
+    window = open_window()
+    page = window.workspace.setup_page
+    assert window.height() == 690
+    qtbot.waitUntil(page.found.isVisible)
+    assert page.found.itemText(0).endswith("Recent")
+    qtbot.keyClick(page.found, Qt.Key.Key_Down)
+    qtbot.waitUntil(lambda: str(sample) in visible_text(page))
+
+
+def test_every_control_has_a_name_and_the_keyboard_reaches_every_page(qtbot, open_window, sample):
+    save([*searching(make_setup(sample)), Finished(20, RESULT)])
+    window = open_window()
+    open_newest_session(qtbot, window)
+    for key, title in zip("4312", ("Explore", "Result", "Set up", "Tune"), strict=True):
+        press(window, f"Ctrl+{key}")
+        assert window.workspace.step.title == title
+    press(window, "Ctrl+F")
+    assert window.sessions.search.hasFocus()
+
+    def is_control(widget):
+        is_popup = isinstance(widget, QAbstractItemView) and isinstance(widget.window().parent(), QComboBox)
+        return widget.focusPolicy() & Qt.FocusPolicy.TabFocus and not is_popup and not widget.focusProxy()
+
+    controls = list(filter(is_control, window.findChildren(QWidget)))
+    assert len(controls) > 40
+    named = [each.accessibleName() or (isinstance(each, QAbstractButton) and each.text()) for each in controls]
+    assert [control for control, name in zip(controls, named, strict=True) if not name] == []

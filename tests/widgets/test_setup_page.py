@@ -1,6 +1,7 @@
 import pytest
 
 from tests.widgets.scenes import OFFSCREEN, click, make_setup, visible_text
+from tuner.commands.knobs import KNOBS
 from tuner.options import Options
 from tuner.setup import Survey
 from widgets.setup_page import SetupPage
@@ -34,7 +35,7 @@ def test_tuning_waits_until_warnings_can_be_seen(page):
 def test_what_is_typed_becomes_the_options(qtbot, page, sample):
     form = page.form
     assert not form.budget.isVisible()
-    click(form.fold)
+    click(form.engine_fold.toggle)
     for field, text in {form.ctx: "2,048", form.users: "2", form.prompt_tokens: "256", form.vram_reserve: "0"}.items():
         qtbot.keyClicks(field, text)
     form.preset.setCurrentText("Coding agent")
@@ -44,6 +45,26 @@ def test_what_is_typed_becomes_the_options(qtbot, page, sample):
     assert request.args == [
         Options(model=str(sample), preset="agent", ctx=2048, users=2, prompt_tokens=256, vram_reserve=0)
     ]
+
+
+def test_the_goal_floors_and_ranges_unfold_and_every_knob_is_explained(qtbot, page):
+    form = page.form
+    click(form.goal_fold.toggle)
+    click(form.knobs_fold.toggle)
+    assert all(knob.explanation in visible_text(page) for knob in KNOBS.values())
+    form.goal.setCurrentText("The fastest generation")
+    form.quantise.setChecked(True)
+    low, high = form.knobs.ends["ubatch"]
+    for field, text in {form.min_tg: "7.5", high: "2048", form.knobs.ends["threads"][0]: "6"}.items():
+        qtbot.keyClicks(field, text)
+    click(page.tune_button)
+    assert page.error.text().startswith("Micro-batch has a highest value but no lowest.")
+    qtbot.keyClicks(low, "512")
+    with qtbot.waitSignal(page.tune_requested) as request:
+        click(page.tune_button)
+    (asked,) = request.args
+    assert (asked.goal, asked.min_tg, asked.allow_cache_quantisation) == ("tg", 7.5, True)
+    assert asked.ranges == {"ubatch": (512, 2048), "threads": (6, 6)}
 
 
 @pytest.mark.parametrize("text", ["8k", "1,5", "2.5", "9" * 5000])

@@ -20,6 +20,7 @@ from tuner import events
 from tuner.commands.knobs import KNOBS
 from tuner.engines.info import Device
 from tuner.hardware.telemetry import Usage
+from tuner.records import Buffers
 from widgets.traces import Traces
 from widgets.tune_page import TunePage
 
@@ -121,6 +122,25 @@ def test_redraws_wait_for_the_timer(qtbot, page, sample):
     page.show_session(session, live=True)
     assert "The GPU is hot." not in visible_text(page)
     qtbot.waitUntil(lambda: "The GPU is hot." in visible_text(page))
+
+
+def test_a_failed_trial_has_its_lane_and_a_click_shows_its_command_memory_and_log(qtbot, page, sample):
+    setup, buffers = make_setup(sample), {"CUDA0": Buffers(2048, 100, 0)}
+    failed = trial_events(2, setup, outcome="crash", argv=("llama-server", "-ub", "64"), log="<b>oh", buffers=buffers)
+    page.show_session(make_session(setup, *failed), live=False)
+    lane, details = page.timeline.failures, page.details
+    qtbot.mouseClick(lane, Qt.MouseButton.LeftButton, pos=lane.box_of(failed[-1].trial).center().toPoint())
+    assert details.isVisible()
+    assert "weights 2.0 GiB, cache 100 MiB" in visible_text(details)
+    assert "-ub 64" in details.command.toPlainText()
+    assert details.log.toPlainText() == "<b>oh"
+
+    first = page.table.visualRect(page.table.model().index(0, 1)).center()
+    qtbot.mouseClick(page.table.viewport(), Qt.MouseButton.LeftButton, pos=first)
+    assert "Trial 1: ok" in visible_text(details)
+    qtbot.keyClick(page.table, Qt.Key.Key_Down)
+    qtbot.keyClick(page.table, Qt.Key.Key_Return)
+    assert "Trial 2: crashed" in visible_text(details)
 
 
 def test_only_a_live_run_can_be_stopped(qtbot, page, sample):

@@ -1,0 +1,39 @@
+"""What the window remembers between starts. Losing it costs nothing, so a file that cannot be used is ignored."""
+
+from PySide6.QtCore import QByteArray, QSettings
+
+from tuner.paths import data_dir
+
+_RECENT_MODELS = 8
+
+
+class Preferences:
+    def __init__(self) -> None:
+        self._file = QSettings(str(data_dir() / "window.ini"), QSettings.Format.IniFormat)
+
+    def geometry(self) -> QByteArray:
+        saved = self._file.value("geometry")
+        return saved if isinstance(saved, QByteArray) else QByteArray()
+
+    def server(self) -> str:
+        saved = self._file.value("server")
+        return saved if isinstance(saved, str) else ""
+
+    def recent_models(self) -> list[str]:
+        saved = self._file.value("recent_models")
+        # An INI file cannot tell a list of one from its item.
+        return [str(path) for path in saved] if isinstance(saved, list) else [saved] if isinstance(saved, str) else []
+
+    def remember_geometry(self, geometry: QByteArray) -> None:
+        self._save("geometry", geometry)
+
+    def remember_server(self, path: str) -> None:
+        self._save("server", path)
+
+    def remember_model(self, path: str) -> None:
+        self._save("recent_models", list(dict.fromkeys([path, *self.recent_models()]))[:_RECENT_MODELS])
+
+    def _save(self, key: str, value: object) -> None:
+        if value != self._file.value(key, ""):
+            self._file.setValue(key, value)
+            self._file.sync()

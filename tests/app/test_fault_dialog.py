@@ -1,0 +1,56 @@
+import threading
+
+import pytest
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QWidget
+
+from app import faults
+from tests.widgets.scenes import OFFSCREEN, click
+from widgets.fault_dialog import FaultDialog
+
+pytestmark = OFFSCREEN
+
+
+def fail():
+    raise ZeroDivisionError("oops")
+
+
+def fail_in_a_thread():
+    thread = threading.Thread(target=fail)
+    thread.start()
+    thread.join()
+
+
+@pytest.fixture
+def dialog(qtbot):
+    parent = QWidget()
+    qtbot.addWidget(parent)
+    yield FaultDialog(parent)  # not return: the parent must outlive the test
+
+
+@pytest.mark.parametrize("cause", [fail_in_a_thread, lambda: QTimer.singleShot(0, fail)])
+def test_a_fault_in_any_thread_is_shown_copied_and_logged(qtbot, dialog, home, cause):
+    with faults.reporting_faults(dialog):
+        cause()
+        qtbot.waitUntil(dialog.isVisible)
+    click(dialog.copy_button)
+    for text in (QGuiApplication.clipboard().text(), (home / "window.log").read_text()):
+        assert "in fail" in text
+        assert "ZeroDivisionError: oops" in text
+
+
+def test_the_log_rotates(dialog, home, monkeypatch):
+    monkeypatch.setattr(faults, "LOG_BYTES", 1000)
+    with faults.reporting_faults(dialog):
+        for _ in range(20):
+            fail_in_a_thread()
+    assert sorted(path.name for path in home.iterdir()) == ["window.log", "window.log.1", "window.log.2"]
+
+
+def test_the_dialog_shows_even_if_no_log_can_be_written(qtbot, dialog, home):
+    home.write_text("A file stands where the folder should be.")
+    with faults.reporting_faults(dialog):
+        fail_in_a_thread()
+        qtbot.waitUntil(dialog.isVisible)
+    assert "oops" in dialog.details.toPlainText()

@@ -1,0 +1,97 @@
+"""The session list of the real window."""
+
+from dataclasses import replace
+
+from PySide6.QtWidgets import QInputDialog, QLabel, QPlainTextEdit
+
+import tuner
+from tests.app.windows import RUN_MS, answer, choose_file, drop, open_newest_session, press, save, shown_dialog
+from tests.widgets.scenes import OFFSCREEN, RESULT, TUNED, click, make_setup, searching, visible_text
+from tuner.events import Finished, Started
+from tuner.sessions.archive import SUFFIX
+from tuner.sessions.store import Store
+
+pytestmark = OFFSCREEN
+
+
+def listed(window):
+    view = window.sessions.list
+    return [view.item(row).text() for row in range(view.count())]
+
+
+def save_two(sample):
+    setup = make_setup(sample)
+    save(searching(setup))
+    save([Started(0, "def456", setup), Finished(20, replace(RESULT, config=replace(TUNED, ubatch=4096)))])
+
+
+def test_rename_search_delete_and_undo(qtbot, open_window, sample):
+    save_two(sample)
+    window, name = open_window(), "<i>Night</i> run"
+    open_newest_session(qtbot, window)
+    press(window, "F2")
+    shown_dialog(window, QInputDialog).setTextValue(name)
+    answer(window, "OK")
+    assert window.workspace.title.text() == Store().entries()[0].name == name
+
+    qtbot.keyClicks(window.sessions.search, "night")
+    assert listed(window) == [name]
+    window.sessions.list.setFocus()
+    press(window, "Del")
+    assert [entry.id for entry in Store().entries()] == ["abc123"]
+    assert "No session matches." in visible_text(window.sessions)
+    assert f"Deleted {name}" in visible_text(window.sessions)
+    click(window.sessions.undo_button)
+    assert listed(window) == [name]
+    assert window.workspace.session.id == "def456"
+    assert not window.sessions.undo_button.isVisible()
+
+
+def test_two_sessions_stand_side_by_side_with_their_differences_in_bold(qtbot, open_window, sample):
+    save_two(sample)
+    window = open_window()
+    open_newest_session(qtbot, window)
+    press(window, "Ctrl+K")
+    roles = {label.text(): label.property("role") for label in shown_dialog(window).findChildren(QLabel)}
+    assert (roles["4096"], roles["2048"], roles["9"]) == ("strong", "strong", "")
+
+
+def test_an_imported_session_is_marked_and_runs_nothing_unless_accepted(
+    qtbot, open_window, sample, tmp_path, monkeypatch
+):
+    accepted = []
+
+    def resume(session_id, control, accept):
+        accepted.append(accept)
+        yield from ()
+
+    monkeypatch.setattr(tuner, "resume", resume)
+    setup = make_setup(sample)
+    save([Started(0, "abc123", setup)])
+    window = open_window()
+    open_newest_session(qtbot, window)
+    press(window, "Ctrl+E")
+    choose_file(window, tmp_path / "mine")
+    drop(window, tmp_path / f"mine{SUFFIX}")
+    qtbot.waitUntil(lambda: len(listed(window)) == 2)
+    assert window.workspace.session.imported
+    qtbot.waitUntil(lambda: "another machine" in window.workspace.mark.text(), timeout=RUN_MS)
+    assert "Imported. Tuned with another machine." in window.sessions.list.currentItem().toolTip()
+
+    click(window.sessions.resume_button)
+    assert "llama-server -m" in shown_dialog(window).findChild(QPlainTextEdit).toPlainText()
+    answer(window, "Cancel")
+    assert window.sessions.resume_button.isEnabled()
+    click(window.sessions.resume_button)
+    answer(window, "Accept and run")
+    qtbot.waitUntil(window.sessions.resume_button.isEnabled)
+    assert accepted == [True]
+
+
+def test_a_file_that_is_no_session_gets_one_line(qtbot, open_window, tmp_path):
+    path = tmp_path / f"notes{SUFFIX}"
+    path.write_text("Only words.")
+    window = open_window()
+    window.open_file(str(path))
+    qtbot.waitUntil(lambda: "is not a session file" in window.workspace.error.text())
+    assert listed(window) == []

@@ -1,0 +1,87 @@
+"""The pages, one for each step, under the title of what they show."""
+
+from enum import IntEnum
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QStackedWidget, QWidget
+
+from tuner.sessions.session import Session
+from widgets.explore.page import ExplorePage
+from widgets.parts import Line, Paragraph, column, row, tab_bar
+from widgets.result_page import ResultPage
+from widgets.setup_page import SetupPage
+from widgets.tune_page import TunePage
+
+
+class Step(IntEnum):
+    SET_UP = 0
+    TUNE = 1
+    RESULT = 2
+    EXPLORE = 3
+
+    @property
+    def title(self) -> str:
+        return self.name.replace("_", " ").capitalize()
+
+
+class Workspace(QWidget):
+    session_shown = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.session: Session | None = None  # on every page but the first
+        self.live = False
+        self.steps, self._pages = tab_bar(step.title for step in Step), QStackedWidget()
+        self.steps.setAccessibleName("Steps")
+        self.setup_page, self.tune_page = SetupPage(), TunePage()
+        self.result_page, self.explore_page = ResultPage(), ExplorePage()
+        for page in (self.setup_page, self.tune_page, self.result_page, self.explore_page):
+            self._pages.addWidget(page)
+        self.title, self.error, self.mark = Line(role="title"), Paragraph(role="error"), Paragraph(role="warning")
+        self._mark = ""
+        heading = row(self.title, self.steps, stretches=(1,))
+        layout = column(heading, self.error, self.mark, self._pages, gap=8, stretches=(0, 0, 0, 1))
+        layout.setContentsMargins(16, 6, 16, 12)
+        self.setLayout(layout)
+        self.steps.currentChanged.connect(self._turn_page)
+        self.show_session(None, False, Step.SET_UP)
+
+    @property
+    def step(self) -> Step:
+        return Step(self.steps.currentIndex())
+
+    def turn_to(self, step: Step) -> None:
+        if self.steps.isTabEnabled(step):
+            self.steps.setCurrentIndex(step)
+
+    def show_session(self, session: Session | None, live: bool, step: Step) -> None:
+        """Falls back to the Tune page where the session has nothing for `step`."""
+        self.session, self.live = session, live
+        self.error.say("")
+        self.result_page.show_attribution(None)
+        self.explore_page.show_exploration(None)
+        if session:
+            self.tune_page.show_session(session, live)
+        self.steps.setTabEnabled(Step.TUNE, session is not None)
+        self.steps.setTabEnabled(Step.EXPLORE, bool(session and session.argv and not live))
+        self.offer_result()
+        self.turn_to(step if self.steps.isTabEnabled(step) else Step.TUNE)
+        self._turn_page()
+        self.session_shown.emit()
+
+    def offer_result(self) -> None:
+        exportable = self.session if self.session and self.session.argv else None
+        self.steps.setTabEnabled(Step.RESULT, exportable is not None)
+        if exportable:
+            self.result_page.show_session(exportable)
+
+    def show_heading(self, mark: str) -> None:
+        """Again, after a new name. `mark` says why the session's figures may not hold here."""
+        self._mark = mark
+        self._turn_page()
+
+    def _turn_page(self) -> None:
+        session = self.session if self.step != Step.SET_UP else None
+        self._pages.setCurrentIndex(self.step)
+        self.title.say(session.name if session else "New tuning")
+        self.mark.say(self._mark if session else "")
