@@ -1,12 +1,16 @@
 """Predicted figures as text, so that they never read as measurements, nor noise as a gain."""
 
 from tuner.advice.figures import Estimate, Measure
+from tuner.commands.knobs import KNOBS
 from tuner.units import figure_text
 
 MEASURE_TITLES: dict[Measure, str] = {"seconds": "Request time", "pp": "Prompt speed", "tg": "Generation speed"}
 MEASURE_UNITS: dict[Measure, str] = {"seconds": "s", "pp": "tokens/s", "tg": "tokens/s"}
-WITHIN_NOISE = "within the noise"
 _NO_EFFECT = 0.005
+
+
+def value_text(knob: str, value: int | str | None) -> str:
+    return str(value or ("default" if KNOBS[knob].choices else 0))
 
 
 def range_text(estimate: Estimate) -> str:
@@ -19,7 +23,7 @@ def predicted_text(measure: Measure, estimate: Estimate) -> str:
 
 def change_text(measure: Measure, ratio: Estimate) -> str:
     if not ratio.is_a_change:
-        return "no effect" if max(ratio.high - 1, 1 - ratio.low) < _NO_EFFECT else WITHIN_NOISE
+        return "no effect" if max(ratio.high - 1, 1 - ratio.low) < _NO_EFFECT else "within the noise"
     less, more = ("shorter", "longer") if measure == "seconds" else ("slower", "faster")
     return f"{abs(ratio.value - 1):.0%} {more if ratio.value > 1 else less}"
 

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 
 from tuner.advice.figures import MEASURES, Attribution, Effect
 from tuner.commands.knobs import KNOBS, Config
-from widgets.estimates import MEASURE_TITLES, change_range_text, change_text
+from widgets.estimates import MEASURE_TITLES, change_range_text, change_text, value_text
 from widgets.parts import STRETCH, Label, Paragraph, clear, holding, plain_tip, row
 from widgets.wording import unbroken_flags
 
@@ -55,6 +55,7 @@ class FlagTable(QWidget):
         for index, effect in enumerate(effects):
             line, knob = 1 + 2 * index, KNOBS[effect.knobs[0]]
             name = Paragraph(", ".join(_change(each, defaults, config) for each in effect.knobs), "strong")
+            name.setToolTip(knob.label)
             name.setContentsMargins(0, 6, 0, 0)
             grid.addWidget(name, line, 0)
             for place, measure in enumerate(MEASURES, 1):
@@ -62,7 +63,7 @@ class FlagTable(QWidget):
                 words = Label(change_text(measure, ratio), "" if ratio.is_a_change else "muted")
                 cell = holding(row(words, Label(change_range_text(ratio), "small"), STRETCH, gap=5))
                 grid.addWidget(cell, line, place, Qt.AlignmentFlag.AlignBottom)
-            grid.addWidget(Paragraph(f"{knob.label}. {knob.explanation}", "small"), line + 1, 0, 1, 4)
+            grid.addWidget(Paragraph(knob.explanation, "small"), line + 1, 0, 1, 4)
         changed = {knob for effect in effects for knob in effect.knobs}
         same = Config(**{knob: value for knob, value in vars(config).items() if knob not in changed})
         unchanged = f"As the defaults ran: {unbroken_flags(same)}\n" if same.settings() else ""
@@ -73,6 +74,5 @@ class FlagTable(QWidget):
 
 
 def _change(knob: str, before: Config, after: Config) -> str:
-    unset = "default" if KNOBS[knob].choices else 0
-    was, now = (unset if value is None else value for value in (getattr(before, knob), getattr(after, knob)))
+    was, now = (value_text(knob, getattr(config, knob)) for config in (before, after))
     return f"{KNOBS[knob].flags[0]} {was} → {now}"

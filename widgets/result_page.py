@@ -25,12 +25,13 @@ class ResultPage(QWidget):
         self._session: Session | None = None
         self._found: tuple[str, Result | None] | None = None
         self._attribution: Attribution | None = None
-        evidence, flags = Card("Evidence", self._facts, self._notes, STRETCH), Card("", self._flags, STRETCH)
+        evidence, flags = Card("Evidence", self._facts, STRETCH), Card("", self._flags, STRETCH)
         findings = column(
             column(self.headline, self._workload, gap=2),
             self._warnings,
             Card("Before and after", self._comparison),
             row(flags, evidence, gap=10, stretches=(5, 3)),
+            self._notes,
             STRETCH,
             gap=10,
         )

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QScrollArea
 
 from tests.widgets.scenes import (
     AFTER,
     ARGV,
+    BEFORE,
     OFFSCREEN,
     RESULT,
     click,
@@ -16,12 +18,23 @@ from tests.widgets.scenes import (
     make_setup,
     visible_text,
 )
-from tuner.commands.knobs import KNOBS
+from tuner.advice.figures import Attribution, Effect, Estimate, figures_of
+from tuner.commands.knobs import KNOBS, Config
 from tuner.events import Finished
 from tuner.records import Gain
 from widgets.result_page import ResultPage
 
 pytestmark = OFFSCREEN
+SAME, UNSURE = Estimate(1, 1, 1), Estimate(1.04, 0.97, 1.11)
+ATTRIBUTION = Attribution(
+    Config(ngl=12, ubatch=512),
+    (
+        Effect(("ubatch",), {"seconds": Estimate(0.45, 0.4, 0.5), "pp": Estimate(4.2, 4, 4.4), "tg": SAME}),
+        Effect(("ngl",), {"seconds": Estimate(1.11, 1.08, 1.14), "pp": Estimate(0.95, 0.92, 0.98), "tg": UNSURE}),
+    ),
+    3,
+    *(tuple(Estimate(value, 0.9 * value, 1.1 * value) for value in figures_of(speeds)) for speeds in (BEFORE, AFTER)),
+)
 
 
 @pytest.fixture
@@ -95,3 +108,40 @@ def test_a_shell_that_cannot_spell_the_command_says_so(page_of):
     click_tab(page.command.formats, "cmd")
     assert "cmd cannot pass it on" in page.command.error.text()
     assert not page.command.copy_button.isEnabled()
+
+
+def settled_text(page):
+    """A layout shows its new widgets only at the next turn of the event loop."""
+    QGuiApplication.processEvents()
+    return visible_text(page)
+
+
+def test_flags_show_what_they_bought_or_cost_as_predictions(qtbot, page_of):
+    page = page_of(RESULT)
+    page.resize(1050, 640)
+    page.show_attribution(ATTRIBUTION)
+    lines = settled_text(page).splitlines()
+    assert "What each flag bought (predicted)" in lines
+    assert {"-ub 512 → 2048", "55% shorter", "50–60%", "320% faster", "no effect"} <= set(lines)
+    assert {"-ngl 12 → 9", "11% longer", "5% slower", "within the noise"} <= set(lines)
+    assert "4% faster" not in lines
+    assert {"27.0–33.0", "13.5–16.5"} <= set(lines)
+    qtbot.wait(20)
+    assert page.findChild(QScrollArea).verticalScrollBar().maximum() == 0
+
+
+def test_an_attribution_lasts_only_as_long_as_its_result(page_of, sample):
+    page = page_of(RESULT)
+    page.show_attribution(ATTRIBUTION)
+    page.show_session(make_session(make_setup(sample), Finished(20, RESULT)))
+    assert "55% shorter" in settled_text(page)
+    page.show_session(make_session(make_setup(sample), Finished(30, replace(RESULT, config=Config(ubatch=64)))))
+    assert "55% shorter" not in settled_text(page)
+    assert "-ub 64" in settled_text(page)
+
+
+def test_without_a_gain_the_bars_keep_their_intervals(page_of):
+    page = page_of(replace(RESULT, gain=Gain(1.04, 0.98, 1.1)))
+    page.show_attribution(replace(ATTRIBUTION, effects=()))
+    assert "13.5–16.5" in settled_text(page)
+    assert "bought" not in settled_text(page)

@@ -47,7 +47,7 @@ def _curve(
     centre = neighbours.centre
     values = [getattr(config, knob) for config in configs]
     points = tuple(
-        CurvePoint(value, config, predicted, ratios, config == centre or neighbours.fits(config))
+        CurvePoint(value, config, predicted, ratios, neighbours.fits(config))
         for value, config, (predicted, ratios) in zip(values, configs, against(knowledge, configs, centre), strict=True)
     )
     placed = [

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tuner.advice.curves import curves
 from tuner.advice.figures import Exploration, FrontPoint, Tried
 from tuner.advice.fit_map import fit_map
 from tuner.advice.neighbours import Neighbours
-from tuner.advice.prediction import Prediction, against, replay
+from tuner.advice.prediction import against, replay
 from tuner.commands.knobs import Config
 from tuner.records import Speeds, Trial
 from tuner.search.knowledge import Knowledge
+from tuner.search.speed_model import PHASES
 from tuner.sessions.session import Session
 
 _WORTH_A_STOP = 1.01  # a point must beat each of the others by this much in one of its speeds
@@ -54,28 +54,19 @@ def _tried(knowledge: Knowledge, session: Session, result: Config) -> dict[Confi
             speeds[knowledge.baseline.config] = session.result.baseline
     return {
         config: Tried(
-            trial.effective, trial.outcome, speeds.get(config), knowledge.is_defaults(config), config == result
+            trial.effective,
+            trial.outcome,
+            speeds[config] if trial.outcome == "ok" else None,
+            knowledge.is_defaults(config),
+            config == result,
         )
         for config, trial in telling.items()
     }
 
 
 def _front(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> tuple[FrontPoint, ...]:
-    centre, space = knowledge.explicit(result), knowledge.space
-    around = centre if space.is_within_ranges(centre) else None
-    candidates = [result, *(config for config in tried if knowledge.is_usable(config)), *space.edges(around)]
-    candidates += space.thread_variants(around) if around else []
-    configs = [c for c in dict.fromkeys(candidates) if c == result or c not in tried or knowledge.is_usable(c)]
-    values = Prediction(knowledge, configs).values
-    speeds = np.column_stack([values["pp"], values["tg"]])
-    leads = speeds[None] - speeds[:, None]
-    beaten = np.max((leads.min(axis=2) >= 0) * leads.max(axis=2), axis=1) > 0
-    kept = [0]
-    for index in np.argsort(values["seconds"]).tolist():
-        if not beaten[index] and (speeds[index] > speeds[kept] * _WORTH_A_STOP).any(axis=1).all():
-            kept.append(index)
-    front = [configs[index] for index in sorted(kept, key=lambda index: speeds[index, 0])]
-    return tuple(
+    configs = _candidates(knowledge, result, tried)
+    points = [
         FrontPoint(
             config,
             predicted,
@@ -84,5 +75,26 @@ def _front(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> 
             config == result,
             knowledge.is_proved(config),
         )
-        for config, (predicted, ratios) in zip(front, against(knowledge, front, result), strict=True)
-    )
+        for config, (predicted, ratios) in zip(configs, against(knowledge, configs, result), strict=True)
+    ]
+    # What was proved stays, so that there is a way back to an earlier result.
+    kept = [point for point in points if point.is_result or point.is_proved]
+    rivals = [point for point in points if any(point.against_result[phase].low > 1 for phase in PHASES)]
+    for point in sorted(rivals, key=lambda point: point.predicted["seconds"].value):
+        unbeaten = all(_leads(point, other, 1) for other in rivals if other.predicted != point.predicted)
+        if unbeaten and all(_leads(point, other, _WORTH_A_STOP) for other in kept):
+            kept.append(point)
+    return tuple(sorted(kept, key=lambda point: point.predicted["pp"].value))
+
+
+def _candidates(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> list[Config]:
+    """What ran well or is predicted to fit, within the user's ranges."""
+    centre, space = knowledge.explicit(result), knowledge.space
+    around = centre if space.is_within_ranges(centre) else None
+    untried = [*space.edges(around), *(space.thread_variants(around) if around else ())]
+    usable = filter(knowledge.is_usable, tried)
+    return list(dict.fromkeys([result, *usable, *(config for config in untried if config not in tried)]))
+
+
+def _leads(point: FrontPoint, other: FrontPoint, margin: float) -> bool:
+    return any(point.predicted[phase].value > margin * other.predicted[phase].value for phase in PHASES)

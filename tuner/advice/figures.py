@@ -94,7 +94,7 @@ class Cell:
 @dataclass(frozen=True)
 class FitMap:
     knob: str  # that places the weights
-    placements: tuple[str, ...]  # a label for each column; ever more is on the CPU
+    placements: tuple[str, ...]  # a label for each column; ever more is on the CPU, and "…" marks a jump
     ubatches: tuple[int, ...]  # one for each row
     rows: tuple[tuple[Cell, ...], ...]
 

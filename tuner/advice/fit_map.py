@@ -8,7 +8,7 @@ from tuner.advice.prediction import Prediction
 from tuner.commands.knobs import Config
 from tuner.search.knowledge import Knowledge
 
-_MOST_COLUMNS = 18
+_MOST_COLUMNS = 16
 
 
 def fit_map(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]) -> FitMap | None:
@@ -18,7 +18,7 @@ def fit_map(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]
     families = neighbours.along("ubatch")
     rungs = _rungs(neighbours, families, tried)
     grid = [[neighbours.on_rung(family, rung) for rung in rungs] for family in families]
-    fitting = [config for row in grid for config in row if config == neighbours.centre or neighbours.fits(config)]
+    fitting = [config for row in grid for config in row if neighbours.fits(config)]
     predicted = Prediction(knowledge, fitting).values["seconds"].tolist() if fitting else []
     seconds = dict(zip(fitting, predicted, strict=True))
     tried_at: dict[object, list[Tried]] = {}
@@ -26,7 +26,7 @@ def fit_map(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]
         tried_at.setdefault(_spot(each.config), []).append(each)
     return FitMap(
         knob,
-        tuple(_label(neighbours, knob, rung) for rung in rungs),
+        tuple(_label(neighbours, knob, rung) + ("" if rung + 1 in (*rungs, rungs[-1] + 1) else " …") for rung in rungs),
         tuple(family.ubatch or 0 for family in families),
         tuple(tuple(Cell(c, seconds.get(c), tuple(tried_at.get(_spot(c), ()))) for c in row) for row in grid),
     )
@@ -40,12 +40,15 @@ def _rungs(neighbours: Neighbours, families: Sequence[Config], tried: Sequence[T
     """Those that matter, and as many of their neighbours as there is room for."""
     places = [placement_of(neighbours.on_rung(neighbours.centre, rung)) for rung in range(len(neighbours.ladder))]
     marked = {placement_of(each.config) for each in tried if each.is_result or each.is_defaults}
-    anchors = {*map(neighbours.edge, families), *(rung for rung, place in enumerate(places) if place in marked)}
+    edges = set(map(neighbours.edge, families))
+    anchors = edges | {rung for rung, place in enumerate(places) if place in marked}
     ran = {placement_of(each.config) for each in tried}
 
     def remoteness(rung: int) -> float:
         distance = min(abs(rung - anchor) for anchor in anchors)
-        return min(distance, 0.5) if places[rung] in ran else distance
+        if places[rung] in ran:
+            return min(distance, 0.5)
+        return distance if rung >= min(edges) else distance**2  # where nothing fits, there is little to see
 
     return sorted(sorted(range(len(places)), key=remoteness)[:_MOST_COLUMNS])
 

@@ -10,6 +10,7 @@ from tuner.search.knowledge import Knowledge
 PLACEMENT = ("ngl", "ncmoe", "ncffn")
 # Knobs of a family, each with the one that follows it.
 FAMILY_KNOBS = {"ubatch": ("batch",), "load_mode": (), "flash_attn": (), "cache_type_k": ("cache_type_v",)}
+_FREE_OF_VRAM = ("threads", "batch_threads", "load_mode")
 
 
 def placement_of(config: Config) -> tuple[int | None, ...]:
@@ -25,7 +26,6 @@ class Neighbours:
         ladders = [[unplaced | rung for rung in ladder] for ladder in knowledge.space.ladders]
         own = {knob: getattr(centre, knob) for knob in PLACEMENT}
         self.ladder: list[dict[str, Any]] = next((ladder for ladder in ladders if own in ladder), ladders[0])
-        self.rung = self.ladder.index(own) if own in self.ladder else None
 
     @property
     def placing_knob(self) -> str | None:
@@ -35,8 +35,12 @@ class Neighbours:
         )
 
     def fits(self, config: Config) -> bool:
-        memory = self._knowledge.memory
-        return memory.fits_gpus(config) and memory.spare_ram_mib(config) >= 0
+        """The centre ran, whatever the prediction says: --fit can place weights more finely than these knobs can."""
+        memory, centre = self._knowledge.memory, self.centre
+        if config == centre:
+            return True
+        as_on_gpus = replace(config, **{knob: getattr(centre, knob) for knob in _FREE_OF_VRAM}) == centre
+        return (as_on_gpus or memory.fits_gpus(config)) and memory.spare_ram_mib(config) >= 0
 
     def on_rung(self, config: Config, rung: int) -> Config:
         return replace(config, **self.ladder[rung])

@@ -5,6 +5,7 @@ figures: one weight of 1 gives a figure itself, and 1 with -1 a ratio, in which 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,11 +18,14 @@ from tuner.search.speed_model import PHASES
 from tuner.sessions.session import Session
 
 _SIGMAS = 1.96
+_MEMORY_TRIALS = 40  # the latest, whose memory figures count; each one slows every prediction of memory
+_AT_ONCE = 32  # configurations; the work grows with the cube of it
 
 
 def replay(session: Session, earlier: Sequence[Sequence[Trial]]) -> Knowledge:
     knowledge = Knowledge(session.setup, earlier)
-    knowledge.tell(*session.trials)
+    old, recent = session.trials[:-_MEMORY_TRIALS], session.trials[-_MEMORY_TRIALS:]
+    knowledge.tell(*(replace(trial, buffers={}, least_free_mib={}) for trial in old), *recent)
     return knowledge
 
 
@@ -60,7 +64,10 @@ class Prediction:
 
 def against(knowledge: Knowledge, configs: Sequence[Config], result: Config) -> list[tuple[Estimates, Estimates]]:
     """For each configuration: its figures, and their ratios to the result's."""
-    count = len(configs)
-    alone = np.eye(count + 1)
-    estimates = Prediction(knowledge, [*configs, result]).combine(np.vstack([alone[:-1], alone[:-1] - alone[-1]]))
-    return list(zip(estimates[:count], estimates[count:], strict=True))
+    found: list[tuple[Estimates, Estimates]] = []
+    for start in range(0, len(configs), _AT_ONCE):
+        some = configs[start : start + _AT_ONCE]
+        alone = np.eye(len(some) + 1)
+        estimates = Prediction(knowledge, [*some, result]).combine(np.vstack([alone[:-1], alone[:-1] - alone[-1]]))
+        found += zip(estimates[: len(some)], estimates[len(some) :], strict=True)
+    return found

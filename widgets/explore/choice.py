@@ -17,16 +17,17 @@ class ChoiceCard(Card):
     prove_requested = Signal(object)  # a Config
 
     def __init__(self) -> None:
-        title, flags, measured, hint = (
-            Label(role="strong"),
-            Paragraph(),
-            Paragraph(role="small"),
-            Paragraph(role="small"),
-        )
+        title, flags, measured, hint = Label(role="title"), Paragraph(), Paragraph(), Paragraph(role="small")
         figures = {measure: (Paragraph(), Paragraph(role="muted")) for measure in MEASURES}
         blocks = (column(Label(MEASURE_TITLES[measure], "small"), *figures[measure], gap=0) for measure in MEASURES)
-        prove, heading = button("Prove and use this", "primary"), Label("Predicted, with 95% intervals", "strong")
-        super().__init__("", title, flags, heading, *blocks, measured, STRETCH, hint, prove)
+        prove = button("Prove and use this", "primary")
+        sections = column(
+            column(title, flags, gap=4),
+            column(Label("Predicted, with 95% intervals", "strong"), *blocks, gap=6),
+            column(Label("Measured", "strong"), measured, gap=4),
+            gap=16,
+        )
+        super().__init__("", sections, STRETCH, hint, prove)
         self._title, self._flags, self._figures, self._measured, self._hint = title, flags, figures, measured, hint
         self.prove_button = prove
         self._point: FrontPoint | None = None
@@ -41,9 +42,9 @@ class ChoiceCard(Card):
         for measure, (figure, change) in self._figures.items():
             ratio = point.against_result[measure]
             figure.say(predicted_text(measure, point.predicted[measure]))
-            words = f"{change_text(measure, ratio)} than" if ratio.is_a_change else "within the noise of"
+            words = f"{change_text(measure, ratio)} than" if ratio.is_a_change else "not clearly different from"
             change.say("" if point.is_result else f"{words} the result")
-        self._measured.say(f"Measured\n{measured_text(point.measured)}" if point.measured else "Never run so far.")
+        self._measured.say(measured_text(point.measured) if point.measured else "This setting has not been run.")
         self._offer()
 
     def forbid_proving(self, reason: str) -> None:

@@ -8,7 +8,7 @@ import pyqtgraph as pg
 from tuner.advice.figures import Cell, FitMap
 from tuner.commands.knobs import KNOBS
 from tuner.units import figure_text
-from widgets.explore.marks import BLUE, NO_ROOM, Legend, Mark, mark_of
+from widgets.explore.marks import BLUE, HOLLOW, NO_ROOM, Legend, Mark, mark_of
 from widgets.explore.plot import Plot, Spot, tried_tip
 from widgets.parts import STRETCH, Card, Paragraph, column, plain_tip
 from widgets.theme import current_theme
@@ -16,15 +16,16 @@ from widgets.theme import current_theme
 _HOW = (
     "Two things compete for the GPU's memory. Going up, the server reads more of the prompt in one pass (the "
     "micro-batch), which is faster but takes memory. Going right, more of the model moves to the CPU, which frees "
-    "memory but is slower. So the best settings lie along the edge of what fits. Each number is the predicted "
-    "seconds for your typical request."
+    "memory but is slower. So the best settings lie along the edge of what fits. The times are predictions for your "
+    "typical request; only the cells with a mark were run. "
+    "The defaults, which can split a layer, are marked at the nearest cell."
 )
 _NO_GPU = "This session ran without a GPU, so there is no GPU memory to share out, and no map."
 _FIXED = "Where the layers live was fixed in this session, so there is no map."
 _PALEST_AT = 1.4  # times the quickest cell's seconds
 _HALF_CELL = 0.48
 _QUICK, _SLOW = Mark("Quicker, predicted", "s", 14, f"{BLUE}a0"), Mark("Slower, predicted", "s", 14, f"{BLUE}24")
-_EDGE = Mark("Edge of fitting", "|", 14, "text", filled=False)
+_EDGE = Mark("Edge of fitting", "_", 14, "text", HOLLOW)
 
 
 class FitMapView(Card):
@@ -42,7 +43,7 @@ class FitMapView(Card):
         cells = [cell for row in fit_map.rows for cell in row] if fit_map else []
         no_room = [NO_ROOM, _EDGE] if any(cell.seconds is None for cell in cells) else []
         tried = [mark_of(each) for cell in cells for each in cell.tried]
-        self._legend.show_marks(dict.fromkeys([_QUICK, _SLOW, *no_room, *tried]) if fit_map else ())
+        self._legend.show_marks([_QUICK, _SLOW, *no_room, *tried] if fit_map else ())
         self.plot.redraw()
 
     def _draw(self) -> None:
@@ -58,10 +59,10 @@ class FitMapView(Card):
         quickest = min((cell.seconds for cell in cells.values() if cell.seconds), default=1)
         spots = []
         for (x, y), cell in cells.items():
-            colour = _shade(cell.seconds / quickest) if cell.seconds else theme.border
-            plot.add_box((x - _HALF_CELL, x + _HALF_CELL), (y - _HALF_CELL, y + _HALF_CELL), colour, _tip(cell))
+            brush = pg.mkBrush(_shade(cell.seconds / quickest)) if cell.seconds else NO_ROOM.brush()
+            plot.add_box((x - _HALF_CELL, x + _HALF_CELL), (y - _HALF_CELL, y + _HALF_CELL), brush, _tip(cell))
             if cell.seconds:
-                plot.add_text(x, y - 0.2, f"~{figure_text(cell.seconds)}", theme.text)
+                plot.add_text(x, y - 0.2, f"{figure_text(cell.seconds)} s", italic=True)
             marks = {mark_of(each): each for each in cell.tried}
             spots += [
                 Spot(x + 0.27 * (place - (len(marks) - 1) / 2), y + 0.17, mark, tried_tip(each))

@@ -11,21 +11,24 @@ from PySide6.QtWidgets import QSlider, QWidget
 import numpy as np
 import pyqtgraph as pg
 
-from tuner.advice.figures import MEASURES, Exploration
+from tuner.advice.figures import MEASURES, Exploration, FrontPoint
+from tuner.commands.knobs import Config
 from widgets.explore.choice import ChoiceCard
 from widgets.explore.marks import BLUE, CHOSEN, PREDICTED, Legend, mark_of
 from widgets.explore.plot import Plot, Spot, predicted_tip, tried_tip
 from widgets.parts import Card, Label, Paragraph, holding, row
 
-_TRADE = (
-    "Before it answers, the server reads your prompt; then it writes. Each ring is a setting that fits this machine, "
-    "and that no other beats at both. Further right, a long prompt is answered sooner; higher up, text flows faster."
+_TWO_SPEEDS = "To answer, the server first reads your prompt and then generates text, each at a speed of its own. "
+_TRADE = _TWO_SPEEDS + (
+    "Each ring is a setting that should fit this machine, and its cross is the 95% interval of the prediction. "
+    "Slide right if long prompts keep you waiting, or left if you want the text to flow faster."
 )
-_NO_TRADE = (
-    "Before it answers, the server reads your prompt; then it writes. Here there is nothing to trade: no other "
-    "setting that fits is predicted to be faster than the result at either."
+_NO_TRADE = _TWO_SPEEDS + (
+    "Here there is nothing to trade: no other setting that fits is predicted to beat the result at either by more "
+    "than the noise."
 )
 _MARGIN = 0.08
+_LABEL_WIDTH = 0.085  # of the plot
 
 
 class FrontView(QWidget):
@@ -34,6 +37,7 @@ class FrontView(QWidget):
         self._exploration: Exploration | None = None
         self._explanation, self._legend, self.plot = Paragraph(role="muted"), Legend(), Plot(self._draw)
         self.plot.setAccessibleName("Graph: generation speed against prompt speed")
+        self._choice_mark = pg.ScatterPlotItem(useCache=False, antialias=True)
         self.slider, self.choice = QSlider(Qt.Orientation.Horizontal), ChoiceCard()
         self.slider.setAccessibleName("Setting, from faster generation to faster prompts")
         self.slider.setPageStep(1)
@@ -49,18 +53,20 @@ class FrontView(QWidget):
         self._explanation.say(_TRADE if len(front) > 1 else _NO_TRADE)
         self._sliding.setVisible(len(front) > 1)
         measured = (mark_of(tried) for tried in exploration.tried if tried.speeds)
-        self._legend.show_marks(dict.fromkeys([PREDICTED, *measured, CHOSEN]))
+        self._legend.show_marks([PREDICTED, *measured, *([CHOSEN] if len(front) > 1 else ())])
         with QSignalBlocker(self.slider):
             self.slider.setMaximum(len(front) - 1)
             self.slider.setValue([point.is_result for point in front].index(True))
         self._choose()
+        self.plot.redraw()
 
     def _choose(self) -> None:
         if self._exploration:
             point = self._exploration.front[self.slider.value()]
             self.choice.show_point(point)
             self.slider.setAccessibleDescription(point.config.describe())
-            self.plot.redraw()
+            mark = {"pos": _position(point), **CHOSEN.style()}
+            self._choice_mark.setData([mark] if self.slider.maximum() else [])
 
     def _draw(self) -> None:
         if not self._exploration:
@@ -74,24 +80,38 @@ class FrontView(QWidget):
             if tried.speeds
         ]
         xs, ys = [*pp.flat, *(spot.x for spot in measured)], [*tg.flat, *(spot.y for spot in measured)]
+        room = _MARGIN * (max(ys) - min(ys))
         plot.show_axis("bottom", "Prompt speed, tokens/s (further right is better)", 0, max(xs) * (1 + _MARGIN))
-        plot.show_axis(
-            "left", "Generation speed, tokens/s (higher is better)", min(ys) * (1 - _MARGIN), max(ys) * (1 + _MARGIN)
-        )
+        plot.show_axis("left", "Generation speed, tokens/s (higher is better)", min(ys) - room, max(ys) + 2 * room)
+        plot.view.getAxis("left").setTickDensity(1.6)
         (x, left, right), (y, bottom, top) = pp.T, tg.T
         pen = pg.mkPen(f"{BLUE}70")
         plot.view.addItem(
             pg.ErrorBarItem(x=x, y=y, left=x - left, right=right - x, bottom=y - bottom, top=top - y, pen=pen)
         )
         plot.add_predicted_line(x, y)
-        chosen = self.slider.value()
-        rings = [Spot(x[i], y[i], PREDICTED, predicted_tip(p.config, p.predicted)) for i, p in enumerate(front)]
-        measured.sort(key=lambda spot: spot.mark.size)
-        spots = plot.add_spots([Spot(x[chosen], y[chosen], CHOSEN), *rings, *measured])
-        spots.sigClicked.connect(self._choose_clicked, Qt.ConnectionType.QueuedConnection)
+        rings = [Spot(*_position(point), PREDICTED, predicted_tip(point.config, point.predicted)) for point in front]
+        self._name_rings(front, max(xs) * _LABEL_WIDTH, room)
+        # The rings come first, so that a spot's index is its place on the slider.
+        spots = plot.add_spots([*rings, *sorted(measured, key=lambda spot: spot.mark.size)])
+        spots.sigClicked.connect(self._choose_clicked)
+        plot.view.addItem(self._choice_mark)
+        self._choose()
+
+    def _name_rings(self, front: Sequence[FrontPoint], width: float, height: float) -> None:
+        """By the micro-batch, which is what mostly tells them apart. A name that would touch the last is left out."""
+        last_x = last_y = -width
+        for point in front:
+            x, y = _position(point)
+            if point.config.ubatch and (x - last_x >= width or abs(y - last_y) >= height):
+                self.plot.add_text(x, y, Config(ubatch=point.config.ubatch).describe(), offset=(26, -20))
+                last_x, last_y = x, y
 
     def _choose_clicked(self, _: object, clicked: Sequence[pg.SpotItem]) -> None:
-        """The rings follow the mark of the choice."""
         for spot in clicked:
-            if 0 <= spot.index() - 1 <= self.slider.maximum():
-                self.slider.setValue(spot.index() - 1)
+            if spot.index() <= self.slider.maximum():
+                self.slider.setValue(spot.index())
+
+
+def _position(point: FrontPoint) -> tuple[float, float]:
+    return point.predicted["pp"].value, point.predicted["tg"].value

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QBrush, QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 # isort: split
@@ -13,10 +14,11 @@ import pyqtgraph as pg
 from pyqtgraph.graphicsItems.ScatterPlotItem import drawSymbol
 
 from tuner.advice.figures import Tried
-from widgets.parts import STRETCH, Label, clear, holding, row
+from widgets.parts import Label, clear, holding, row
 from widgets.theme import SERIES_COLOURS, current_theme
 
 BLUE, ORANGE, GREEN, _, VERMILION, _ = SERIES_COLOURS
+HOLLOW = Qt.BrushStyle.NoBrush
 
 
 @dataclass(frozen=True)
@@ -25,29 +27,29 @@ class Mark:
     symbol: str  # pyqtgraph's
     size: int
     colour: str  # or the name of one of the theme's
-    filled: bool = True
+    fill: Qt.BrushStyle = Qt.BrushStyle.SolidPattern
+
+    def brush(self) -> QBrush:
+        return QBrush(self._colour(), self.fill)
 
     def style(self) -> dict[str, Any]:
         """As ScatterPlotItem takes it."""
-        theme = current_theme()
-        colour = getattr(theme, self.colour, self.colour)
-        pen = pg.mkPen(theme.card, width=0.8) if self.filled else pg.mkPen(colour, width=1.6)
-        return {
-            "symbol": self.symbol,
-            "size": self.size,
-            "pen": pen,
-            "brush": pg.mkBrush(colour if self.filled else None),
-        }
+        pen = pg.mkPen(self._colour(), width=1.6) if self.fill == HOLLOW else pg.mkPen(current_theme().card, width=0.8)
+        return {"symbol": self.symbol, "size": self.size, "pen": pen, "brush": self.brush()}
+
+    def _colour(self) -> QColor:
+        return QColor(pg.mkColor(getattr(current_theme(), self.colour, self.colour)))
 
 
-PREDICTED = Mark("Predicted", "o", 11, BLUE, filled=False)
+PREDICTED = Mark("Predicted", "o", 11, BLUE, HOLLOW)
+OFF_THE_SCALE = Mark("Predicted, above the scale", "t1", 8, BLUE, HOLLOW)
 MEASURED = Mark("Measured", "o", 9, "text")
-MEASURED_ELSEWHERE = Mark("Measured, other flags differed", "d", 8, "faint")
+MEASURED_ELSEWHERE = Mark("Measured, other flags differed", "d", 9, "muted")
 DEFAULTS = Mark("Defaults, measured", "s", 11, ORANGE)
 RESULT = Mark("Result, measured", "star", 18, GREEN)
 FAILED = Mark("Tried and rejected", "x", 12, VERMILION)
-CHOSEN = Mark("Your choice", "o", 26, "text", filled=False)
-NO_ROOM = Mark("Does not fit", "s", 14, "border")
+CHOSEN = Mark("Your choice", "o", 26, "text", HOLLOW)
+NO_ROOM = Mark("Does not fit", "s", 15, "faint", Qt.BrushStyle.BDiagPattern)
 
 
 def mark_of(tried: Tried) -> Mark:
@@ -63,10 +65,11 @@ class Legend(QWidget):
         self.setLayout(self._row)
 
     def show_marks(self, marks: Iterable[Mark]) -> None:
+        """Each once, in order of appearance."""
         clear(self._row)
-        for mark in marks:
+        for mark in {mark.name: mark for mark in marks}.values():
             self._row.addWidget(holding(row(_Swatch(mark), Label(mark.name, "small"), gap=3)))
-        self._row.addLayout(row(STRETCH), 1)
+        self._row.addStretch(1)
 
 
 class _Swatch(QWidget):

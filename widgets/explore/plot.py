@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from PySide6.QtCore import QEvent, Qt
-from PySide6.QtWidgets import QGraphicsRectItem, QSizePolicy, QWidget
+from PySide6.QtGui import QBrush, QShowEvent, QTransform
+from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSimpleTextItem, QSizePolicy, QWidget
 
 # isort: split
 # Only after PySide6, which tells pyqtgraph which Qt to use.
@@ -28,11 +29,12 @@ class Spot(NamedTuple):
 
 
 class Plot(QWidget):
-    """`draw` adds the items. It is called again when the theme changes."""
+    """`draw` adds the items. It is called again when the theme changes, and never while the plot is hidden."""
 
     def __init__(self, draw: Callable[[], None]) -> None:
         super().__init__()
-        self._draw = draw
+        self._draw, self._is_stale = draw, True
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.view = pg.PlotWidget(background=None, enableMenu=False)
         self.view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.view.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
@@ -41,11 +43,18 @@ class Plot(QWidget):
         self.view.setAntialiasing(True)
         self.view.disableAutoRange()
         self.view.hideButtons()
+        self.view.getPlotItem().layout.setContentsMargins(0, 7, 12, 0)  # room for labels at the ends of the axes
         self.setLayout(column(self.view))
 
     def redraw(self) -> None:
-        self.view.clear()
-        self._draw()
+        self._is_stale = not self.isVisible()
+        if not self._is_stale:
+            self.view.clear()
+            self._draw()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._is_stale:
+            self.redraw()
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange:
@@ -75,18 +84,24 @@ class Plot(QWidget):
         pen = pg.mkPen(BLUE, width=1.5, style=Qt.PenStyle.DashLine)
         self.view.addItem(pg.PlotCurveItem(list(xs), list(ys), pen=pen, antialias=True))
 
-    def add_box(self, xs: tuple[float, float], ys: tuple[float, float], colour: str, tip: str = "") -> None:
+    def add_box(self, xs: tuple[float, float], ys: tuple[float, float], brush: QBrush, tip: str = "") -> None:
         box = QGraphicsRectItem(xs[0], ys[0], xs[1] - xs[0], ys[1] - ys[0])
         box.setPen(Qt.PenStyle.NoPen)
-        box.setBrush(pg.mkBrush(colour))
+        box.setBrush(brush)
         box.setToolTip(tip)
         box.setZValue(-1)
         self.view.addItem(box)
 
-    def add_text(self, x: float, y: float, text: str, colour: str, anchor: tuple[float, float] = (0.5, 0.5)) -> None:
-        item, font = pg.TextItem(text, colour, anchor=anchor), self.font()
+    def add_text(self, x: float, y: float, text: str, offset: tuple[int, int] = (0, 0), italic: bool = False) -> None:
+        """Centred on (x, y), and then moved by `offset` pixels."""
+        item, font = QGraphicsSimpleTextItem(text), self.font()
         font.setPixelSize(11)
+        font.setItalic(italic)
         item.setFont(font)
+        item.setBrush(pg.mkBrush(current_theme().text))
+        item.setFlag(item.GraphicsItemFlag.ItemIgnoresTransformations)
+        centre = item.boundingRect().center()
+        item.setTransform(QTransform.fromTranslate(offset[0] - centre.x(), offset[1] - centre.y()))
         item.setPos(x, y)
         self.view.addItem(item)
 
