@@ -23,6 +23,7 @@ class Bridge(QObject):
         super().__init__(parent)
         self._threads: list[threading.Thread] = []
         self._latest: dict[str, threading.Thread] = {}
+        self._is_closed = False
         self._arrived.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def call(self, name: str, work: Callable[[], T], on_result: Callable[[T], None], on_error: OnError) -> None:
@@ -57,7 +58,8 @@ class Bridge(QObject):
         self._latest.pop(name, None)
 
     def close(self) -> None:
-        """Waits for every job, and delivers nothing more."""
+        """Waits for every job, and starts and delivers nothing more."""
+        self._is_closed = True
         self._latest.clear()
         for thread in self._threads:
             thread.join()
@@ -70,6 +72,8 @@ class Bridge(QObject):
                 message = _message(error)
                 self._post(name, lambda: on_error(message))
 
+        if self._is_closed:
+            return
         thread = self._latest[name] = threading.Thread(target=guarded, name=name)
         self._threads = [each for each in self._threads if each.is_alive()] + [thread]
         thread.start()

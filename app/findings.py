@@ -9,7 +9,10 @@ from app.bridge import Bridge
 from tuner.advice.figures import Attribution, Exploration
 from tuner.commands.export import SUFFIXES, Format, export_file
 from tuner.errors import TunerError
+from tuner.records import Trial
+from tuner.sessions.likeness import earlier_trials
 from tuner.sessions.session import Session
+from tuner.sessions.store import Store
 from widgets.command_card import FORMAT_TITLES
 from widgets.workspace import Step, Workspace
 
@@ -39,7 +42,11 @@ class Findings(QObject):
         if step == Step.RESULT:
             self._bridge.call(step.name, lambda: _attribute(session), workspace.result_page.show_attribution, on_error)
         elif step == Step.EXPLORE:
-            self._bridge.call(step.name, lambda: _explore(session), workspace.explore_page.show_exploration, on_error)
+            self._bridge.call(step.name, lambda: _explore(session), workspace.show_exploration, self._fail_to_explore)
+
+    def _fail_to_explore(self, message: str) -> None:
+        self._workspace.show_exploration(None)
+        self._workspace.error.say(message)
 
     def _ask_where_to_export(self, form: Format) -> None:
         if session := self._workspace.session:
@@ -65,10 +72,16 @@ class Findings(QObject):
 def _attribute(session: Session) -> Attribution | None:
     from tuner.advice.attribution import attribute
 
-    return attribute(session)
+    return attribute(session, _earlier(session))
 
 
 def _explore(session: Session) -> Exploration | None:
     from tuner.advice.exploration import explore
 
-    return explore(session)
+    return explore(session, _earlier(session))
+
+
+def _earlier(session: Session) -> list[list[Trial]]:
+    """A session that began from others' trials may have too few of its own."""
+    began_warm = session.setup.options.use_earlier_sessions and not session.imported
+    return earlier_trials(Store(), session.setup, session.id) if began_warm else []

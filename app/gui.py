@@ -13,6 +13,8 @@ from app.window import Window
 from widgets.fault_dialog import FaultDialog
 
 _COLLECT_MS = 2000
+# A repaint gives up the interpreter's lock hundreds of times, and waits this long for a busy worker each time.
+_SWITCH_SECONDS = 0.0002
 
 
 def run(file: str | None, sample: bool) -> int:
@@ -22,6 +24,7 @@ def run(file: str | None, sample: bool) -> int:
     application = QApplication.instance() or QApplication(sys.argv[:1])
     assert isinstance(application, QApplication)
     application.setApplicationName("GGUF Tuner")
+    sys.setswitchinterval(_SWITCH_SECONDS)
     follow_system(application)
     window = Window()
     _collect_garbage_in_this_thread(window)

@@ -59,7 +59,8 @@ class Library(QObject):
             self._workspace.error.say(notice)
         running = live.id if live else "" if self._running.is_busy else None
         self._view.show_entries(entries, self._selected, running, self._changes)
-        self._workspace.explore_page.forbid_proving(ONE_AT_A_TIME if self._running.is_busy else "")
+        obstacle = ONE_AT_A_TIME if self._running.is_busy else " ".join(self._changes.get(self._selected, ()))
+        self._workspace.explore_page.forbid_proving(obstacle)
         self._view.offer_undo(self._deleted[-1][1] if self._deleted else None)
 
     def mark_unlike(self, survey: Survey) -> None:

@@ -45,6 +45,10 @@ class Running(QObject):
             lambda problem: self._end(problem, refuse),
         )
 
+    def look_for_rival(self) -> None:
+        page = self._workspace.setup_page
+        self._bridge.call("rival", _rival_warning, page.rival.say, page.error.say)
+
     def stop(self) -> None:
         if self._control:
             self._control.stop()
@@ -83,3 +87,9 @@ class Running(QObject):
         self.changed.emit()
         if problem:
             (workspace.error.say if ended else refuse)(problem)
+
+
+def _rival_warning() -> str:
+    from tuner.sessions.lock import is_tuning_elsewhere  # slow to import
+
+    return "Another GGUF Tuner is tuning. You can browse here, and tune when it ends." if is_tuning_elsewhere() else ""

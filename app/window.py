@@ -1,6 +1,6 @@
 """The main window: it puts the views together with what works behind them."""
 
-from PySide6.QtCore import QSize
+from PySide6.QtCore import QEvent, QSize
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QMainWindow
 
@@ -47,6 +47,7 @@ class Window(QMainWindow):
         """Finds the hardware, the engine and the models. Called once the window shows, so as not to delay it."""
         self.setting_up.survey()
         self.setting_up.find_models()
+        self._running.look_for_rival()
 
     def open_file(self, path: str) -> None:
         (self._library.import_file if is_session_file(path) else self.setting_up.open_model)(path)
@@ -55,6 +56,13 @@ class Window(QMainWindow):
         """Stops a run, keeping its best, and waits until no thread or child is left."""
         self._running.abandon()
         self._bridge.close()
+
+    def changeEvent(self, event: QEvent) -> None:
+        # Meanwhile, another instance may have begun or ended a session.
+        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow() and not self._running.is_busy:
+            self._library.refresh()
+            self._running.look_for_rival()
+        super().changeEvent(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if _dropped_file(event):

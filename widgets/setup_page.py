@@ -33,14 +33,14 @@ class SetupPage(QWidget):
         self._waiting_for = ""
         self.form, self.memory = OptionsForm(), MemoryCard()
         self.error = Paragraph(role="error")
-        self._hint = Label(role="muted")
+        self._hint, self.rival = Label(role="muted"), Paragraph(role="warning")
         self.tune_button = button("Tune", "primary")
         self.tune_button.setMinimumSize(150, 38)
         # The bars stay in sight while the form beside them scrolls.
         left = scrolling(column(self._model_card(), self.memory, STRETCH, gap=8))
         right = scrolling(column(self._machine_card(), self.form, STRETCH, gap=8))
         cards = row(left, right, gap=10, stretches=(1, 1))
-        self.setLayout(column(cards, self.error, row(STRETCH, self._hint, self.tune_button)))
+        self.setLayout(column(cards, self.rival, self.error, row(STRETCH, self._hint, self.tune_button)))
 
         self.form.server_browse_requested.connect(self.server_browse_requested)
         self.tune_button.clicked.connect(self._request_tuning)

@@ -108,7 +108,8 @@ def _trial_bands(session: Session, seconds: float, live: bool) -> tuple[list[Ban
         middles.append((session.running.at + seconds / _MOST_TRIAL_NUMBERS / 2, session.running.number))
     numbers: list[tuple[float, str]] = []
     for middle, number in middles:
-        if not numbers or middle - numbers[-1][0] >= seconds / _MOST_TRIAL_NUMBERS:
+        room = seconds / _MOST_TRIAL_NUMBERS * max(1, len(str(number)) - 1)
+        if not numbers or (middle - numbers[-1][0] >= room and middle + room / 4 <= seconds):
             numbers.append((middle, str(number)))
     return bands, numbers
 

@@ -2,9 +2,10 @@
 
 from enum import IntEnum
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
+from tuner.advice.figures import Exploration
 from tuner.sessions.session import Session
 from widgets.explore.page import ExplorePage
 from widgets.parts import Line, Paragraph, column, row, tab_bar
@@ -35,7 +36,10 @@ class Workspace(QWidget):
         self.steps.setAccessibleName("Steps")
         self.setup_page, self.tune_page = SetupPage(), TunePage()
         self.result_page, self.explore_page = ResultPage(), ExplorePage()
-        for page in (self.setup_page, self.tune_page, self.result_page, self.explore_page):
+        self._waiting = Paragraph("Working out what other settings would give…", "muted")
+        self._waiting.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._is_explored = False
+        for page in (self.setup_page, self.tune_page, self.result_page, self.explore_page, self._waiting):
             self._pages.addWidget(page)
         self.title, self.error, self.mark = Line(role="title"), Paragraph(role="error"), Paragraph(role="warning")
         self._mark = ""
@@ -59,7 +63,7 @@ class Workspace(QWidget):
         self.session, self.live = session, live
         self.error.say("")
         self.result_page.show_attribution(None)
-        self.explore_page.show_exploration(None)
+        self._is_explored = False
         if session:
             self.tune_page.show_session(session, live)
         self.steps.setTabEnabled(Step.TUNE, session is not None)
@@ -75,6 +79,11 @@ class Workspace(QWidget):
         if exportable:
             self.result_page.show_session(exportable)
 
+    def show_exploration(self, exploration: Exploration | None) -> None:
+        self.explore_page.show_exploration(exploration)
+        self._is_explored = True
+        self._turn_page()
+
     def show_heading(self, mark: str) -> None:
         """Again, after a new name. `mark` says why the session's figures may not hold here."""
         self._mark = mark
@@ -82,6 +91,7 @@ class Workspace(QWidget):
 
     def _turn_page(self) -> None:
         session = self.session if self.step != Step.SET_UP else None
-        self._pages.setCurrentIndex(self.step)
+        is_waiting = self.step == Step.EXPLORE and not self._is_explored
+        self._pages.setCurrentIndex(self._pages.indexOf(self._waiting) if is_waiting else self.step)
         self.title.say(session.name if session else "New tuning")
         self.mark.say(self._mark if session else "")

@@ -47,6 +47,8 @@ def test_open_tune_export_and_reopen(qtbot, open_window, sample, tmp_path):
         assert len(strip.plot.getPlotItem().listDataItems()[-1].getData()[0])
     click_tab(window.workspace.steps, "Result")
     assert window.workspace.result_page.headline.text() == session.result.headline
+    click_tab(window.workspace.steps, "Explore")
+    qtbot.waitUntil(window.workspace.explore_page.front.isVisible, timeout=RUN_MS)
 
 
 def test_stop_keeps_the_best_and_a_resumed_run_pauses_and_asks_before_closing(qtbot, open_window):

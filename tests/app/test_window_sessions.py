@@ -2,10 +2,21 @@
 
 from dataclasses import replace
 
+from filelock import FileLock
 from PySide6.QtWidgets import QInputDialog, QLabel, QPlainTextEdit
 
 import tuner
-from tests.app.windows import RUN_MS, answer, choose_file, drop, open_newest_session, press, save, shown_dialog
+from tests.app.windows import (
+    RUN_MS,
+    answer,
+    choose_file,
+    drop,
+    open_newest_session,
+    press,
+    press_tune,
+    save,
+    shown_dialog,
+)
 from tests.widgets.scenes import OFFSCREEN, RESULT, TUNED, click, make_setup, searching, visible_text
 from tuner.events import Finished, Started
 from tuner.sessions.archive import SUFFIX
@@ -95,3 +106,33 @@ def test_a_file_that_is_no_session_gets_one_line(qtbot, open_window, tmp_path):
     window.open_file(str(path))
     qtbot.waitUntil(lambda: "is not a session file" in window.workspace.error.text())
     assert listed(window) == []
+
+
+def test_a_second_instance_browses_but_does_not_tune(qtbot, open_window, sample):
+    save_two(sample)
+    with FileLock(Store().path.parent / "tuning.lock"):
+        window = open_window()
+        page = window.workspace.setup_page
+        qtbot.waitUntil(page.rival.isVisible)
+        window.open_file(str(sample))
+        press_tune(qtbot, window, budget="20")
+        qtbot.waitUntil(lambda: "Another GGUF Tuner is tuning" in page.error.text(), timeout=RUN_MS)
+        open_newest_session(qtbot, window)
+        assert window.workspace.tune_page.isVisible()
+
+
+def test_a_point_chosen_on_the_explore_page_is_proved_in_the_same_session(qtbot, open_window, sample, monkeypatch):
+    setup, chosen = make_setup(sample), replace(TUNED, ubatch=64)
+
+    def prove(session_id, config, control, accept):
+        yield Started(20, session_id, setup)
+        yield Finished(30, replace(RESULT, config=config, headline="Proved."))
+
+    monkeypatch.setattr(tuner, "prove", prove)
+    save(searching(setup))
+    window = open_window()
+    open_newest_session(qtbot, window)
+    window.workspace.explore_page.prove_requested.emit(chosen)
+    qtbot.waitUntil(window.workspace.result_page.isVisible)
+    session = window.workspace.session
+    assert (session.id, len(session.trials), session.result.config) == ("abc123", 1, chosen)

@@ -1,0 +1,143 @@
+"""Whether the window disturbs what it measures.
+
+    xvfb-run -a python -m benchmarks.window [start] [tuning] [opening] [speeds --model FILE [--server PATH]]
+
+With no part named, all run; `speeds` only if there is a model. It needs a display, and takes under five minutes.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+from scipy import stats
+
+from benchmarks import harness
+from tests import rig
+from tests.widgets.scenes import make_setup, trial_events
+from tuner import Session, Store, events
+from tuner.hardware.cpu import find_cpu
+from tuner.hardware.telemetry import Usage
+from tuner.models.sample import write_sample
+
+STARTS, PAIRS = 5, 5
+TUNING_SECONDS, PAIR_SECONDS = 60, 12
+LONG_TRIALS, LONG_SECONDS, SAMPLES_PER_SECOND = 300, 3600, 5
+Figures = dict[str, Any]
+
+
+def in_window(job: str, home: str, model: object = None, env: Mapping[str, str] = os.environ, **asked: Any) -> Figures:
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.window_driver",
+        job,
+        json.dumps(asked),
+        *([str(model)] if model else []),
+    ]
+    env = {**env, "GGUF_TUNER_HOME": home, "SPAWNED_AT": str(time.time())}
+    return dict(json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout))
+
+
+def start(home: str) -> Figures:
+    """With bytecode, as an installed app has: the first start compiles it and is not counted."""
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{home}/bytecode"}
+    seconds = [in_window("start", home, env=env)["seconds"] for _ in range(1 + STARTS)][1:]
+    return {"median_s": round(statistics.median(seconds), 2), "worst_s": round(max(seconds), 2), "target_s": 1.5}
+
+
+def tuning(home: str) -> Figures:
+    """On the rig, where a large model makes the search's own arithmetic as heavy as it gets."""
+    rig.build()
+    with rig.powered_on(rig.machine_named("desktop-12g")) as env:
+        figures = in_window("tune", home, rig.MODELS_DIR / "qwen3-30b-a3b.gguf", env, budget=TUNING_SECONDS)
+    return figures | {"targets": "5% of a core, 300 MB, 100 ms"}
+
+
+def opening(home: str) -> Figures:
+    write_sample(Path(home) / "sample.gguf")
+    list(Store(Path(home) / "sessions.sqlite3").record(_long_session(Path(home) / "sample.gguf")))
+    return in_window("open", home) | {"target_s": 1}
+
+
+def _long_session(model: Path) -> Generator[events.Event, None, None]:
+    setup, length = make_setup(model), LONG_SECONDS / LONG_TRIALS
+    yield events.Started(0, "long", setup)
+    for index in range(LONG_TRIALS):
+        began = index * length
+        outcome = "out_of_memory" if index % 20 == 7 else "ok"
+        ended = trial_events(index + 1, setup, started=began, ended=began + length, outcome=outcome)[-1]
+        assert isinstance(ended, events.TrialEnded)
+        for tick in range(1, round(length * SAMPLES_PER_SECOND)):
+            since, at = began + (tick - 1) / SAMPLES_PER_SECOND, began + tick / SAMPLES_PER_SECOND
+            yield events.Sampled(at, Usage((min(11000, 700 * tick),), 4000 + tick, 500 + tick))
+            if tick > 15:
+                yield events.SpeedSeen(at, since, *(("pp", 900 + 9 * tick) if tick < 35 else ("tg", 30 + tick % 3)))
+        yield events.TrialEnded(began + length, ended.trial)
+
+
+def speeds(model: str, server: str | None) -> Figures:
+    """The same pinned setting from the window and the command line by turns, so that drift cancels."""
+    cores = find_cpu().fast_cores
+    pins = {"threads": cores, "batch_threads": cores, "ubatch": 512}
+    numbers = {"ctx": 512, "prompt_tokens": 256, "gen_tokens": 128, "budget": PAIR_SECONDS}
+
+    def from_window() -> Session:
+        with tempfile.TemporaryDirectory() as home:
+            in_window("tune", home, model, pins=pins, server=server, **numbers)
+            store = Store(Path(home) / "sessions.sqlite3")
+            return store.load(store.entries()[0].id)
+
+    def from_command_line() -> Session:
+        words = [f"--{name.replace('_', '-')}={value}" for name, value in numbers.items()]
+        words += [f"--range={knob}={value}" for knob, value in pins.items()]
+        return harness.tune([model, *words, *(["--server", server] if server else [])]).session
+
+    log_ratios: dict[str, list[float]] = {"pp": [], "tg": []}
+    for pair in range(PAIRS):
+        order = (from_window, from_command_line)[:: -1 if pair % 2 else 1]
+        sessions = {run: run() for run in order}
+        for phase, found in log_ratios.items():
+            found.append(math.log(_rate(sessions[from_window], phase) / _rate(sessions[from_command_line], phase)))
+    return {phase: _ratio(found) for phase, found in log_ratios.items()} | {"target": "0.97 to 1.03"}
+
+
+def _rate(session: Session, phase: str) -> float:
+    alike = [trial for trial in session.trials if trial.role != "proof" and trial.effective.flash_attn != "off"]
+    return float(statistics.median(rate for trial in alike if (rate := getattr(trial, phase))))
+
+
+def _ratio(logs: list[float]) -> Figures:
+    """Window over command line, with a 95% interval."""
+    mean, half = statistics.mean(logs), stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
+    return {name: round(math.exp(mean + k * half), 3) for name, k in (("ratio", 0), ("low", -1), ("high", 1))}
+
+
+def main() -> None:
+    measures = {"start": start, "tuning": tuning, "opening": opening}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--model", help="a small GGUF file with real weights")
+    parser.add_argument("--server", help="a real llama-server (default: the one on PATH, else the embedded engine)")
+    asked = parser.parse_args()
+    if asked.model:
+        measures["speeds"] = lambda _: speeds(asked.model, asked.server)
+    if unknown := set(asked.parts) - set(measures):
+        parser.error(f"cannot run {', '.join(unknown)}: choose from {', '.join(measures)}")
+    for part in asked.parts or measures:
+        with tempfile.TemporaryDirectory() as home:
+            row = {"part": part} | measures[part](home)
+        print(json.dumps(row), flush=True)
+        harness.save("window", [row], lambda each: each["part"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""The child process of benchmarks.window: it starts the real app, works it, and prints what that cost.
+
+It imports next to nothing of its own, which would count against the app.
+"""
+
+import itertools
+import json
+import os
+import resource
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication, QMainWindow
+
+from app.main import main
+
+TICK_MS = 25
+Steps = Generator[None, None, dict[str, float]]  # each yield lets the app run for a tick
+
+
+def _until(condition: Callable[[], object]) -> Generator[None, None, None]:
+    while not condition():
+        yield
+
+
+def _start(window: Any) -> Steps:
+    yield from ()
+    return {"seconds": time.time() - float(os.environ["SPAWNED_AT"])}
+
+
+def _open(window: Any) -> Steps:
+    yield from _until(lambda: threading.active_count() == 1 and "tuner.preparation" in sys.modules)  # surveyed
+    began = time.monotonic()
+    window.sessions.list.setCurrentRow(0)
+    yield from _until(window.workspace.tune_page.isVisible)
+    yield
+    window.repaint()
+    return {"seconds": round(time.monotonic() - began, 2), "trials": len(window.workspace.session.trials)}
+
+
+def _tune(window: Any, pins: dict[str, int] | None = None, server: str | None = None, **numbers: int) -> Steps:
+    workspace, form = window.workspace, window.workspace.setup_page.form
+    for name, value in numbers.items():
+        getattr(form, name).setText(str(value))
+    for knob, value in (pins or {}).items():
+        form.knobs.ends[knob][0].setText(str(value))
+    if server:
+        form.show_server(server)
+    yield from _until(workspace.setup_page.tune_button.isEnabled)
+    workspace.setup_page.tune_button.click()
+    yield from _until(lambda: workspace.live or workspace.setup_page.error.text())
+    if not workspace.live:
+        sys.exit(workspace.setup_page.error.text())
+    ticks, own, drawing = [time.monotonic()], time.process_time(), [time.thread_time()]
+    while workspace.live:
+        yield
+        ticks.append(time.monotonic())
+        drawing.append(time.thread_time())
+    seconds = ticks[-1] - ticks[0]
+    return {
+        "seconds": round(seconds),
+        "cpu_percent": round(100 * (time.process_time() - own) / seconds, 1),
+        "of_it_ui_thread": round(100 * (drawing[-1] - drawing[0]) / seconds, 1),
+        "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
+        "longest_stall_ms": _longest_ms(ticks) - TICK_MS,
+        "longest_ui_work_ms": _longest_ms(drawing),  # CPU time, which a busy machine hardly stretches
+    }
+
+
+def _longest_ms(moments: list[float]) -> int:
+    return round(1000 * max(later - earlier for earlier, later in itertools.pairwise(moments)))
+
+
+def _drive(application: QApplication, job: Callable[..., Steps], asked: dict[str, Any]) -> Steps:
+    def exposed() -> list[QMainWindow]:
+        windows = (each for each in application.topLevelWidgets() if isinstance(each, QMainWindow))
+        return [each for each in windows if each.windowHandle() and each.windowHandle().isExposed()]
+
+    yield from _until(exposed)
+    return (yield from job(exposed()[0], **asked))
+
+
+def run(job: str, asked: str, *model: str) -> int:
+    application = QApplication(sys.argv[:1])
+    steps = _drive(application, {"start": _start, "open": _open, "tune": _tune}[job], json.loads(asked))
+
+    def step() -> None:
+        try:
+            next(steps)
+        except StopIteration as done:
+            print(json.dumps(done.value))
+            timer.stop()
+            QTimer.singleShot(TICK_MS, lambda: application.exit(0))
+
+    timer = QTimer(timerType=Qt.TimerType.PreciseTimer)
+    timer.timeout.connect(step)
+    timer.start(TICK_MS)
+    return main(model)
+
+
+if __name__ == "__main__":
+    sys.exit(run(*sys.argv[1:]))
