@@ -23,8 +23,7 @@ class Comparison(QWidget):
         self._grid.setVerticalSpacing(8)
         for index in range(columns):
             self._grid.setColumnStretch(index, 1)
-        self._legend = Paragraph(role="small")
-        self.setLayout(column(self._grid, self._legend, gap=6))
+        self.setLayout(column(self._grid))
 
     def compare(
         self,
@@ -36,7 +35,8 @@ class Comparison(QWidget):
     ) -> None:
         """`attribution` brings the intervals."""
         clear(self._grid)
-        for index, (title, unit) in enumerate(_measures(best, each_request)):
+        measures = _measures(best, each_request)
+        for index, (title, unit) in enumerate(measures):
             before, after = (attribution.before[index], attribution.after[index]) if attribution else (None, None)
             sides = [("Defaults", "before", baseline, before), (name, "after", best, after)]
             bars = QWidget()
@@ -60,7 +60,10 @@ class Comparison(QWidget):
         legends = [_interval_legend(attribution.rounds)] if attribution else []
         if any(speeds and speeds.basis == "scaled" for speeds in (best, baseline)):
             legends.append(ESTIMATE_LEGEND)
-        self._legend.say("    ".join(legends))
+        if legends:  # in what is left of the last row, where that saves a line
+            line, place = divmod(len(measures), self._columns)
+            legend = Paragraph(("\n" if place else "    ").join(legends), "small")
+            self._grid.addWidget(legend, line, place, 1, self._columns - place)
 
 
 def _interval_legend(rounds: int) -> str:

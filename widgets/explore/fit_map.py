@@ -8,7 +8,7 @@ import pyqtgraph as pg
 from tuner.advice.figures import Cell, FitMap
 from tuner.commands.knobs import KNOBS
 from tuner.units import figure_text
-from widgets.explore.marks import BLUE, HOLLOW, NO_ROOM, Legend, Mark, mark_of
+from widgets.explore.marks import BLUE, HOLLOW, NO_ROOM, Legend, Mark, line_pen, mark_of
 from widgets.explore.plot import Plot, Spot, tried_tip
 from widgets.parts import STRETCH, Card, Paragraph, column, plain_tip
 from widgets.theme import current_theme
@@ -69,7 +69,7 @@ class FitMapView(Card):
                 for place, (mark, each) in enumerate(marks.items())
             ]
         ends = np.array(_edge(cells)).reshape(-1, 2)
-        plot.view.addItem(pg.PlotCurveItem(*ends.T, connect="pairs", pen=pg.mkPen(theme.text, width=2)))
+        plot.view.addItem(pg.PlotCurveItem(*ends.T, connect="pairs", pen=line_pen(theme.text, 2)))
         plot.add_spots(spots)
 
 

@@ -14,7 +14,7 @@ import pyqtgraph as pg
 from tuner.advice.figures import MEASURES, Exploration, FrontPoint
 from tuner.commands.knobs import Config
 from widgets.explore.choice import ChoiceCard
-from widgets.explore.marks import BLUE, CHOSEN, PREDICTED, Legend, mark_of
+from widgets.explore.marks import BLUE, CHOSEN, PREDICTED, Legend, line_pen, mark_of
 from widgets.explore.plot import Plot, Spot, predicted_tip, tried_tip
 from widgets.parts import Card, Label, Paragraph, holding, row
 
@@ -85,7 +85,7 @@ class FrontView(QWidget):
         plot.show_axis("left", "Generation speed, tokens/s (higher is better)", min(ys) - room, max(ys) + 2 * room)
         plot.view.getAxis("left").setTickDensity(1.6)
         (x, left, right), (y, bottom, top) = pp.T, tg.T
-        pen = pg.mkPen(f"{BLUE}70")
+        pen = line_pen(f"{BLUE}90", 1)
         plot.view.addItem(
             pg.ErrorBarItem(x=x, y=y, left=x - left, right=right - x, bottom=y - bottom, top=top - y, pen=pen)
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QBrush, QColor, QPainter, QPaintEvent
+from PySide6.QtGui import QBrush, QColor, QGuiApplication, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 # isort: split
@@ -21,6 +21,11 @@ BLUE, ORANGE, GREEN, _, VERMILION, _ = SERIES_COLOURS
 HOLLOW = Qt.BrushStyle.NoBrush
 
 
+def line_pen(colour: QColor | str, width: float, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
+    """pyqtgraph counts a pen's width in device pixels, which would make hairlines on a dense screen."""
+    return QPen(pg.mkPen(colour, width=width * QGuiApplication.primaryScreen().devicePixelRatio(), style=style))
+
+
 @dataclass(frozen=True)
 class Mark:
     name: str
@@ -34,7 +39,7 @@ class Mark:
 
     def style(self) -> dict[str, Any]:
         """As ScatterPlotItem takes it."""
-        pen = pg.mkPen(self._colour(), width=1.6) if self.fill == HOLLOW else pg.mkPen(current_theme().card, width=0.8)
+        pen = line_pen(self._colour(), 1.6) if self.fill == HOLLOW else line_pen(current_theme().card, 0.8)
         return {"symbol": self.symbol, "size": self.size, "pen": pen, "brush": self.brush()}
 
     def _colour(self) -> QColor:

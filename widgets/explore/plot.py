@@ -15,7 +15,7 @@ from tuner.advice.figures import MEASURES, Estimates, Tried
 from tuner.commands.knobs import Config
 from tuner.records import OUTCOME_TEXT, Speeds
 from widgets.estimates import MEASURE_TITLES, MEASURE_UNITS, predicted_text
-from widgets.explore.marks import BLUE, Mark
+from widgets.explore.marks import BLUE, Mark, line_pen
 from widgets.parts import column, plain_tip
 from widgets.theme import current_theme
 from widgets.wording import speeds_figure
@@ -81,7 +81,7 @@ class Plot(QWidget):
         return item
 
     def add_predicted_line(self, xs: Sequence[float], ys: Sequence[float]) -> None:
-        pen = pg.mkPen(BLUE, width=1.5, style=Qt.PenStyle.DashLine)
+        pen = line_pen(BLUE, 1.5, Qt.PenStyle.DashLine)
         self.view.addItem(pg.PlotCurveItem(list(xs), list(ys), pen=pen, antialias=True))
 
     def add_box(self, xs: tuple[float, float], ys: tuple[float, float], brush: QBrush, tip: str = "") -> None:
