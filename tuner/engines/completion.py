@@ -4,11 +4,41 @@ import json
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated
 
 import httpx
+import msgspec
 
 from tuner.engines.protocol import LEAST_GENERATED, Progress
+
+_LONGEST_LINE_BYTES = 64 << 20  # the last one repeats the whole prompt
+_Count = Annotated[int, msgspec.Meta(ge=-1, le=1 << 31)]
+_Milliseconds = Annotated[float, msgspec.Meta(ge=-1, le=1e10)]
+
+
+@dataclass(frozen=True)
+class _PromptProgress:
+    processed: _Count
+    cache: _Count
+    time_ms: _Milliseconds
+
+
+@dataclass(frozen=True)
+class _Timings:
+    prompt_n: _Count
+    prompt_ms: _Milliseconds
+    predicted_n: _Count
+    predicted_ms: _Milliseconds
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    error: object = None
+    prompt_progress: _PromptProgress | None = None
+    timings: _Timings | None = None
+    tokens: tuple[_Count, ...] = ()
+    stop: bool = False
 
 
 def _lines(response: httpx.Response) -> Iterator[str]:
@@ -16,6 +46,8 @@ def _lines(response: httpx.Response) -> Iterator[str]:
     rest = b""
     for chunk in response.iter_bytes():
         *whole, rest = (rest + chunk).split(b"\n")
+        if len(rest) > _LONGEST_LINE_BYTES:
+            raise ValueError("a line without end")
         yield from (line.decode(errors="replace") for line in whole)
 
 
@@ -45,36 +77,33 @@ class Completion(threading.Thread):
         try:
             with self._client.stream("POST", "/completion", json=self._body, timeout=None) as response:
                 if response.status_code != httpx.codes.OK:
-                    self.error = f"answered {response.status_code}: {response.read()[:200].decode(errors='replace')}"
+                    start = next(response.iter_bytes(200), b"").decode(errors="replace")
+                    self.error = f"answered {response.status_code}: {start}"
                     return
                 for line in _lines(response):
-                    if line.startswith("data: ") and self._is_done_after(json.loads(line[6:])):
+                    if line.startswith("data: ") and self._is_done_after(msgspec.convert(json.loads(line[6:]), _Chunk)):
                         return
             self.error = "cut its answer short"
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            self.error = f"sent an answer that cannot be read ({error})"
         except (httpx.HTTPError, httpx.StreamError, RuntimeError, OSError) as error:
             self.error = f"dropped the connection ({error})"
-        except (ValueError, LookupError, TypeError) as error:
-            self.error = f"sent an answer that cannot be read ({error!r})"
 
-    def _is_done_after(self, chunk: dict[str, Any]) -> bool:
-        if "error" in chunk:
-            self.error = f"reported an error: {str(chunk['error'])[:200]}"
+    def _is_done_after(self, chunk: _Chunk) -> bool:
+        if chunk.error is not None:
+            self.error = f"reported an error: {str(chunk.error)[:200]}"
             return True
-        if "prompt_progress" in chunk:
-            progress = chunk["prompt_progress"]
-            self.prompt = Progress(progress["processed"] - progress["cache"], progress["time_ms"] / 1000)
+        if progress := chunk.prompt_progress:
+            self.prompt = Progress(progress.processed - progress.cache, progress.time_ms / 1000)
             return False
-        self.conversation += chunk.get("tokens", [])
-        if "timings" in chunk:
-            timings = chunk["timings"]
-            self.prompt = Progress(timings["prompt_n"], timings["prompt_ms"] / 1000)
+        self.conversation += chunk.tokens
+        if timings := chunk.timings:
+            self.prompt = Progress(timings.prompt_n, timings.prompt_ms / 1000)
             # Builds differ on whether the first token counts, so measure from it.
-            now = Progress(timings["predicted_n"], timings["predicted_ms"] / 1000)
+            now = Progress(timings.predicted_n, timings.predicted_ms / 1000)
             if self._first is None:
                 self._first, self.first_token_at = now, time.monotonic()
             elif now.tokens > self._first.tokens:
                 self.generation = Progress(now.tokens - self._first.tokens, now.seconds - self._first.seconds)
         so_far = self.generation
-        return bool(
-            chunk.get("stop") or (so_far and so_far.tokens >= LEAST_GENERATED and so_far.seconds >= self._seconds)
-        )
+        return bool(chunk.stop or (so_far and so_far.tokens >= LEAST_GENERATED and so_far.seconds >= self._seconds))

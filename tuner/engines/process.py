@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
+import psutil
+
 _KEPT_LINES = 4000
 _LONGEST_LINE = 2000
 # A watcher waits on a pipe that only the app holds open. The kernel closes it even after SIGKILL, and the watcher
@@ -46,6 +48,13 @@ class Child:
     @property
     def log(self) -> str:
         return "\n".join(self._lines.copy())
+
+    def is_busy(self) -> bool:
+        """Whether it wants a core or waits for the disk. Other systems call every process running."""
+        with contextlib.suppress(psutil.Error):
+            busy = psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP
+            return sys.platform == "linux" and psutil.Process(self.pid).status() in busy
+        return False
 
     def _note(self, line: str) -> None:
         self._lines.append(line[:_LONGEST_LINE])

@@ -16,6 +16,7 @@ from tuner.records import Buffers, Outcome, Timing
 
 POLL_SECONDS = 0.1
 LEAST_GENERATED = 4  # however short the time allowed
+_LONGEST_DETAIL = 500
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ Job = Generator[Progress | None, None, T]
 
 class EngineFailure(Exception):
     def __init__(self, outcome: Outcome, detail: str) -> None:
+        detail = "".join(c if c.isprintable() else " " for c in detail[:_LONGEST_DETAIL])  # it may quote garbage
         super().__init__(detail)
         self.outcome, self.detail = outcome, detail
 

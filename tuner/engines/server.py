@@ -23,6 +23,7 @@ from tuner.setup import Setup
 
 _LOOPBACK = "127.0.0.1"
 _PORT_TRIES = 3
+_BUSY_LOAD_SECONDS = 120  # for this long, a load that is short of CPU or disk is slow, not hung
 
 
 class ServerEngine:
@@ -56,13 +57,15 @@ class ServerEngine:
             self.close()
 
     def load(self, config: Config) -> Job[LoadReport]:
+        began = time.monotonic()
         for _ in range(_PORT_TRIES):
             child = self._start(trial_argv(self._setup, config))
             while child.wait(POLL_SECONDS / 2) is None:
                 if self._is_ready():
                     self.clear()
                     return llama_log.read_load(child.log)
-                yield None
+                waited = time.monotonic() - began
+                yield Progress(waited, waited) if waited < _BUSY_LOAD_SECONDS and child.is_busy() else None
             failure = failure_of(child)
             if "couldn't bind" not in child.log:
                 break
@@ -122,11 +125,22 @@ class ServerEngine:
         return self.child
 
     def _is_ready(self) -> bool:
+        assert self.child
+        if self._status("/health") != httpx.codes.OK:
+            return False
+        # Another program may have taken the port first. Ours says that it listens, or shows that it knows the key.
+        return "listening" in self.child.log or (
+            self._status("/props") == httpx.codes.OK
+            and self._status("/props", Authorization="Bearer none") == httpx.codes.UNAUTHORIZED
+        )
+
+    def _status(self, path: str, **headers: str) -> int | None:
         assert self._client
         try:
-            return self._client.get("/health", timeout=2 * POLL_SECONDS).status_code == httpx.codes.OK
+            with self._client.stream("GET", path, headers=headers, timeout=2 * POLL_SECONDS) as response:
+                return response.status_code
         except httpx.HTTPError:
-            return False
+            return None
 
     def _complete(
         self, tokens: int, seconds: float, progress_of: Callable[[Completion], Progress | None]
