@@ -9,10 +9,12 @@ from pathlib import Path
 
 from tuner.errors import InputError
 
-MAX_HEADER_BYTES = 128 << 20
-MAX_KEYS = 4096
-MAX_TENSORS = 65536
-MAX_ARRAY_STRINGS = 3_000_000  # over the whole header; the largest vocabularies with their merges hold under a million
+MAX_HEADER_BYTES = 64 << 20  # the largest vocabularies take about 16 MiB
+MAX_KEYS = 1024
+MAX_TENSORS = 16384
+MAX_ARRAY_STRINGS = 2_500_000  # over the whole header; the largest vocabularies with their merges hold under a million
+MAX_TENSOR_VALUES = 1 << 48
+_KEPT_NAME_BYTES = 128  # llama.cpp itself reads tensor names of up to 64
 _KEPT_ARRAY_ITEMS = 1024  # enough for one value per layer
 _KEPT_STRING_BYTES = 1024
 _DOWNLOAD_AGAIN = "Download it again."
@@ -70,10 +72,10 @@ class _Cursor:
             raise self.damaged(f"it claims {count:,} {what}, and the limit is {limit:,}")
         return count
 
-    def string(self) -> str:
+    def string(self, kept: int = _KEPT_STRING_BYTES) -> str:
         (length,) = self.numbers("Q")
         start = self.skip(length)
-        return self._data[start : start + min(length, _KEPT_STRING_BYTES)].decode(errors="replace")
+        return self._data[start : start + min(length, kept)].decode(errors="replace")
 
     def value(self) -> Value:
         (kind,) = self.numbers("I")
@@ -143,7 +145,9 @@ def _parse(path: Path, cursor: _Cursor, size: int) -> Header:
     metadata = {cursor.string(): cursor.value() for _ in range(cursor.count("Q", MAX_KEYS, "metadata keys"))}
     entries = []
     for _ in range(tensor_count):
-        name, shape = cursor.string(), cursor.numbers("Q", cursor.count("I", 4, "dimensions"))
+        name, shape = cursor.string(_KEPT_NAME_BYTES), cursor.numbers("Q", cursor.count("I", 4, "dimensions"))
+        if math.prod(shape) > MAX_TENSOR_VALUES:
+            raise cursor.damaged("it claims a tensor larger than any disk")
         entries.append((name, shape, cursor.numbers("I")[0], cursor.numbers("Q")[0]))
 
     alignment = metadata.get("general.alignment", 32)

@@ -96,7 +96,7 @@ def open_model(path: str | PathLike[str]) -> Model:
     loaded = count - keys.number("nextn_predict_layers")
     unloaded = Layer(Weights(), Weights(), Weights(), Attention())  # still counts for -ngl
     inputs = [tensor for tensor in by_layer[None] if re.search("token_embd|pos_embd|position_embd", tensor.name)]
-    outputs = [tensor for tensor in by_layer[None] if tensor not in inputs]
+    outputs = list(set(by_layer[None]) - set(inputs))
     has_output = any(tensor.name == "output.weight" for tensor in outputs)
     tied = [] if has_output else [tensor for tensor in inputs if tensor.name == "token_embd.weight"]
     tokens = headers[0].metadata.get("tokenizer.ggml.tokens")

@@ -2,6 +2,8 @@
 
 import codecs
 import contextlib
+import itertools
+import math
 import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,8 +21,9 @@ SUFFIX = ".gguf-session"
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
-MAX_EVENTS = 60_000
-MAX_VALUES = 500_000
+MAX_EVENTS = 45_000
+MAX_VALUES = 400_000
+MAX_EXPORTED_SAMPLES = 36_000  # an hour's; more would make a file that cannot be imported
 _FORMAT = "GGUF Tuner session"
 _AGAIN = "Export it again where it was tuned."
 
@@ -53,6 +56,7 @@ def is_session_file(path: str | os.PathLike[str]) -> bool:
 def export_session(session_id: str, path: str | os.PathLike[str]) -> None:
     """The whole file or none. It replaces only another session file."""
     path, (entry, rows) = Path(path).expanduser(), Store().rows(session_id)
+    rows = _thinned(rows)
     title = _Title(_FORMAT, FORMAT_VERSION, entry.name, datetime.fromisoformat(entry.created), len(rows))
     lines = [title, *((kind, msgspec.Raw(body)) for kind, body in rows)]
     partial = path.parent / f".{new_id()}.partial"
@@ -65,6 +69,12 @@ def export_session(session_id: str, path: str | os.PathLike[str]) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise JobError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+
+
+def _thinned(rows: list[codec.Row]) -> list[codec.Row]:
+    counters = {kind.__name__: itertools.count() for kind in codec.TELEMETRY}
+    step = math.ceil(sum(kind in counters for kind, _ in rows) / MAX_EXPORTED_SAMPLES)
+    return [(kind, body) for kind, body in rows if kind not in counters or next(counters[kind]) % step == 0]
 
 
 def import_session(path: str | os.PathLike[str]) -> str:
@@ -118,8 +128,9 @@ def _events(content: bytes, expected: int) -> list[Event]:
         if not line.strip():
             continue
         try:
-            kind, body = read_line(line)
-            event, whole = codec.decode(kind, bytes(body).decode())
+            kind, raw = read_line(line)
+            event = codec.decode(kind, body := bytes(raw).decode())
+            whole = codec.is_whole(event, body)
         except codec.UNREADABLE as error:
             raise Implausible(f"line {number} is damaged ({ascii(str(error))[1:-1][:120]})") from None
         if not (event and whole):

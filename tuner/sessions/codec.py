@@ -4,9 +4,10 @@ import typing
 
 import msgspec
 
-from tuner.events import Event
+from tuner.events import Event, Sampled, SpeedSeen
 
 Row = tuple[str, str]
+TELEMETRY = (Sampled, SpeedSeen)
 _DECODERS = {kind.__name__: msgspec.json.Decoder(kind) for kind in typing.get_args(Event)}
 UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError, TypeError)
 
@@ -15,13 +16,17 @@ def encode(event: Event) -> Row:
     return type(event).__name__, msgspec.json.encode(event).decode()
 
 
-def decode(kind: str, body: str) -> tuple[Event | None, bool]:
-    """The event, unless its kind is unknown, and whether that is all that the row holds."""
-    if kind not in _DECODERS:
-        return None, False
-    event = _DECODERS[kind].decode(body)
+def decode(kind: str, body: str) -> Event | None:
+    """None for a kind that this version does not know. Fields that it does not know are passed over."""
+    return _DECODERS[kind].decode(body) if kind in _DECODERS else None
+
+
+def is_whole(event: Event | None, body: str) -> bool:
+    """Whether decode() passed over nothing."""
+    if event is None:
+        return False
     known = msgspec.json.encode(event)
-    return event, known == body.encode() or _holds(msgspec.json.decode(known), msgspec.json.decode(body))
+    return known == body.encode() or _holds(msgspec.json.decode(known), msgspec.json.decode(body))
 
 
 def _holds(known: object, written: object) -> bool:

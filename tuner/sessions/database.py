@@ -68,27 +68,34 @@ def unusable(path: Path, error: Exception) -> JobError:
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:
-    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    query = "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+    version, tables = connection.execute(query).fetchone()
     if version > len(MIGRATIONS):
         raise JobError(f"{path} was saved by a newer GGUF Tuner and is left untouched. Update the app.")
-    if version < 0 or (
-        not version
-        and connection.execute("SELECT 1 FROM sqlite_master, pragma_user_version WHERE user_version = 0").fetchone()
-    ):
+    if version <= 0 and (version or tables):
         raise sqlite3.DatabaseError("its version is malformed")
-    return version
+    return int(version)
 
 
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     """All steps or none."""
-    connection.execute("PRAGMA auto_vacuum = FULL")  # only a new file heeds it
+    if not path.stat().st_size:
+        connection.execute("PRAGMA auto_vacuum = FULL")  # so that erasing a session gives its space back
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         version = _version(connection, path)  # another instance may have been quicker
         if 0 < version < len(MIGRATIONS):
             _back_up(path, _unused_name(path, f"version-{version}"))
-        for statement in itertools.chain.from_iterable(MIGRATIONS[version:]):
-            connection.execute(statement)
+        try:
+            for statement in itertools.chain.from_iterable(MIGRATIONS[version:]):
+                connection.execute(statement)
+        except sqlite3.Error as error:
+            if not version:
+                raise
+            raise JobError(
+                f"{path} cannot be brought up to date ({error}) and is left as it was. "
+                "Free some space, or move it away to start afresh."
+            ) from None
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 

@@ -1,5 +1,6 @@
 """Whether events from a file could have come from a run. What passes can be shown, and exports what it shows."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +18,11 @@ from tuner.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 MAX_TRIALS = 2000
 MAX_STARTS = 500
 MAX_TEXT = 20_000
-_MOST_PARTS = 64  # GPUs, requests, notes
+_MOST_PARTS = 64  # GPUs, requests
+_MOST_UNITS = 99_999  # cores, experts, shards
 _LARGEST, _SMALLEST = 1e15, 1e-12
 _LONGEST_SECONDS = 1e7
+_FASTEST = 1e7  # tokens/s
 _UNBOUNDED = {"modified_ns", "seed", "log", "budget", "min_pp", "min_tg", "ranges"}  # never computed with or printed
 _MAY_BE_NEGATIVE = {"room_mib", "least_free_mib", "free_vram_mib", "ram_mib", "vram_mib", "load_seconds"}
 _CACHE_LIMITS = re.compile("(\0--(ctx-checkpoints|cache-ram)\0[0-9]{1,9}){0,2}")
@@ -101,12 +104,13 @@ _RULES: dict[type, Any] = {
 
 
 def _check_setup(setup: Setup, latest: Setup) -> None:
-    model, workload, engine = setup.model, setup.workload, setup.engine
-    _require(0 < len(model.layers) <= MAX_LAYERS and 0 < model.shards < 100_000, "model")
+    model, workload, engine, cpu = setup.model, setup.workload, setup.engine, setup.machine.cpu
+    _require(0 < len(model.layers) <= MAX_LAYERS and 0 < model.shards <= _MOST_UNITS, "model")
+    _require(max(model.experts_used, model.expert_count) <= _MOST_UNITS, "number of experts")
     _require(0 < workload.ctx <= MAX_CONTEXT and 0 < workload.users <= MAX_USERS, "workload")
     _require(0 < len(workload.requests) <= _MOST_PARTS and setup.options.preset in PRESETS, "workload")
     _require(len(setup.reserve_mib) == len(engine.devices) <= _MOST_PARTS >= len(setup.machine.gpus), "number of GPUs")
-    _require(setup.machine.ram_mib and setup.machine.cpu.cores and setup.machine.cpu.threads, "machine")
+    _require(setup.machine.ram_mib and 0 < cpu.cores <= _MOST_UNITS and 0 < cpu.threads <= _MOST_UNITS, "machine")
     _require(all(device.total_mib for device in engine.devices), "GPU")
     try:
         fixed = sort_flags(setup.options.fixed_flags, engine, len(model.layers))
@@ -122,4 +126,13 @@ def _check_command(setup: Setup, config: Config, argv: Sequence[str], *speeds: S
     expected = server_argv(setup, config)
     added = "\0".join(["", *argv[len(expected) :]]).removesuffix("\0".join(["", *setup.fixed.export_only]))
     _require(list(argv[: len(expected)]) == expected and _CACHE_LIMITS.fullmatch(added), "command for its settings")
-    _require(all(len(each.requests) == len(setup.workload.requests) for each in speeds if each), "number of requests")
+    for each in filter(None, speeds):
+        _check_speeds(each, setup.workload.requests)
+
+
+def _check_speeds(speeds: Speeds, requests: Sequence[Request]) -> None:
+    _require(len(speeds.requests) == len(requests), "number of requests")
+    timed = sum(request.share * time.seconds for request, time in zip(requests, speeds.requests, strict=True))
+    rated = sum(request.share * (request.prompt / speeds.pp + request.gen / speeds.tg) for request in requests)
+    _require(all(math.isclose(speeds.seconds, seconds, rel_tol=0.5) for seconds in (timed, rated)), "time per request")
+    _require(max(speeds.pp, speeds.tg) <= _FASTEST, "speed")

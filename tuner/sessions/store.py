@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from tuner.errors import InputError, JobError
-from tuner.events import Ended, Event, Finished, Notice, Sampled, SpeedSeen, Started, TrialEnded
+from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded
 from tuner.paths import data_dir
 from tuner.sessions import codec
 from tuner.sessions.database import SetAside, transaction
@@ -19,7 +19,6 @@ from tuner.sessions.session import Session, Status, status_after
 
 RESTORABLE_SECONDS = 24 * 3600
 MAX_NAME_LENGTH = 200
-_TELEMETRY = (Sampled, SpeedSeen)
 _ENTRIES = "SELECT id, created, name, model, status, trials, summary, imported FROM sessions WHERE deleted IS NULL"
 _PARTLY_KNOWN = "A newer GGUF Tuner saved more in this session than is shown. It is all kept; update the app to see it."
 _notices: dict[Path, str] = {}  # by file, since a run opens a Store of its own
@@ -63,7 +62,7 @@ class Store:
 
     def rows(self, session_id: str, telemetry: bool = True) -> tuple[SessionEntry, list[codec.Row]]:
         """A session as it is stored, with whatever this version does not know."""
-        skipped = [kind.__name__ if not telemetry else "" for kind in _TELEMETRY]
+        skipped = [kind.__name__ if not telemetry else "" for kind in codec.TELEMETRY]
         with transaction(self.path) as database:
             database.execute("BEGIN")  # one view, though another instance may be adding to it
             session_id = _full_id(database, session_id)
@@ -79,13 +78,13 @@ class Store:
             decoded = [codec.decode(*row) for row in rows]
         except codec.UNREADABLE as error:
             raise _damaged(entry.id, error) from None
-        if not decoded or not isinstance(first := decoded[0][0], Started):
+        if not decoded or not isinstance(first := decoded[0], Started):
             raise _damaged(entry.id, "its start is missing")
         session = Session(entry.id, first.setup, name=entry.name, imported=entry.imported)
-        for event, _ in decoded:
-            if event:
-                session.apply(event)
-        if not all(whole for _, whole in decoded):
+        for event in filter(None, decoded):
+            session.apply(event)
+        findings = ((e, body) for e, (_, body) in zip(decoded, rows, strict=True) if not isinstance(e, codec.TELEMETRY))
+        if not all(codec.is_whole(*finding) for finding in findings):
             session.notices.append(Notice(session.at, "warning", _PARTLY_KNOWN))
         return session
 
@@ -139,7 +138,7 @@ class Store:
                 if isinstance(event, Started):
                     session_id = event.session
                 waiting.append(event)
-                if not isinstance(event, _TELEMETRY):
+                if not isinstance(event, codec.TELEMETRY):
                     with transaction(self.path) as database:
                         _append(database, session_id, waiting)
                     waiting.clear()

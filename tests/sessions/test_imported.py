@@ -1,0 +1,76 @@
+"""An imported session is data."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+import tuner
+from app.cli import display
+from app.main import main
+from tests.faults.runs import linux_only, resumed_for_a_trial, small_options, tuned_for_a_trial, until_trials
+from tests.sessions.samples import FILE, absurd_sessions
+from tuner import Config, InputError, Store, events
+from tuner.commands.export import SUFFIXES
+from tuner.sessions.likeness import changes_since, earlier_trials, needs_acceptance
+from tuner.setup import Survey
+
+
+def test_absurd_values_are_refused_or_can_be_shown_and_exported(tmp_path, capsys):
+    for session in absurd_sessions(tmp_path / "file", 150):
+        display.print_session(session, changes_since(session, None))
+        json.dumps(tuner.report(session), allow_nan=False)
+        for form in SUFFIXES:
+            tuner.export_file(session, form, tmp_path / "script")
+    assert capsys.readouterr().out.count("! Imported.") == len(Store().entries()) > 30
+
+
+@linux_only
+def test_nothing_that_it_names_runs_until_it_is_accepted(sample, real_server, tmp_path, capsys):
+    program, trace = tmp_path / "their-server", tmp_path / "ran"
+    program.write_text(f"#!/bin/sh\necho >> '{trace}'\nexec '{real_server}' \"$@\"\n")
+    program.chmod(0o755)
+    options = small_options(sample, program, fixed_flags=("--top-k", "20", "--host", "127.0.0.1"))
+    own_id = tuned_for_a_trial(options).id
+    assert needs_acceptance(Store().load(own_id)) is None
+    tuner.export_session(own_id, tmp_path / "file")
+    Store().delete(own_id)
+    trace.unlink()
+
+    session = Store().load(tuner.import_session(tmp_path / "file"))
+    named = f"{program} -m {sample} --top-k 20 --host 127.0.0.1"
+    assert needs_acceptance(session) == named
+    for words, code in (("show {}", 0), ("resume {}", 2), ("prove {} 1", 2)):
+        assert main(["sessions", *words.format(session.id).split()]) == code
+        assert named in "".join(capsys.readouterr())
+    assert main(["export", session.id, "-o", str(tmp_path / "start.sh")]) == 0
+    assert tuner.export_text(session, "bash") in capsys.readouterr().err
+    assert earlier_trials(Store(), session.setup) == []
+    assert not trace.exists()
+
+    assert len(resumed_for_a_trial(session.id, accept=True).trials) == 2 and trace.exists()
+
+
+def test_marks_name_what_differs():
+    session = Store().load(tuner.import_session(FILE))
+    setup = session.setup
+    session.setup = replace(setup, model=replace(setup.model, path="absent.gguf"))
+    missing = ["The model file is missing."]
+    assert changes_since(session, Survey(setup.machine, setup.engine)) == missing
+    other = Survey(replace(setup.machine, driver="1"), replace(setup.engine, version="1"))
+    assert changes_since(session, other) == [
+        "Tuned with another GPU driver.",
+        "Tuned with another llama.cpp build.",
+        *missing,
+    ]
+
+
+def test_proving_another_setting_makes_it_the_result(sample, real_server):
+    session_id = tuned_for_a_trial(small_options(sample, real_server)).id
+    chosen = Config(ubatch=64, threads=1, batch_threads=1)
+    with pytest.raises(InputError, match="cannot run with"):
+        next(tuner.prove(session_id, Config(ubatch=0)))
+    *_, end = until_trials(2, lambda control: tuner.prove(session_id, chosen, control))
+    assert isinstance(end, events.Finished)
+    assert (end.result.config, end.result.verified) == (chosen, True)
+    assert Store().load(session_id).argv == end.result.argv
