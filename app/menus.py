@@ -38,9 +38,11 @@ def add_menus(window: QMainWindow, workspace: Workspace, sessions: SessionList, 
     session.addActions([*sessions.more_menu.actions(), sessions.undo_action])
     session.insertAction(session.actions()[0], sessions.resume_action)
     session.addSeparator()
-    session.addAction("&Search", _Key.Find, sessions.search.setFocus)
+    session.addAction("&Search", _Key.Find, sessions.start_search)
     for step in Step:
         view.addAction(step.title, f"Ctrl+{step + 1}", functools.partial(workspace.turn_to, step))
+    view.addSeparator()
+    view.addAction(sessions.show_action)
     about.addAction("&About GGUF Tuner", lambda: dialogs.inform(window, _about()))
 
 

@@ -19,6 +19,8 @@ from widgets.parts import holding, row
 from widgets.session_list import SessionList
 from widgets.workspace import Step, Workspace
 
+_WIDTH_FOR_THE_LIST = 1100  # full HD at 200% scale has 960, and the pages need all of it
+
 
 class Window(QMainWindow):
     def __init__(self) -> None:
@@ -40,6 +42,7 @@ class Window(QMainWindow):
 
         if not self.restoreGeometry(self._preferences.geometry()):
             self.resize(self.screen().availableSize().boundedTo(QSize(1280, 800)))
+        self.sessions.show_action.setChecked(self.screen().availableSize().width() >= _WIDTH_FOR_THE_LIST)
         self.workspace.setup_page.open_button.setFocus()
         self._library.refresh()
 

@@ -19,6 +19,7 @@ from PySide6.QtWidgets import (
     QPushButton,
     QScrollArea,
     QSizePolicy,
+    QSplitter,
     QTabBar,
     QVBoxLayout,
     QWidget,
@@ -208,6 +209,13 @@ def scrolling(layout: QLayout) -> QScrollArea:
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     area.setWidget(content)
     return area
+
+
+def squeezable(page: QWidget) -> QScrollArea:
+    """Scrolls only below the page's least size."""
+    frame = QSplitter()  # it hides the page's preferred height, which a scroll area would insist on
+    frame.addWidget(page)
+    return scrolling(column(frame))
 
 
 def clear(layout: QLayout) -> None:

@@ -73,6 +73,10 @@ class SessionList(QFrame):
         self.delete_action = action("&Delete", _Key.Delete)
         self.delete_action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # only while the list has the focus
         self.undo_action = action("&Undo delete", _Key.Undo)
+        self.show_action = action("Session &list", "Ctrl+B")
+        self.show_action.setCheckable(True)
+        self.show_action.setChecked(True)
+        self.show_action.toggled.connect(self.setVisible)
         self.more_menu = QMenu(self)
         self.more_menu.addActions([self.rename_action, self.compare_action, self.export_action, self.delete_action])
 
@@ -104,6 +108,10 @@ class SessionList(QFrame):
         absence = "No session matches." if self.search.text() else "Each tuning is saved here as it runs."
         self._empty.say("" if entries else absence)
 
+    def start_search(self) -> None:
+        self.show_action.setChecked(True)
+        self.search.setFocus()
+
     def offer_undo(self, deleted_name: str | None) -> None:
         self._deleted.say(f"Deleted {deleted_name}")
         self._undo.setVisible(deleted_name is not None)
@@ -123,10 +131,11 @@ def _button_for(action: QAction, text: str) -> QPushButton:
 
 def _describe(item: QListWidgetItem, entry: SessionEntry, running: bool, changes: Sequence[str]) -> None:
     detail = f"{'Tuning now' if running else entry.status.capitalize()} · {date_text(entry.created)}"
-    mark = " ".join(["Imported."] * entry.imported + list(changes))
+    marks = [*changes, *["Imported."] * entry.imported]
+    mark = " ".join(marks)
     item.setText(" ".join(entry.name.splitlines()))
     item.setData(_DETAIL, detail)
-    item.setData(_MARK, mark)
+    item.setData(_MARK, marks[0] if marks else "")
     item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, f"{detail} {mark}")
     item.setToolTip(plain_tip(entry.name, mark, entry.summary, entry.model, f"Session {entry.id}"))
 

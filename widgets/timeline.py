@@ -35,6 +35,7 @@ class Timeline(QWidget):
         self.failures = FailureLane()
         self._column = column(*self._strips, self.failures, gap=2, stretches=(0, 4, 4, 5))
         self.setLayout(self._column)
+        self.setMinimumHeight(310)  # any less, and the readings overlap
         self.failures.trial_clicked.connect(self.trial_clicked)
         for strip in self._strips:
             strip.time_clicked.connect(self._pick_trial)

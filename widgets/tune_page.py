@@ -15,7 +15,7 @@ from widgets.trial_details import TrialDetails
 from widgets.trial_table import TrialTable
 from widgets.wording import ESTIMATE_LEGEND, unbroken_flags
 
-_REDRAW_MS = 1000  # drawing takes CPU time from what is being measured
+_REDRAW_MS = 1500  # drawing takes CPU time from what is being measured
 _OPENING_SECONDS = 5  # what is said this early is about the set-up, not about a moment
 _CLICK_HINT = "Click a trial for its command, memory and log."
 

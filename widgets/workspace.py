@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 from tuner.advice.figures import Exploration
 from tuner.sessions.session import Session
 from widgets.explore.page import ExplorePage
-from widgets.parts import Line, Paragraph, column, row, tab_bar
+from widgets.parts import Line, Paragraph, column, row, squeezable, tab_bar
 from widgets.result_page import ResultPage
 from widgets.setup_page import SetupPage
 from widgets.tune_page import TunePage
@@ -38,8 +38,10 @@ class Workspace(QWidget):
         self.result_page, self.explore_page = ResultPage(), ExplorePage()
         self._waiting = Paragraph("Working out what other settings would give…", "muted")
         self._waiting.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._is_explored = False
-        for page in (self.setup_page, self.tune_page, self.result_page, self.explore_page, self._waiting):
+        self._is_explored = self._is_result_stale = False
+        self.explore_page.setMinimumHeight(480)  # its wrapped lines need more than Qt reckons
+        plots = squeezable(self.tune_page), squeezable(self.explore_page)
+        for page in (self.setup_page, plots[0], self.result_page, plots[1], self._waiting):
             self._pages.addWidget(page)
         self.title, self.error, self.mark = Line(role="title"), Paragraph(role="error"), Paragraph(role="warning")
         self._mark = ""
@@ -62,7 +64,6 @@ class Workspace(QWidget):
         """Falls back to the Tune page where the session has nothing for `step`."""
         self.session, self.live = session, live
         self.error.say("")
-        self.result_page.show_attribution(None)
         self._is_explored = False
         if session:
             self.tune_page.show_session(session, live)
@@ -70,14 +71,13 @@ class Workspace(QWidget):
         self.steps.setTabEnabled(Step.EXPLORE, bool(session and session.argv and not live))
         self.offer_result()
         self.turn_to(step if self.steps.isTabEnabled(step) else Step.TUNE)
-        self._turn_page()
         self.session_shown.emit()
 
     def offer_result(self) -> None:
-        exportable = self.session if self.session and self.session.argv else None
-        self.steps.setTabEnabled(Step.RESULT, exportable is not None)
-        if exportable:
-            self.result_page.show_session(exportable)
+        """The page is filled only once it is in sight, so that a run does not pay for it."""
+        self._is_result_stale = True
+        self.steps.setTabEnabled(Step.RESULT, bool(self.session and self.session.argv))
+        self._turn_page()
 
     def show_exploration(self, exploration: Exploration | None) -> None:
         self.explore_page.show_exploration(exploration)
@@ -91,6 +91,9 @@ class Workspace(QWidget):
 
     def _turn_page(self) -> None:
         session = self.session if self.step != Step.SET_UP else None
+        if session and session.argv and self.step == Step.RESULT and self._is_result_stale:
+            self._is_result_stale = False
+            self.result_page.show_session(session)
         is_waiting = self.step == Step.EXPLORE and not self._is_explored
         self._pages.setCurrentIndex(self._pages.indexOf(self._waiting) if is_waiting else self.step)
         self.title.say(session.name if session else "New tuning")

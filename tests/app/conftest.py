@@ -17,6 +17,7 @@ def open_window(qtbot, dressed):
     def open_one():
         window = Window()
         qtbot.addWidget(window, before_close_func=Window.end_work)
+        window.sessions.show_action.setChecked(True)  # the offscreen platform's screen is a narrow one
         window.show()
         window.look_around()
         return window

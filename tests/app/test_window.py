@@ -154,8 +154,8 @@ def test_long_markup_stays_text_and_every_page_fits_a_small_screen(qtbot, qapp, 
         for step in ("Set up", "Tune", "Result", "Explore"):
             click_tab(window.workspace.steps, step)
             assert window.grab().toImage().pixelColor(window.width() - 2, window.height() - 2).name() == theme.window
-            assert window.minimumSizeHint().width() <= 1100
-            assert window.minimumSizeHint().height() <= 660
+            assert window.minimumSizeHint().width() <= 960
+            assert window.minimumSizeHint().height() <= 480
     assert {label.textFormat() for label in window.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
     assert name in QTextDocumentFragment.fromHtml(window.sessions.list.item(0).toolTip()).toPlainText()
     tips = [widget.toolTip() for widget in window.findChildren(QWidget) if "big" in widget.toolTip()]

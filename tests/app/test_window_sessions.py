@@ -87,7 +87,7 @@ def test_an_imported_session_is_marked_and_runs_nothing_unless_accepted(
     qtbot.waitUntil(lambda: len(listed(window)) == 2)
     assert window.workspace.session.imported
     qtbot.waitUntil(lambda: "another machine" in window.workspace.mark.text(), timeout=RUN_MS)
-    assert "Imported. Tuned with another machine." in window.sessions.list.currentItem().toolTip()
+    assert all(words in window.sessions.list.currentItem().toolTip() for words in ("Imported.", "another machine"))
 
     click(window.sessions.resume_button)
     assert "llama-server -m" in shown_dialog(window).findChild(QPlainTextEdit).toPlainText()
