@@ -1,13 +1,15 @@
 """From what the user asks for to a checked Setup. All bad input is refused here, before anything is stored."""
 
 import math
+from dataclasses import replace
 
 from tuner.commands.argv import flag_for
 from tuner.commands.fixed_flags import sort_flags
-from tuner.commands.knobs import KNOBS
+from tuner.commands.knobs import KNOBS, Config
 from tuner.engines.binary import find_server, inspect_server
+from tuner.engines.devices_in_use import without_idle_devices
 from tuner.engines.embedded import inspect_embedded
-from tuner.engines.info import Device
+from tuner.engines.info import Device, EngineInfo
 from tuner.errors import InputError
 from tuner.hardware.machine import Machine, find_machine
 from tuner.hardware.matching import match_gpus
@@ -29,7 +31,10 @@ def survey(engine: EngineChoice = "auto", server: str | None = None) -> Survey:
     if engine == "server" and not program:
         raise InputError(f"No llama-server is on PATH. Give the path of yours, or get one from {_RELEASES}")
     found = inspect_server(program) if program else None
-    info = found if found and engine != "embedded" else inspect_embedded(found.dialect if found else None)
+    if found and engine != "embedded":
+        info = without_idle_devices(found)
+    else:
+        info = inspect_embedded(found.dialect if found else None)
     warnings = []
     if not program:
         warnings.append(
@@ -57,10 +62,8 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
     """Touches no file and starts no process, so a form can call it as the user types."""
     _check_numbers(options)
     workload, engine = _workload(options, model), found.engine
-    for knob in options.ranges:
-        if not flag_for(knob, engine.dialect):
-            raise InputError(f"{engine.dialect.program} has no {KNOBS[knob].flags[0]}. Leave its range out.")
     fixed = sort_flags(options.fixed_flags, engine, len(model.layers))
+    options = replace(options, ranges=_usable_ranges(options, model, engine, fixed.pinned))
     asked = options.vram_reserve
     reserve = _default_reserve(found.machine, engine.devices) if asked is None else (asked,) * len(engine.devices)
     warnings = found.warnings
@@ -69,6 +72,26 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
             f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
         )
     return Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings)
+
+
+def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: Config) -> dict[str, tuple[int, int]]:
+    """Without those that cannot matter here, and cut to the model's layers, as llama.cpp reads -ngl 99."""
+    layers = len(model.layers) if engine.devices else None
+    most = {
+        "ngl": layers and layers + 1,
+        "ncmoe": layers if model.is_moe else None,
+        "ncffn": None if model.is_moe else layers,
+    }
+    ranges = {}
+    for knob, (low, high) in options.ranges.items():
+        flag = KNOBS[knob].flags[0]
+        if knob in pinned.settings():
+            raise InputError(f"{flag} is held fixed and has a range too. Leave one of them out.")
+        if not flag_for(knob, engine.dialect):
+            raise InputError(f"{engine.dialect.program} has no {flag}. Leave its range out.")
+        if (limit := most.get(knob, high)) is not None:
+            ranges[knob] = min(low, limit), min(high, limit)
+    return ranges
 
 
 def _workload(options: Options, model: Model) -> Workload:

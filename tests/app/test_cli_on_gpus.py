@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import cli, cli_json
 from tuner import Store
+from tuner.engines.binary import inspect_server
+from tuner.engines.devices_in_use import without_idle_devices
 
 REQUEST = ["--ctx", 4096, "--prompt-tokens", 2000, "--gen-tokens", 50, "--vram-reserve", 256]
 SMALL_CARD = "desktop-12g,vram_mib=6144,load_gbs=50"
@@ -37,3 +39,15 @@ def test_a_gpu_that_the_engine_cannot_use_is_announced(rig, real_server, sample)
     with rig.powered_on(rig.machine_named("desktop-12g")) as env:
         done = cli("tune", sample, "--server", real_server, "--budget", 5, env=env)
     assert "This engine cannot use your" in done.stderr
+
+
+def test_a_listed_gpu_that_llama_cpp_leaves_idle_is_not_planned_for(rig, tmp_path, monkeypatch):
+    server = tmp_path / "llama-server"
+    integrated = '[ "$1" = --list-devices ] && echo "  Vulkan9: Integrated graphics (16000 MiB, 15000 MiB free)"'
+    server.write_text(f'#!/bin/sh\n{integrated}\nexec "{rig.TOOLS_DIR}/llama-server" "$@"\n')
+    server.chmod(0o755)
+    with rig.powered_on(rig.machine_named("two-cards")) as env:
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        listed = inspect_server(str(server))
+        assert (len(listed.devices), [d.name for d in without_idle_devices(listed).devices]) == (3, ["CUDA0", "CUDA1"])

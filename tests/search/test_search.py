@@ -35,13 +35,13 @@ def made_up_trial(knowledge, config, pp, tg, outcome="ok"):
         Timing("tg", 50, request.prompt, 50 / tg, number, 0),
     )
     return Trial(
+        speeds=knowledge.objective.speeds(config, timings) if outcome == "ok" else None,
         number=number,
         role="search",
         config=config,
         effective=config,
         why="",
         outcome=outcome,
-        pp=pp if outcome == "ok" else None,
         started=0,
         ended=1,
         timings=timings if outcome == "ok" else (),

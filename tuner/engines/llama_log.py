@@ -9,7 +9,6 @@ _BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +(\d{1,9}(?:\.
 _BREAKDOWN = re.compile(r"\| +- (\S+) .*?\d+ = +(\d{1,9}) \+ +(\d{1,9}) \+ +(\d{1,9})(?:\) \+.*| +)\|$", re.MULTILINE)
 _PCI = re.compile(r"using device (\S+) \(.*\) \(([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.\d)\)")
 _THREADS = re.compile(r"n_threads = (\d{1,5}) \(n_threads_batch = (\d{1,5})\)")
-_OFFLOADED = re.compile(r"offloaded (\d{1,5})/\d+ layers")
 _OUT_OF_MEMORY = re.compile(
     r"out of (device |host )?memory|OutOf(Device|Host)Memory|ALLOC_FAILED|failed to allocate|unable to allocate"
     r"|bad_alloc|cannot allocate memory|insufficient memory",
@@ -23,7 +22,6 @@ _PREFIX = re.compile(r"^[\d.]+ [A-Z] ")
 class LoadReport:
     buffers: dict[str, Buffers] = field(default_factory=dict)
     pci: dict[str, str] = field(default_factory=dict)  # by device
-    gpu_layers: int | None = None
     threads: tuple[int, int] | None = None  # for generation and for batches
 
 
@@ -37,11 +35,10 @@ def read_load(log: str) -> LoadReport:
         name: Buffers(mib.get("model", 0), mib.get("KV", 0) + mib.get("RS", 0), mib.get("compute", 0))
         for name, mib in sizes.items()
     }
-    threads, offloaded = _THREADS.search(log), _OFFLOADED.search(log)
+    threads = _THREADS.search(log)
     return LoadReport(
         buffers,
         {name: address.lower() for name, address in _PCI.findall(log)},
-        int(offloaded[1]) if offloaded else None,
         (int(threads[1]), int(threads[2])) if threads else None,
     )
 

@@ -1,6 +1,7 @@
 """Peak memory of any configuration: the formula, corrected by the engine's dry runs and by measured peaks."""
 
 import functools
+import heapq
 import math
 from dataclasses import astuple, replace
 
@@ -12,6 +13,7 @@ from tuner.setup import Setup
 from tuner.units import MIB
 
 FULL_MIB = 32  # with less free, a driver may be spilling into RAM
+_NEIGHBOURS = 8  # more than one, since a dry run may report only some of the sizes
 _SYSTEM_RAM_MIB = 512  # the least that the rest of the machine needs
 _FIRST_STEP_BACK_MIB = 128
 _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will correct it
@@ -38,6 +40,7 @@ class MemoryPredictor:
         self._scratch: dict[str, dict[int, float]] = {device.name: {} for device in self._devices}
         self._watched = match_gpus(self._devices, setup.machine.gpus)
         self._room_mib = {device.name: device.free_mib for device in self._devices}
+        self._position = functools.cache(self._locate)
         self._step_back_mib = _FIRST_STEP_BACK_MIB
         self._spills_below_mib = dict.fromkeys(self._room_mib, float(FULL_MIB))
 
@@ -47,7 +50,8 @@ class MemoryPredictor:
     def buffers(self, config: Config) -> dict[str, Buffers]:
         key = _memory_key(config)
         if key not in self._predicted:
-            self._predicted[key] = {name: self._corrected(key, name) for name in self._by_formula(key)}
+            nearest = heapq.nsmallest(_NEIGHBOURS, self._reported, key=functools.partial(self._distance, key))
+            self._predicted[key] = {name: self._corrected(key, name, nearest) for name in self._by_formula(key)}
         return self._predicted[key]
 
     def free_mib(self, config: Config) -> dict[str, float]:
@@ -148,11 +152,11 @@ class MemoryPredictor:
             self._formula[key] = buffers_by_formula(self._setup.model, self._devices, key, self._slots)
         return self._formula[key]
 
-    def _corrected(self, key: Config, name: str) -> Buffers:
+    def _corrected(self, key: Config, name: str, nearest: list[Config]) -> Buffers:
         """Each size is scaled by how wrong the formula was for the most similar configuration that was reported."""
         own = vars(self._by_formula(key)[name])
         sizes = dict(own)
-        for other in sorted(self._reported, key=lambda other: self._distance(key, other), reverse=True):
+        for other in reversed(nearest):
             if reported := self._reported[other].get(name):
                 for part, calculated in vars(self._by_formula(other)[name]).items():
                     if mib := getattr(reported, part):
@@ -160,11 +164,11 @@ class MemoryPredictor:
         return Buffers(**sizes)
 
     def _distance(self, one: Config, other: Config) -> float:
-        def unlike(config: Config) -> tuple[object, ...]:
-            on_host = self._by_formula(config)[HOST]
-            return config.flash_attn == "off", config.cache_type_k, not on_host.cache_mib, not config.ncmoe
+        return sum(abs(a - b) for a, b in zip(self._position(one), self._position(other), strict=True))
 
-        layers = sum(abs((getattr(one, knob) or 0) - (getattr(other, knob) or 0)) for knob in ("ngl", "ncmoe", "ncffn"))
-        kinds = sum(a != b for a, b in zip(unlike(one), unlike(other), strict=True))
-        octaves = abs(math.log2(self._pass_tokens(one) / self._pass_tokens(other)))
-        return 8 * (one.flash_attn != other.flash_attn) + octaves + kinds / 2 + layers / 1000
+    def _locate(self, key: Config) -> tuple[float, ...]:
+        """Scaled by how much each changes the formula's error."""
+        kinds = bool(key.cache_type_k), bool(self._by_formula(key)[HOST].cache_mib), bool(key.ncmoe)
+        layers = key.ngl or 0, key.ncmoe or 0, key.ncffn or 0
+        octave = math.log2(self._pass_tokens(key))
+        return 8 * (key.flash_attn == "off"), octave, *(kind / 2 for kind in kinds), *(count / 1000 for count in layers)

@@ -39,14 +39,20 @@ class Pairing:
         self.contenders = list(dict.fromkeys([config, baseline.config] if baseline else [config]))
 
     def runs_of(self, config: Config) -> list[Trial]:
-        """Since the last proof of anything else, so that both sides ran in the same stretch of time."""
-        trials = self._knowledge.trials
-        since = max((t.number for t in trials if t.role == "proof" and t.config != self._config), default=0)
-        return [t for t in trials[since:] if (t.role, t.config, t.outcome) == ("confirm", config, "ok")]
+        """Only from whole rounds, whose runs followed each other directly and so share any drift."""
+        runs: list[Trial] = []
+        current: dict[Config, Trial] = {}
+        for trial in self._knowledge.trials:
+            counts = (trial.role, trial.outcome) == ("confirm", "ok") and trial.config in self.contenders
+            current = current | {trial.config: trial} if counts else {}
+            if len(current) == len(self.contenders):
+                runs.append(current[config])
+                current = {}
+        return runs
 
     @property
     def rounds_done(self) -> int:
-        return min(len(self.runs_of(config)) for config in self.contenders)
+        return len(self.runs_of(self._config))
 
     def rounds_wanted(self) -> int:
         """Fixed before the first round: going on until the gain looks real would find one that is not."""
@@ -67,7 +73,7 @@ class Pairing:
         paired = rounds and len(self.contenders) == 2
         sides: list[tuple[Config, Sequence[Timing], Speeds]] = []
         for config in self.contenders:
-            fresh = [timing for trial in self.runs_of(config)[:rounds] for timing in trial.timings]
+            fresh = [timing for trial in self.runs_of(config) for timing in trial.timings]
             timings = fresh if paired else knowledge.timings_of(config)
             if not (speeds := objective.speeds(config, timings)):
                 return None
@@ -81,7 +87,7 @@ class Pairing:
             return Comparison(best, baseline, Gain(1.0, 1.0, 1.0) if baseline and len(sides) == 1 else None)
         ratios = [
             self._log_seconds(slow) - self._log_seconds(fast)
-            for fast, slow in zip(*map(self.runs_of, self.contenders), strict=False)
+            for fast, slow in zip(*map(self.runs_of, self.contenders), strict=True)
         ]
         log_ratio = math.log(objective.goal_seconds(baseline) / objective.goal_seconds(best))
         return Comparison(

@@ -57,6 +57,8 @@ def _better_of(bench: Bench, pairing: Pairing) -> Watched[Config]:
         or not bench.knowledge.is_usable(defaults)
     ):
         return pick
+    if comparison and comparison.baseline and bench.knowledge.objective.floors_missed(comparison.baseline):
+        return pick
     if bench.may_go_on() and bench.schedule.full_proof_seconds(defaults) < bench.schedule.left():
         yield from prove(bench, defaults)
     # Within the noise, a proved command is worth more than one that only looks a little faster.

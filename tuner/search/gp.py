@@ -129,7 +129,9 @@ class Posterior:
         loadings = mix @ (gradient * self._prior.sd)
         covariance = loadings @ loadings.T + self.scale**2 * mix @ own @ mix.T
         if self._factor is not None:
-            cross = mix @ self._cross(gradient, smooth, np.zeros_like(same))
+            on_cliff = mix @ np.sqrt((same * self.cliffs).max(axis=1))
+            covariance += np.outer(on_cliff, on_cliff)
+            cross = mix @ self._cross(gradient, smooth, same)
             explained = solve_triangular(self._factor[0], cross.T, lower=True, check_finite=False)
             covariance -= explained.T @ explained
         return covariance

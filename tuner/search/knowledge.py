@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
 from tuner.engines.llama_log import LoadReport
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
@@ -23,6 +24,7 @@ from tuner.setup import Setup
 from tuner.units import MIB
 
 WORTH_CHANGING = 0.015  # a smaller gain is no reason to leave the defaults
+_MUCH_TO_GAIN = 0.025
 _START_UP_MIB = 3000  # starting the engine takes about as long as loading this much
 _SLOW_DISK_MIB_PER_SECOND = 400
 _LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load apart from this one's
@@ -44,7 +46,11 @@ class Knowledge:
             for age, trials in enumerate(earlier, 1)
             for trial in trials
         ]
-        self._proved_earlier = {t.config for t in self._earlier if t.role == "proof" and t.outcome == "ok"}
+        self._earlier_proofs = [
+            trial
+            for trial in self._earlier
+            if trial.role == "proof" and list(trial.argv) == server_argv(setup, trial.config)
+        ]
         for trial in self._earlier:
             self.memory.learn_trial(trial)
         self.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
@@ -102,6 +108,11 @@ class Knowledge:
         fine = choose(self.objective, variants or [rough.config], best, handicap=self._handicap)
         return replace(fine, best_expected_gain=max(rough.best_expected_gain, fine.best_expected_gain))
 
+    def has_much_to_gain(self) -> bool:
+        """True after a search that ran out of time, rather than out of promising candidates."""
+        choice = self.ask(Effort(0, 0))
+        return choice is not None and choice.best_expected_gain > _MUCH_TO_GAIN
+
     def spill_check(self, config: Config) -> Config | None:
         """The same command with room to spare, if it could be spilling unseen and that has not been tried."""
         if config == Config() or not (spills.may_spill_unseen(self.setup) and self._is_nearly_full(config)):
@@ -152,7 +163,7 @@ class Knowledge:
 
     def deepest_proof(self, config: Config) -> Trial | None:
         """An earlier session's proof holds while other programs leave the room that it needed."""
-        own = [*self.trials, *filter(self._would_keep_reserve, self._earlier)]
+        own = [*self.trials, *filter(self._would_keep_reserve, self._earlier_proofs)]
         proofs = [t for t in own if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")]
         return max((trial for trial in proofs if trial.depth), key=lambda trial: trial.depth, default=None)
 
@@ -221,7 +232,7 @@ class Knowledge:
 
     def _handicap(self, config: Config) -> float:
         """Among equals the plainer or proved command wins. A slower start or a coarser cache must buy something."""
-        proved = config in self._proved_earlier
+        proved = any(t.config == config and t.outcome == "ok" for t in self._earlier_proofs)
         config, cores = self.explicit(config), self.setup.machine.cpu.fast_cores
         unusual = (config.threads != cores) + (config.batch_threads != cores)
         extras = sum(map(bool, (config.flash_attn, config.load_mode, config.cache_type_k)))

@@ -16,7 +16,7 @@ from tuner.search.watcher import Watched
 
 def run(bench: Bench, chosen: Config | None = None) -> Watched[None]:
     """Each stage skips what the trials already known have done. A command that the user chose skips the search."""
-    searched = any(trial.role == "proof" for trial in bench.knowledge.trials)
+    searched = any(trial.role == "proof" for trial in bench.knowledge.trials) and not bench.knowledge.has_much_to_gain()
     try:
         yield Planned(bench.clock.now(), bench.schedule.ends_at)
         if not chosen:
@@ -39,7 +39,9 @@ def _why_nothing(bench: Bench) -> str:
     if bench.control.stopped:
         return "Stopped before any trial had finished well. Resume the session to go on."
     if not failed:
-        return "The time budget ran out before any trial had finished. Resume the session with a larger budget."
+        return (
+            "The time ran out before a trial within your limits had finished. Resume the session with a larger budget."
+        )
     last = failed[-1]
     remedy = "Try a newer llama-server" if last.outcome in ("crash", "timeout") else "Shorten the context"
     cause = f"{OUTCOME_TEXT[last.outcome]} ({last.detail})"

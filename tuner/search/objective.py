@@ -80,6 +80,9 @@ class Objective:
                 slopes[phase] = slopes[phase] + _FLOOR_STEEPNESS * (short > 0)
         return log, slopes
 
+    def floors_missed(self, speeds: Speeds) -> dict[Phase, float]:
+        return {phase: floor for phase, floor in self._floors.items() if floor and getattr(speeds, phase) < floor}
+
     def goal_seconds(self, speeds: Speeds) -> float:
         """The time that a gain is a ratio of."""
         return speeds.seconds if self._goal == "request" else self._tokens[self._goal] / getattr(speeds, self._goal)

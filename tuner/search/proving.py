@@ -29,7 +29,7 @@ def prove_best(bench: Bench, to_the_end: bool = False, chosen: Config | None = N
         )
     proofs = [trial for trial in knowledge.trials if trial.role == "proof" and knowledge.is_usable(trial.config)]
     proofs = [trial for trial in proofs if trial.config != chosen]
-    pick = proofs[-1].config if proofs else knowledge.pick()
+    pick = proofs[-1].config if proofs and to_the_end else knowledge.pick()
     while pick and bench.may_go_on() and not knowledge.is_proved(pick):
         trial = yield from prove(bench, pick, to_the_end)
         if trial is None or trial.outcome in ("ok", "stopped"):

@@ -1,6 +1,7 @@
 """Runs one trial on an engine, and records what came of it."""
 
 import math
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.engines.llama_log import LoadReport
-from tuner.engines.protocol import Engine, EngineFailure
+from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure
 from tuner.hardware import nvml
 from tuner.hardware.matching import match_gpus
 from tuner.memory.predictor import FULL_MIB
@@ -21,6 +22,7 @@ from tuner.setup import Setup
 _LOG_LINES = 60
 _DRY_RUN_SECONDS = 3.0
 _OTHERS_MOVED_MIB = 48
+_RELEASE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -121,8 +123,14 @@ class Runner:
         )
 
     def _rest(self) -> None:
+        """A driver may take a moment to give an ended child's memory back."""
+        patience = time.monotonic() + (_RELEASE_SECONDS if self._engine.child else 0)
         self._engine.close()
-        self._idle = self._free_now() or self._idle
+        while (free := self._free_now()) and time.monotonic() < patience:
+            if all(mib > self._idle.get(index, 0) - _OTHERS_MOVED_MIB for index, mib in free.items()):
+                break
+            time.sleep(POLL_SECONDS)
+        self._idle = free or self._idle
 
     def _free_now(self) -> dict[int, float]:
         free = {gpu.index: nvml.free_mib(gpu.index) for gpu in self._setup.machine.gpus}

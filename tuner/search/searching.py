@@ -52,6 +52,8 @@ def search(bench: Bench) -> Watched[None]:
             yield Planned(clock.now(), schedule.ends_at)
             estimate = duration_text(schedule.span)
             yield Notice(clock.now(), "info", f"This model is slow to load or run, so tuning may take {estimate}.")
+        if not best and done and schedule.left() <= 0:
+            return
         if not best or _is_worth_trying(bench, choice, best, done):
             config, why = choice.config, reason_for(choice, best and knowledge.explicit(best))
         elif (roomier := knowledge.spill_check(best)) and schedule.has_time_for(roomier, best):

@@ -150,7 +150,8 @@ class Space:
         cores = self._setup.machine.cpu.fast_cores
         threads = self._pinned.get("threads", cores)
         usual = {"ubatch": DEFAULT_UBATCH, "batch": DEFAULT_BATCH, "threads": threads, "batch_threads": threads}
-        return Config(**(usual | self._pinned))
+        settings = usual | self._pinned
+        return Config(**settings | {"ubatch": min(settings["ubatch"], settings["batch"])})  # as llama.cpp cuts it
 
     def _plain_ladder(self) -> list[dict[str, Any]]:
         return self._ladder("ncmoe" if self._setup.model.is_moe and self._accepts("ncmoe") else None, {})

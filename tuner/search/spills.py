@@ -35,7 +35,6 @@ def is_roomier(one: Config, other: Config) -> bool:
 
 def fell_off_a_cliff(trial: Trial, trials: Sequence[Trial]) -> bool:
     """Prompts show it first: they slow several times over before generation moves."""
-    pp = trial.pp
-    return pp is not None and any(
-        is_roomier(other.config, trial.config) and (other.pp or 0) > _CLIFF * pp for other in trials
-    )
+    speeds = trial.speeds  # scaled to the request, since probes differ in length
+    roomier = (other.speeds for other in trials if other.speeds and is_roomier(other.config, trial.config))
+    return speeds is not None and any(other.pp > _CLIFF * speeds.pp for other in roomier)

@@ -5,7 +5,7 @@ import math
 from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
 from tuner.memory.host_caches import cache_limits
-from tuner.records import Gain, Result, Speeds
+from tuner.records import FAILURES, OUTCOME_TEXT, Result, Speeds
 from tuner.search.comparison import Comparison, Pairing
 from tuner.search.knowledge import Knowledge
 from tuner.search.space import FIT_MARGIN_MIB
@@ -23,10 +23,16 @@ def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bo
     is_defaults = knowledge.is_defaults(config)
     limits, limits_note = cache_limits(setup, config, knowledge.memory.spare_ram_mib(knowledge.explicit(config)))
     peak = proof or next(trial for trial in reversed(knowledge.trials) if trial.config == config)
-    if is_defaults and not proof:  # the search was cut short, so there may yet be something to gain
+    cut_short = knowledge.has_much_to_gain()
+    if is_defaults and (cut_short or not proof):  # there may yet be something to gain
         comparison = Comparison(comparison.best, comparison.baseline, None)
     notes = [*_notes(knowledge, config, comparison), *filter(None, [limits_note])]
     warnings = [*_proof_warnings(knowledge, config), *_speed_warnings(knowledge, config, comparison, is_defaults)]
+    if cut_short and not stopped:
+        warnings.append(
+            "The time ran out while the search still had promising settings. Resume the session to try them."
+        )
+    settled = comparison.gain is not None or _defaults_failed(knowledge)
     return Result(
         config=config,
         argv=(*server_argv(setup, config), *limits, *setup.fixed.export_only),
@@ -40,34 +46,35 @@ def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bo
         headline=_headline(knowledge, comparison, is_defaults, stopped),
         notes=tuple(notes),
         warnings=tuple(warnings),
-        complete=proved and not stopped and (comparison.gain is not None or comparison.baseline is None),
+        complete=proved and settled and not (stopped or cut_short),
         stopped=stopped,
         trials=len(knowledge.trials),
         elapsed_s=round(elapsed, 1),
     )
 
 
-def _gain_text(gain: Gain) -> str:
-    if gain.ratio >= 1.5:
-        return f"{gain.ratio:.2f} times as fast as the defaults (95% interval {gain.low:.2f} to {gain.high:.2f})"
-    return f"{gain.ratio - 1:.1%} faster than the defaults (95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%})"
+def _defaults_failed(knowledge: Knowledge) -> bool:
+    return not knowledge.baseline and any(t.role == "baseline" and t.outcome in FAILURES for t in knowledge.trials)
 
 
 def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, stopped: bool) -> str:
-    gain, goal = comparison.gain, _GOAL_TEXT[knowledge.setup.options.goal]
-    if comparison.baseline is None:
-        return "This command runs, where llama-server's defaults did not."
-    if gain is None:
-        return (
-            f"{'Stopped' if stopped else 'Out of time'}: this is the best so far, not confirmed against the defaults."
-        )
-    if is_defaults:
-        return "Nothing worth changing: no setting was measurably faster than llama-server's defaults."
+    gain, setup, baseline = comparison.gain, knowledge.setup, knowledge.baseline
+    goal = _GOAL_TEXT[setup.options.goal]
+    defaults = "the defaults" + (" with your flags" if setup.fixed.pinned.settings() or setup.fixed.kept else "")
+    if _defaults_failed(knowledge):
+        return f"This command runs, where {defaults} did not."
+    if not (gain and baseline and comparison.baseline):
+        return f"{'Stopped' if stopped else 'Cut short'}: this is the best so far, not confirmed against {defaults}."
+    times = f"{gain.ratio:.2f} times as fast as {defaults} (95% interval {gain.low:.2f} to {gain.high:.2f}) {goal}"
     if gain.low > 1:
-        return f"{_gain_text(gain)} {goal}."
-    if gain.high < 1:
-        return f"This command is {1 - gain.ratio:.0%} slower than the defaults {goal}, but it follows your choices."
-    return "Nothing worth changing: this command and llama-server's defaults are within the noise of each other."
+        interval = f"95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%}"
+        return f"{times}." if gain.ratio >= 1.5 else f"{gain.ratio - 1:.1%} faster than {defaults} ({interval}) {goal}."
+    if is_defaults:
+        return f"Nothing worth changing: no setting was measurably faster than {defaults}."
+    speed = f"{1 - gain.ratio:.0%} slower than" if gain.high < 1 else "within the noise of"
+    if not knowledge.is_usable(baseline.config) or knowledge.objective.floors_missed(comparison.baseline):
+        return f"This command is {speed} {defaults} {goal}, but they do not keep your limits."
+    return f"{'' if gain.high < 1 else 'Nothing worth changing. '}This command is {speed} {defaults} {goal}."
 
 
 def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list[str]:
@@ -100,6 +107,12 @@ def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
     if not knowledge.is_proved(config):
         depth = f"Proved to {proof.depth:,} of {setup.workload.ctx:,} tokens" if proof else "Not proved at full context"
         warnings.append(f"{depth}. Resume the session to finish the proof.")
+        if failed := [trial for trial in knowledge.trials if trial.role == "proof" and trial.outcome in FAILURES]:
+            last = failed[-1]
+            cause = f"{OUTCOME_TEXT[last.outcome]} ({last.detail})"
+            warnings.append(
+                f"A similar command failed its proof after {last.depth:,} tokens: {cause}. This one may too."
+            )
     if setup.engine.kind == "embedded":
         warnings.append("Measured on the embedded engine, and not checked on a llama-server.")
     if unwatched := [
@@ -110,14 +123,12 @@ def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
 
 
 def _speed_warnings(knowledge: Knowledge, config: Config, comparison: Comparison, is_defaults: bool) -> list[str]:
-    options, best, warnings = knowledge.setup.options, comparison.best, []
+    best, warnings = comparison.best, []
     if comparison.baseline and not is_defaults and len(best.requests) > 1:
         warnings += _slower_requests(best, comparison.baseline)
-    for name, floor, speed in (("prompt", options.min_pp, best.pp), ("generation", options.min_tg, best.tg)):
-        if floor and speed < floor:
-            warnings.append(
-                f"No setting reached a {name} speed of {floor:g} tokens/s; this one gives {figure_text(speed)}."
-            )
+    for phase, floor in knowledge.objective.floors_missed(best).items():
+        speed = figure_text(getattr(best, phase))
+        warnings.append(f"This command misses your lowest {phase} speed of {floor:g} tokens/s: it gives {speed}.")
     if config.cache_type_k and not knowledge.setup.fixed.pinned.cache_type_k:
         warnings.append(
             f"The cache is quantised to {config.cache_type_k}, as you allowed. That can lower the quality of answers."

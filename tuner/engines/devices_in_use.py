@@ -1,0 +1,40 @@
+"""llama-server lists every GPU, but leaves an integrated one idle if there is a card. Only a load shows which."""
+
+import re
+import time
+from dataclasses import replace
+
+from tuner.engines.binary import clean_environment
+from tuner.engines.info import EngineInfo
+from tuner.engines.process import Child
+from tuner.models.sample import sample_model
+
+_PATIENCE_SECONDS = 30
+
+
+def without_idle_devices(engine: EngineInfo) -> EngineInfo:
+    if len(engine.devices) < 2:
+        return engine
+    logging = ["--fit", "off", "-lv", "4"] if engine.fits_itself else []
+    argv = [
+        engine.dialect.program,
+        "-m",
+        str(sample_model()),
+        "-c",
+        "256",
+        *logging,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "0",
+    ]
+    child, deadline = Child(argv, clean_environment()), time.monotonic() + _PATIENCE_SECONDS
+    try:
+        while child.wait(0.05) is None and "buffer size" not in child.log and time.monotonic() < deadline:
+            pass
+    finally:
+        child.kill()
+    used = re.findall(r"using device (\S+)", child.log)
+    return (
+        replace(engine, devices=tuple(device for device in engine.devices if device.name in used)) if used else engine
+    )
