@@ -36,6 +36,12 @@ def test_a_model_that_goes_in_a_trial_ends_the_run_and_mixes_nothing(sample, rea
     assert len(resumed_for_a_trial(session.id).trials) == 2
 
 
+def test_a_path_that_cannot_be_saved_is_bad_input(sample, real_server, tmp_path):
+    model = shutil.copy(sample, tmp_path / os.fsdecode(b"mod\xe8le.gguf"))
+    with pytest.raises(InputError, match="not valid UTF-8"):
+        next(tuner.tune(small_options(model, real_server)))
+
+
 def test_a_disk_that_fills_up_ends_the_run_with_its_trials_saved(sample, real_server):
     import resource
 

@@ -72,6 +72,12 @@ def test_a_very_long_session_exports_every_trial_and_fewer_samples(tmp_path, mon
     assert (copy.trials, copy.samples, copy.speeds) == (own.trials, own.samples[::2], own.speeds[::2])
 
 
+def test_the_order_of_keys_does_not_matter(tmp_path):
+    title, lines = read_lines()
+    path = write_lines(tmp_path / "file", title, json.loads(json.dumps(lines, sort_keys=True)))
+    assert list(Store().load(tuner.import_session(path)).argv) == last(lines, "Finished")["result"]["argv"]
+
+
 def test_a_file_that_passed_through_a_windows_editor(tmp_path):
     (tmp_path / "file").write_bytes(codecs.BOM_UTF8 + FILE.read_bytes().replace(b"\n", b"\r\n\r\n"))
     assert Store().load(tuner.import_session(tmp_path / "file")).result

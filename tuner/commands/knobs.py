@@ -20,7 +20,7 @@ class Config:
     cache_type_v: str | None = None
 
     def settings(self) -> dict[str, int | str]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name in KNOBS if (value := getattr(self, name)) is not None}
 
     def describe(self) -> str:
         words = [f"{KNOBS[name].flags[0]} {value}" for name, value in self.settings().items()]

@@ -4,6 +4,7 @@ import typing
 
 import msgspec
 
+from tuner.errors import InputError
 from tuner.events import Event, Sampled, SpeedSeen
 
 Row = tuple[str, str]
@@ -13,7 +14,10 @@ UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError, TypeError)
 
 
 def encode(event: Event) -> Row:
-    return type(event).__name__, msgspec.json.encode(event).decode()
+    try:
+        return type(event).__name__, msgspec.json.encode(event).decode()
+    except UnicodeEncodeError:
+        raise InputError("A path or flag is not valid UTF-8, so it cannot be saved. Rename it.") from None
 
 
 def decode(kind: str, body: str) -> Event | None:

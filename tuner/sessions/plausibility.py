@@ -99,7 +99,7 @@ _RULES: dict[type, Any] = {
     Gain: lambda gain: gain.ratio and gain.low <= gain.ratio <= gain.high,
     Request: lambda request: request.prompt and request.gen and request.share and request.length <= MAX_CONTEXT,
     Speeds: lambda speeds: speeds.pp and speeds.tg and speeds.seconds and all(r.seconds for r in speeds.requests),
-    Timing: lambda timing: timing.tokens + timing.depth <= 2 * MAX_CONTEXT and (timing.request or 0) < _MOST_PARTS,
+    Timing: lambda timing: 0 < timing.tokens <= MAX_CONTEXT >= timing.depth and (timing.request or 0) < _MOST_PARTS,
 }
 
 

@@ -156,6 +156,7 @@ class Store:
 
 def _append(database: sqlite3.Connection, session_id: str, events: Sequence[Event]) -> None:
     first, last = events[0], events[-1]
+    rows = [(session_id, *codec.encode(event)) for event in events]
     if isinstance(first, Started):
         created, model = datetime.now(UTC).isoformat(timespec="seconds"), first.setup.model
         database.execute(
@@ -169,10 +170,7 @@ def _append(database: sqlite3.Connection, session_id: str, events: Sequence[Even
     )
     if not updated.rowcount:
         raise JobError(f"Session {session_id} was deleted while it ran. Restore and resume it, or tune again.")
-    database.executemany(
-        "INSERT INTO events (session, kind, body) VALUES (?, ?, ?)",
-        ((session_id, *codec.encode(event)) for event in events),
-    )
+    database.executemany("INSERT INTO events (session, kind, body) VALUES (?, ?, ?)", rows)
 
 
 def _purge(database: sqlite3.Connection) -> None:
