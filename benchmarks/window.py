@@ -29,8 +29,9 @@ from tuner.hardware.telemetry import Usage
 from tuner.models.sample import write_sample
 
 STARTS, PAIRS = 5, 5
-TUNING_SECONDS, PAIR_SECONDS = 60, 12
+TUNING_SECONDS, PAIR_SECONDS = 60, 14
 LONG_TRIALS, LONG_SECONDS, SAMPLES_PER_SECOND = 300, 3600, 5
+BYTECODE = Path(tempfile.gettempdir()) / "gguf-tuner-bytecode"
 Figures = dict[str, Any]
 
 
@@ -48,10 +49,9 @@ def in_window(job: str, home: str, model: object = None, env: Mapping[str, str] 
 
 
 def start(home: str) -> Figures:
-    """With bytecode, as an installed app has: the first start compiles it and is not counted."""
-    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{home}/bytecode"}
-    seconds = [in_window("start", home, env=env)["seconds"] for _ in range(1 + STARTS)][1:]
-    return {"median_s": round(statistics.median(seconds), 2), "worst_s": round(max(seconds), 2), "target_s": 1.5}
+    """Medians."""
+    starts = [in_window("start", home) for _ in range(1 + STARTS)][1:]  # the first compiles
+    return {key: round(statistics.median(each[key] for each in starts), 2) for key in starts[0]} | {"target_s": 1.5}
 
 
 def tuning(home: str) -> Figures:
@@ -132,6 +132,8 @@ def main() -> None:
         measures["speeds"] = lambda _: speeds(asked.model, asked.server)
     if unknown := set(asked.parts) - set(measures):
         parser.error(f"cannot run {', '.join(unknown)}: choose from {', '.join(measures)}")
+    # An installed app has its bytecode, whatever this shell says.
+    os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(BYTECODE))
     for part in asked.parts or measures:
         with tempfile.TemporaryDirectory() as home:
             row = {"part": part} | measures[part](home)

@@ -29,17 +29,17 @@ def _until(condition: Callable[[], object]) -> Generator[None, None, None]:
 
 def _start(window: Any) -> Steps:
     yield from ()
-    return {"seconds": time.time() - float(os.environ["SPAWNED_AT"])}
+    return {"seconds": time.time() - float(os.environ["SPAWNED_AT"]), "cpu_s": time.process_time()}
 
 
 def _open(window: Any) -> Steps:
     yield from _until(lambda: threading.active_count() == 1 and "tuner.preparation" in sys.modules)  # surveyed
-    began = time.monotonic()
+    began, own = time.monotonic(), time.process_time()
     window.sessions.list.setCurrentRow(0)
     yield from _until(window.workspace.tune_page.isVisible)
     yield
     window.repaint()
-    return {"seconds": round(time.monotonic() - began, 2), "trials": len(window.workspace.session.trials)}
+    return {"seconds": round(time.monotonic() - began, 2), "cpu_s": round(time.process_time() - own, 2)}
 
 
 def _tune(window: Any, pins: dict[str, int] | None = None, server: str | None = None, **numbers: int) -> Steps:
