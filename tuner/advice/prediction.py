@@ -5,7 +5,6 @@ figures: one weight of 1 gives a figure itself, and 1 with -1 a ratio, in which 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -18,14 +17,12 @@ from tuner.search.speed_model import PHASES
 from tuner.sessions.session import Session
 
 _SIGMAS = 1.96
-_MEMORY_TRIALS = 40  # the latest, whose memory figures count; each one slows every prediction of memory
 _AT_ONCE = 32  # configurations; the work grows with the cube of it
 
 
 def replay(session: Session, earlier: Sequence[Sequence[Trial]]) -> Knowledge:
     knowledge = Knowledge(session.setup, earlier)
-    old, recent = session.trials[:-_MEMORY_TRIALS], session.trials[-_MEMORY_TRIALS:]
-    knowledge.tell(*(replace(trial, buffers={}, least_free_mib={}) for trial in old), *recent)
+    knowledge.tell(*session.trials)
     return knowledge
 
 
