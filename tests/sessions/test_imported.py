@@ -70,7 +70,8 @@ def test_proving_another_setting_makes_it_the_result(sample, real_server):
     chosen = Config(ubatch=64, threads=1, batch_threads=1)
     with pytest.raises(InputError, match="cannot run with"):
         next(tuner.prove(session_id, Config(ubatch=0)))
-    *_, end = until_trials(2, lambda control: tuner.prove(session_id, chosen, control))
+    *before, end = until_trials(2, lambda control: tuner.prove(session_id, chosen, control))
+    assert [event.config for event in before if isinstance(event, events.BestSoFar)][-1:] == [chosen]
     assert isinstance(end, events.Finished)
     assert (end.result.config, end.result.verified) == (chosen, True)
     assert Store().load(session_id).argv == end.result.argv

@@ -22,6 +22,7 @@ def prove_best(bench: Bench, to_the_end: bool = False, chosen: Config | None = N
     if chosen:
         trial = None if knowledge.is_proved(chosen) else (yield from prove(bench, chosen, to_the_end))
         if knowledge.is_usable(chosen) and (not trial or trial.outcome == "ok"):
+            yield from bench.show_best(chosen)
             return chosen
         cause = f"{OUTCOME_TEXT[trial.outcome]}, {trial.detail}" if trial else "it is not known to run"
         yield Notice(
