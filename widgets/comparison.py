@@ -45,7 +45,8 @@ class Comparison(QWidget):
             grid.setVerticalSpacing(0)
             grid.setColumnMinimumWidth(2, 58)
             grid.addWidget(Label(title), 0, 0, 1, -1)
-            longest = max(span.high if span else figures_of(speeds)[index] for _, _, speeds, span in sides if speeds)
+            values = [figures_of(speeds)[index] for speeds in (baseline, best) if speeds]
+            longest = max(values + [span.high for span in (before, after) if span])
             for line, (side, role, speeds, span) in enumerate(sides, 1):
                 value = figures_of(speeds)[index] if speeds else 0
                 figure = Label(
@@ -83,7 +84,7 @@ class _Bar(QProgressBar):
         super().__init__(maximum=_BAR_STEPS, textVisible=False)
         self.setProperty("role", role)
         self.setMinimumWidth(30)
-        self.setValue(round(value / longest * _BAR_STEPS))
+        self.setValue(round(min(value / longest, 1) * _BAR_STEPS))  # Qt ignores a value out of range
         self._whisker = (span.low / longest, span.high / longest) if span else None
 
     def paintEvent(self, event: QPaintEvent) -> None:

@@ -117,10 +117,11 @@ class TrialTable(QTableView):
     def show_session(self, session: Session, live: bool) -> None:
         running = session.running if live else None
         best = session.best.trial if session.best and session.best.argv == session.argv else None
-        shown = session.id, len(session.trials), running, best
+        shown = session.id, live, len(session.trials), running, best
         if shown == self._shown:
             return
         current = self.currentIndex().row() if self._shown[:1] == shown[:1] else -1
+        goes_on = self._shown[:2] == shown[:2]
         self._shown, self._ended = shown, list(session.trials)
         configs = [trial.effective for trial in session.trials] + ([running.config] if running else [])
         in_use = {name for config in configs for name in config.settings()}
@@ -131,7 +132,8 @@ class TrialTable(QTableView):
             rows.append(_running_row(running, knobs))
 
         scroll_bar = self.verticalScrollBar()
-        following = live and scroll_bar.value() == scroll_bar.maximum()
+        place = scroll_bar.value()
+        following = live and (not goes_on or place == scroll_bar.maximum())
         columns = [*_BEFORE_KNOBS, *knob_columns, *_AFTER_KNOBS]
         self._trials.replace(columns, rows)
         self.setCurrentIndex(self._trials.index(current, 0))
@@ -144,6 +146,8 @@ class TrialTable(QTableView):
         self._share_width()
         if following:
             self.scrollToBottom()
+        elif goes_on:
+            scroll_bar.setValue(place)  # Qt has jumped to the selected row
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

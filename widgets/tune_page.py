@@ -17,7 +17,7 @@ from widgets.wording import ESTIMATE_LEGEND, unbroken_flags
 
 _REDRAW_MS = 1500  # drawing takes CPU time from what is being measured
 _OPENING_SECONDS = 5  # what is said this early is about the set-up, not about a moment
-_CLICK_HINT = "Click a trial for its command, memory and log."
+_TABLE_HINT = "Click a trial for its command, memory and log. Its pp/s and tg/s are its probe's, not your requests'."
 
 
 class TunePage(QWidget):
@@ -106,7 +106,7 @@ class TunePage(QWidget):
         self.timeline.show_session(session, live)
         self.table.show_session(session, live)
         estimated = any(trial.speeds and trial.speeds.basis == "scaled" for trial in session.trials)
-        self._legend.say(_CLICK_HINT + (f"  {ESTIMATE_LEGEND}." if estimated else ""))
+        self._legend.say(_TABLE_HINT + (f"  {ESTIMATE_LEGEND}." if estimated else ""))
         self._show_best(session.result or session.best)
         self._show_notices(session.notices[::-1])
 

@@ -3,8 +3,9 @@ import shlex
 from dataclasses import replace
 
 import pytest
+from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QScrollArea
+from PySide6.QtWidgets import QProgressBar, QScrollArea
 
 from tests.widgets.scenes import (
     AFTER,
@@ -145,3 +146,10 @@ def test_without_a_gain_the_bars_keep_their_intervals(page_of):
     page.show_attribution(replace(ATTRIBUTION, effects=()))
     assert "13.5–16.5" in settled_text(page)
     assert "bought" not in settled_text(page)
+
+
+def test_bars_keep_their_proportions_when_a_figure_lies_above_its_interval(page_of):
+    page, tiny = page_of(RESULT), tuple(Estimate(1e-9, 1e-9, 1e-9) for _ in ATTRIBUTION.before)
+    page.show_attribution(replace(ATTRIBUTION, before=tiny, after=tiny))
+    QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    assert [bar.value() for bar in page.findChildren(QProgressBar)[:2]] == [1000, 500]

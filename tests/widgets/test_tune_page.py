@@ -115,6 +115,21 @@ def test_the_table_has_the_knobs_in_use_and_marks_estimates(page, sample):
     assert KNOBS["ngl"].explanation in tip
 
 
+def test_the_table_follows_a_run_that_goes_on_unless_the_user_scrolls_away(page, sample):
+    setup, table, scroll_bar = make_setup(sample), page.table, page.table.verticalScrollBar()
+    session = make_session(setup, *(event for number in range(2, 40) for event in trial_events(number, setup)))
+    page.show_session(session, live=False)
+    table.selectRow(1)
+    table.doItemsLayout()
+    page.show_session(session, live=True)
+    assert scroll_bar.value() == scroll_bar.maximum() > 20
+    scroll_bar.setValue(20)
+    for event in trial_events(40, setup):
+        session.apply(event)
+    table.show_session(session, live=True)
+    assert scroll_bar.value() == 20
+
+
 def test_redraws_wait_for_the_timer(qtbot, page, sample):
     session = make_session(make_setup(sample))
     page.show_session(session, live=True)

@@ -9,7 +9,7 @@ from widgets.parts import STRETCH, Card, Label, Paragraph, button, column
 from widgets.wording import unbroken_flags
 
 _WIDTH = 290
-_PROVE_FIRST = "Only a proved command is exported. Proving runs it at full context, then races it against the defaults."
+_PROVE_FIRST = "Proving runs it at full context, then races it against the defaults. That can take a few minutes."
 _IS_THE_RESULT = "This command is proved, and ready on the Result page."
 
 
