@@ -67,6 +67,7 @@ def metadata_of(log: dict[str, Any]) -> Metadata:
 
 
 def against_logs(folder: Path) -> None:
+    """A log that differs is shown with its notes: some lack a key, or come from a build that cached more."""
     for log in json.loads((folder / "memory-logs.json").read_text()):
         keys, settings = metadata_of(log), log["settings"]
         count = settings["n_seq_max"] or 1
@@ -89,6 +90,8 @@ def against_logs(folder: Path) -> None:
         )
         logged = sum(cache["mib"] for cache in log["caches"])
         print(f"{log['id']:30} logged {logged:8.1f} MiB, formula {ours:8.1f}, error {ours / logged - 1:+.2%}")
+        if abs(ours / logged - 1) > 0.01:
+            print("   ", log["notes"], "Keys missing:", [key for key, value in log["hparams"].items() if value is None])
 
 
 if __name__ == "__main__":

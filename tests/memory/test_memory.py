@@ -4,11 +4,15 @@ from dataclasses import replace
 import pytest
 
 from tests.support import CARD, setup_for
-from tuner import Config, Trial, open_model
+from tuner import Config, Control, Options, Trial, open_model
 from tuner.memory.formula import Slots, buffers_by_formula
 from tuner.memory.host_caches import cache_limits
 from tuner.memory.predictor import MemoryPredictor
+from tuner.preparation import assemble, survey
 from tuner.records import Buffers, Timing
+from tuner.search.bench import Bench
+from tuner.search.clock import Clock
+from tuner.search.knowledge import Knowledge
 
 CONFIG = Config(ngl=49, ncmoe=30, ubatch=2048)
 
@@ -78,3 +82,18 @@ def test_host_caches_are_limited_only_where_ram_is_short(rig):
     flags, note = cache_limits(setup, Config(), 6000)
     assert flags == ["--ctx-checkpoints", "5", "--cache-ram", "2304"]
     assert "calculated" in note
+
+
+def test_an_unknown_architecture_falls_back_on_the_dry_run_and_says_so(rig, monkeypatch):
+    known = open_model(rig.MODELS_DIR / "gpt-oss-20b.gguf")
+    layers = tuple(replace(layer, attention=replace(layer.attention, window=0)) for layer in known.layers)
+    model, config = replace(known, architecture="brand-new", layers=layers), Config(ngl=25, ncmoe=10, ubatch=512)
+    with rig.powered_on(rig.machine_named("desktop-12g")) as env:
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        setup = assemble(Options(model=model.path, ctx=32768), model, survey("server"))
+        bench = Bench(Knowledge(setup), Clock(), Control())
+        assert bench.knowledge.memory.buffers(config)["CUDA0"].cache_mib == 1536
+        list(bench.check_memory(config))
+    assert bench.knowledge.memory.buffers(config)["CUDA0"].cache_mib == pytest.approx(786, abs=1)
+    assert any("does not know brand-new" in warning for warning in setup.warnings)

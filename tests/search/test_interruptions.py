@@ -92,4 +92,4 @@ def test_heat_and_programs_that_hold_vram_or_load_the_cpu_are_named(rig, spills,
             for other in others:
                 other.kill()
                 other.wait()
-    assert holding in printed and "sha1sum is using" in printed and "slowing itself down" in printed
+    assert holding in printed and "sha1sum, is using" in printed and "slowing itself down" in printed

@@ -55,7 +55,7 @@ class Disturbances:
         for name, cores in self._busy_programs(ours):
             yield (
                 ("cpu", name),
-                f"{name} is using {cores:.0%} of a CPU core, which disturbs the measurements. Close it.",
+                f"Another program, {name}, is using {cores:.0%} of a CPU core. Close it for steadier figures.",
             )
 
     def _vram_holders(self, index: int, ours: set[int]) -> list[tuple[str, float | None]]:

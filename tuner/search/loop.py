@@ -30,7 +30,7 @@ def run(bench: Bench, chosen: Config | None = None) -> Watched[None]:
     finally:
         bench.close()
     now, stopped = bench.clock.now(), bench.control.stopped
-    result = result_for(bench.knowledge, pick, now, stopped) if pick else None
+    result = result_for(bench.knowledge, pick, now, stopped, pick == chosen) if pick else None
     yield Finished(now, result) if result else Ended(now, "stopped" if stopped else "failed", _why_nothing(bench))
 
 

@@ -15,7 +15,9 @@ _GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp":
 _SURELY_NOT_SLOWER = 1.02
 
 
-def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bool) -> Result | None:
+def result_for(
+    knowledge: Knowledge, config: Config, elapsed: float, stopped: bool, chosen: bool = False
+) -> Result | None:
     comparison = Pairing(knowledge, config).compare()
     if comparison is None:
         return None
@@ -43,7 +45,7 @@ def result_for(knowledge: Knowledge, config: Config, elapsed: float, stopped: bo
         proved_tokens=proof.depth if proof else 0,
         full_depth=proved,
         free_vram_mib={name: round(mib) for name, mib in peak.least_free_mib.items()},
-        headline=_headline(knowledge, comparison, is_defaults, stopped),
+        headline=_headline(knowledge, comparison, is_defaults, stopped, chosen),
         notes=tuple(notes),
         warnings=tuple(warnings),
         complete=proved and settled and not (stopped or cut_short),
@@ -57,7 +59,7 @@ def _defaults_failed(knowledge: Knowledge) -> bool:
     return not knowledge.baseline and any(t.role == "baseline" and t.outcome in FAILURES for t in knowledge.trials)
 
 
-def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, stopped: bool) -> str:
+def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, stopped: bool, chosen: bool) -> str:
     gain, setup, baseline = comparison.gain, knowledge.setup, knowledge.baseline
     goal = _GOAL_TEXT[setup.options.goal]
     defaults = "the defaults" + (" with your flags" if setup.fixed.pinned.settings() or setup.fixed.kept else "")
@@ -69,12 +71,14 @@ def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, s
     if gain.low > 1:
         interval = f"95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%}"
         return f"{times}." if gain.ratio >= 1.5 else f"{gain.ratio - 1:.1%} faster than {defaults} ({interval}) {goal}."
+    if is_defaults and chosen:
+        return f"These are {defaults}, as you chose."
     if is_defaults:
         return f"Nothing worth changing: no setting was measurably faster than {defaults}."
     speed = f"{1 - gain.ratio:.0%} slower than" if gain.high < 1 else "within the noise of"
     if not knowledge.is_usable(baseline.config) or knowledge.objective.floors_missed(comparison.baseline):
         return f"This command is {speed} {defaults} {goal}, but they do not keep your limits."
-    return f"{'' if gain.high < 1 else 'Nothing worth changing. '}This command is {speed} {defaults} {goal}."
+    return f"{'' if gain.high < 1 or chosen else 'Nothing worth changing. '}This command is {speed} {defaults} {goal}."
 
 
 def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list[str]:
@@ -138,7 +142,8 @@ def _speed_warnings(knowledge: Knowledge, config: Config, comparison: Comparison
 
 def _slower_requests(best: Speeds, baseline: Speeds) -> list[str]:
     return [
-        f"A {ours.name} may be slower than with the defaults: "
+        f"A {ours.name} is {'slower' if ours.seconds > _SURELY_NOT_SLOWER * theirs.seconds else 'no faster'} "
+        "than with the defaults: "
         f"{figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s."
         for ours, theirs in zip(best.requests, baseline.requests, strict=True)
         if ours.seconds * _SURELY_NOT_SLOWER > theirs.seconds
