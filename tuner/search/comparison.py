@@ -13,6 +13,7 @@ from tuner.search.knowledge import Knowledge
 
 _PRIOR_ROUNDS = 2  # the noise seen in the search counts as this many rounds
 _ROUNDS = 3, 8  # the fewest and the most
+_SLIGHT_GAIN = 0.035  # not worth the many rounds that it would take to tell it from noise
 _WARM_ROUNDS = 2, 3  # after an earlier session, a run should be short
 
 
@@ -61,6 +62,8 @@ class Pairing:
             return 0 if self._knowledge.is_warm else 2
         least, most = _WARM_ROUNDS if self._knowledge.is_warm else _ROUNDS
         gain, _ = self._knowledge.predicted_gain(*self.contenders)
+        if gain < _SLIGHT_GAIN:
+            return least
         narrow_enough = (
             count
             for count in range(least, most)
