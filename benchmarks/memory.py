@@ -10,7 +10,7 @@ from typing import Any
 from tests import rig
 from tuner import Config, open_model
 from tuner.engines.info import Device
-from tuner.memory.formula import Slots, buffers_by_formula, cache_bytes
+from tuner.memory.formula import Formula, Slots, cache_bytes
 from tuner.models.attention import attention_of
 from tuner.models.metadata import Metadata
 from tuner.units import MIB
@@ -50,7 +50,7 @@ def against_dry_runs() -> None:
                 words = ["-m", path, "-c", 8192 * slots, "-np", slots, "--fit-print", "on", *config.describe().split()]
                 command = [rig.TOOLS_DIR / "llama-fit-params", *map(str, words)]
                 table = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
-                ours = buffers_by_formula(model, [GPU], config, Slots(8192, slots))
+                ours = Formula(model, [GPU], Slots(8192, slots)).buffers(config)
                 for name, weights, cache, _ in map(str.split, table.splitlines()):
                     errors = error(ours[name].weights_mib, int(weights)), error(ours[name].cache_mib, int(cache))
                     worst = list(map(max, worst, errors))

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import CARD, setup_for
 from tuner import Config, Control, Options, Trial, open_model
-from tuner.memory.formula import Slots, buffers_by_formula
+from tuner.memory.formula import Formula, Slots
 from tuner.memory.host_caches import cache_limits
 from tuner.memory.predictor import MemoryPredictor
 from tuner.preparation import assemble, survey
@@ -37,7 +37,7 @@ def test_weights_and_cache_agree_with_llama_cpp(rig, name, config):
         device: pytest.approx([int(weights), int(cache)], rel=0.01, abs=1)
         for device, weights, cache, _ in map(str.split, table.splitlines())
     }
-    ours = buffers_by_formula(open_model(path), [CARD], config, Slots(16384, 2))
+    ours = Formula(open_model(path), [CARD], Slots(16384, 2)).buffers(config)
     assert {device: [sizes.weights_mib, sizes.cache_mib] for device, sizes in ours.items()} == theirs
 
 

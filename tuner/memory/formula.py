@@ -3,6 +3,7 @@
 Weights and cache are exact for known architectures. The compute buffer is rough: only a dry run knows it.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,25 +51,40 @@ def activation_bytes(model: Model) -> int:
     return 4 * max(model.embedding * max(1, model.experts_used), 0 if model.is_moe else model.ffn_width)
 
 
-def buffers_by_formula(model: Model, devices: Sequence[Device], config: Config, slots: Slots) -> dict[str, Buffers]:
-    weights: Counter[str] = Counter({HOST: model.input_bytes})
-    caches = dict.fromkeys([*(device.name for device in devices), HOST], 0.0)
-    layers, output = place(model, devices, config)
-    for placed in layers:
-        weights[placed.device] += placed.layer.rest.bytes
-        weights[placed.experts_device] += placed.layer.experts.bytes
-        weights[placed.ffn_device] += placed.layer.ffn.bytes
-    for (device, attention), count in Counter((placed.device, placed.layer.attention) for placed in layers).items():
-        caches[device] += count * cache_bytes(attention, config, slots)
-    weights[output] += model.output.bytes - (model.tied_bytes if output == HOST else 0)
+class Formula:
+    """Remembers its results, and each placement apart from the other knobs, since a search asks for thousands."""
 
-    tokens = min(config.ubatch or DEFAULT_UBATCH, slots.ctx * slots.count)
-    mask = 2 * slots.ctx * (slots.count if slots.unified else 1)
-    scores = 2 * mask * model.heads if config.flash_attn == "off" else 0
-    working = tokens * (mask + max(scores, (2 if model.is_moe else 4) * activation_bytes(model)) + 8 * model.embedding)
-    computes = dict.fromkeys(caches, working)
-    if devices:
-        computes[HOST] = tokens * (mask + 16 * model.embedding)
-        if weights[HOST] > model.input_bytes:  # a prompt copies RAM's weights to the first GPU, a tensor at a time
-            computes[devices[0].name] += model.largest_tensor_bytes
-    return {name: Buffers(weights[name] / MIB, caches[name] / MIB, computes[name] / MIB) for name in caches}
+    def __init__(self, model: Model, devices: Sequence[Device], slots: Slots) -> None:
+        self._model, self._devices, self._slots = model, devices, slots
+        self._contents = functools.cache(self._place)
+        self.buffers = functools.cache(self._buffers)
+
+    def _place(self, *placement: int | None) -> tuple[Counter[str], Counter[tuple[str, Attention]]]:
+        """From ngl, ncmoe and ncffn: the bytes of weights on each device, and its layers of each kind."""
+        model, (ngl, ncmoe, ncffn) = self._model, placement
+        weights: Counter[str] = Counter({HOST: model.input_bytes})
+        layers, output = place(model, self._devices, Config(ngl, ncmoe, ncffn))
+        for placed in layers:
+            weights[placed.device] += placed.layer.rest.bytes
+            weights[placed.experts_device] += placed.layer.experts.bytes
+            weights[placed.ffn_device] += placed.layer.ffn.bytes
+        weights[output] += model.output.bytes - (model.tied_bytes if output == HOST else 0)
+        return weights, Counter((placed.device, placed.layer.attention) for placed in layers)
+
+    def _buffers(self, config: Config) -> dict[str, Buffers]:
+        model, devices, slots = self._model, self._devices, self._slots
+        weights, kinds = self._contents(config.ngl, config.ncmoe, config.ncffn)
+        caches = dict.fromkeys([*(device.name for device in devices), HOST], 0.0)
+        for (device, attention), count in kinds.items():
+            caches[device] += count * cache_bytes(attention, config, slots)
+
+        tokens = min(config.ubatch or DEFAULT_UBATCH, slots.ctx * slots.count)
+        mask = 2 * slots.ctx * (slots.count if slots.unified else 1)
+        scores = 2 * mask * model.heads if config.flash_attn == "off" else 0
+        activations = (2 if model.is_moe else 4) * activation_bytes(model)
+        computes = dict.fromkeys(caches, tokens * (mask + max(scores, activations) + 8 * model.embedding))
+        if devices:
+            computes[HOST] = tokens * (mask + 16 * model.embedding)
+            if weights[HOST] > model.input_bytes:  # a prompt copies RAM's weights to the first GPU, one at a time
+                computes[devices[0].name] += model.largest_tensor_bytes
+        return {name: Buffers(weights[name] / MIB, caches[name] / MIB, computes[name] / MIB) for name in caches}

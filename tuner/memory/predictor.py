@@ -7,7 +7,7 @@ from dataclasses import astuple, replace
 
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.hardware.matching import match_gpus
-from tuner.memory.formula import Slots, activation_bytes, buffers_by_formula
+from tuner.memory.formula import Formula, Slots, activation_bytes
 from tuner.records import HOST, Buffers, Trial
 from tuner.setup import Setup
 from tuner.units import MIB
@@ -33,7 +33,7 @@ class MemoryPredictor:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._slots = setup, slots_of(setup)
         self._devices = setup.engine.devices
-        self._formula: dict[Config, dict[str, Buffers]] = {}
+        self._by_formula = Formula(setup.model, self._devices, self._slots).buffers
         self._reported: dict[Config, dict[str, Buffers]] = {}
         self._predicted: dict[Config, dict[str, Buffers]] = {}
         # By device: what is taken beyond the buffers, by the tokens in a pass. Kernels take it, and no log shows it.
@@ -146,11 +146,6 @@ class MemoryPredictor:
         elif below >= 2 * (least := min(seen)):
             slope = min(2 * slope, max(0, seen[below] - seen[least]) / (below - least))
         return seen[below] + slope * (tokens - below)
-
-    def _by_formula(self, key: Config) -> dict[str, Buffers]:
-        if key not in self._formula:
-            self._formula[key] = buffers_by_formula(self._setup.model, self._devices, key, self._slots)
-        return self._formula[key]
 
     def _corrected(self, key: Config, name: str, nearest: list[Config]) -> Buffers:
         """Each size is scaled by how wrong the formula was for the most similar configuration that was reported."""
