@@ -20,12 +20,13 @@ from widgets.setup_page import SetupPage
 class SettingUp(QObject):
     opening = Signal()
     surveyed = Signal(Survey)
+    changed = Signal()  # the model, what was found, or the form
 
     def __init__(self, page: SetupPage, bridge: Bridge, preferences: Preferences) -> None:
         super().__init__(page)
         self._page, self._bridge, self._preferences = page, bridge, preferences
-        self._model: Model | None = None
-        self._survey: Survey | None = None
+        self.model: Model | None = None
+        self.found: Survey | None = None
         page.form.server.setText(preferences.server())
         page.model_browse_requested.connect(self.browse_model)
         page.model_chosen.connect(self.open_model)
@@ -49,7 +50,7 @@ class SettingUp(QObject):
         self._bridge.call("found", lambda: find_models(recent), self._page.show_found, self._page.error.say)
 
     def survey(self) -> None:
-        choice, self._survey = self._page.form.engine_choice(), None
+        choice, self.found = self._page.form.engine_choice(), None
         self._page.show_surveying()
         self._bridge.call("survey", lambda: tuner.survey(*choice), self._take_survey, self._take_survey_error)
 
@@ -61,7 +62,7 @@ class SettingUp(QObject):
         dialogs.choose_existing(self._page, "Choose llama-server", "All files (*)", self._page.form.show_server)
 
     def _take_model(self, model: Model, is_sample: bool) -> None:
-        self._model = model
+        self.model = model
         self._page.show_model(model, is_sample)
         self._calculate()
         if not is_sample:
@@ -69,7 +70,7 @@ class SettingUp(QObject):
             self.find_models()
 
     def _take_survey(self, survey: Survey) -> None:
-        self._survey = survey
+        self.found = survey
         self._preferences.remember_server(self._page.form.engine_choice()[1] or "")
         self._page.show_survey(survey)
         self._calculate()
@@ -80,8 +81,9 @@ class SettingUp(QObject):
         self._calculate()
 
     def _calculate(self) -> None:
-        model, survey, card = self._model, self._survey, self._page.memory
+        model, survey, card = self.model, self.found, self._page.memory
         self._bridge.forget("preview")
+        self.changed.emit()
         if not model or not survey:
             card.show_absence("That depends on the engine." if model else "Open a model to see where it would go.")
             return

@@ -11,6 +11,7 @@ from app.findings import Findings
 from app.library import Library
 from app.menus import add_menus
 from app.preferences import Preferences
+from app.questions.desk import Desk
 from app.running import Running
 from app.setting_up import SettingUp
 from tuner.options import Options
@@ -35,6 +36,7 @@ class Window(QMainWindow):
         self._running = Running(self.workspace, self._bridge)
         self._library = Library(self.sessions, self.workspace, self._running, self._bridge)
         self._findings = Findings(self.workspace, self._bridge)
+        self._desk = Desk(self.workspace, self._bridge, self.setting_up, self._running)
         add_menus(self, self.workspace, self.sessions, self.setting_up)
         self.setting_up.opening.connect(lambda: self.workspace.turn_to(Step.SET_UP))
         self.setting_up.surveyed.connect(self._library.mark_unlike)
@@ -58,6 +60,7 @@ class Window(QMainWindow):
     def end_work(self) -> None:
         """Stops a run, keeping its best, and waits until no thread or child is left."""
         self._running.abandon()
+        self._desk.closing.emit()
         self._bridge.close()
 
     def changeEvent(self, event: QEvent) -> None:

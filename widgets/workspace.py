@@ -9,6 +9,7 @@ from tuner.advice.figures import Exploration
 from tuner.sessions.session import Session
 from widgets.explore.page import ExplorePage
 from widgets.parts import Line, Paragraph, column, row, squeezable, tab_bar
+from widgets.questions.tabs import QuestionTabs
 from widgets.result_page import ResultPage
 from widgets.setup_page import SetupPage
 from widgets.tune_page import TunePage
@@ -19,10 +20,15 @@ class Step(IntEnum):
     TUNE = 1
     RESULT = 2
     EXPLORE = 3
+    PLAN = 4
+    EXPLAIN = 5
 
     @property
     def title(self) -> str:
         return self.name.replace("_", " ").capitalize()
+
+
+_WITHOUT_A_SESSION = {Step.SET_UP: "New tuning", Step.PLAN: "What would it take?", Step.EXPLAIN: "Why is it so?"}
 
 
 class Workspace(QWidget):
@@ -30,7 +36,7 @@ class Workspace(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.session: Session | None = None  # on every page but the first
+        self.session: Session | None = None  # on the Tune, Result and Explore pages
         self.live = False
         self.steps, self._pages = tab_bar(step.title for step in Step), QStackedWidget()
         self.steps.setAccessibleName("Steps")
@@ -41,7 +47,8 @@ class Workspace(QWidget):
         self._is_explored = self._is_result_stale = False
         self.explore_page.setMinimumHeight(480)  # its wrapped lines need more than Qt reckons
         plots = squeezable(self.tune_page), squeezable(self.explore_page)
-        for page in (self.setup_page, plots[0], self.result_page, plots[1], self._waiting):
+        self.questions = {Step.PLAN: QuestionTabs(), Step.EXPLAIN: QuestionTabs()}
+        for page in (self.setup_page, plots[0], self.result_page, plots[1], *self.questions.values(), self._waiting):
             self._pages.addWidget(page)
         self.title, self.error, self.mark = Line(role="title"), Paragraph(role="error"), Paragraph(role="warning")
         self._mark = ""
@@ -90,11 +97,11 @@ class Workspace(QWidget):
         self._turn_page()
 
     def _turn_page(self) -> None:
-        session = self.session if self.step != Step.SET_UP else None
+        session = None if self.step in _WITHOUT_A_SESSION else self.session
         if session and session.argv and self.step == Step.RESULT and self._is_result_stale:
             self._is_result_stale = False
             self.result_page.show_session(session)
         is_waiting = self.step == Step.EXPLORE and not self._is_explored
         self._pages.setCurrentIndex(self._pages.indexOf(self._waiting) if is_waiting else self.step)
-        self.title.say(session.name if session else "New tuning")
+        self.title.say(session.name if session else _WITHOUT_A_SESSION.get(self.step, ""))
         self.mark.say(self._mark if session else "")

@@ -15,7 +15,7 @@ def flag_for(knob: str, dialect: Dialect) -> str | None:
 def server_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
     """Config() gives llama-server's defaults at the user's context, with the user's fixed flags."""
     dialect, workload, explicit = setup.engine.dialect, setup.workload, config != Config()
-    argv = [dialect.program, "-m", setup.model.path, "-c", str(workload.ctx * workload.users)]
+    argv = [*dialect.start, "-m", setup.model.path, "-c", str(workload.ctx * workload.users)]
     if explicit or workload.users > 1:
         argv += ["-np", str(workload.users)]
     if explicit and "--fit" in dialect.flags:

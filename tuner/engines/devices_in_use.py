@@ -17,7 +17,7 @@ def without_idle_devices(engine: EngineInfo) -> EngineInfo:
         return engine
     logging = ["--fit", "off", "-lv", "4"] if engine.fits_itself else []
     argv = [
-        engine.dialect.program,
+        *engine.dialect.start,
         "-m",
         str(sample_model()),
         "-c",

@@ -18,6 +18,12 @@ class Dialect:
 
     program: str
     flags: dict[str, bool]  # each flag that it accepts, and whether a value follows
+    subcommand: tuple[str, ...] = ()  # as in `llama serve`
+
+    @property
+    def start(self) -> tuple[str, ...]:
+        """The words before the first flag."""
+        return self.program, *self.subcommand
 
 
 @dataclass(frozen=True)

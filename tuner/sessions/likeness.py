@@ -71,7 +71,7 @@ def needs_acceptance(session: Session) -> str | None:
     if not session.imported:
         return None
     setup = session.setup
-    words = [setup.engine.dialect.program, "-m", setup.model.path, *setup.options.fixed_flags]
+    words = [*setup.engine.dialect.start, "-m", setup.model.path, *setup.options.fixed_flags]
     visible = ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in word) for word in words]
     return command_line(visible, native_shell())
 

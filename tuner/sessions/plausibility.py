@@ -118,7 +118,7 @@ def _check_setup(setup: Setup, latest: Setup) -> None:
         fixed = None
     _require(fixed == setup.fixed == latest.fixed, "list of fixed flags")
     _require(model.path == latest.model.path and workload == latest.workload, "change of model or workload")
-    same_program = engine.dialect.program == latest.engine.dialect.program
+    same_program = engine.dialect.start == latest.engine.dialect.start
     _require(same_program or engine.kind == latest.engine.kind == "embedded", "change of program")
 
 

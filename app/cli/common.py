@@ -1,0 +1,65 @@
+"""What the commands share. Results go to stdout and progress to stderr."""
+
+import contextlib
+import json
+import signal
+from argparse import ArgumentParser
+from collections.abc import Generator, Iterator
+
+import tuner
+from app.cli import display
+from app.cli.progress import ProgressDisplay
+from tuner import Control, JobError, Session, Store
+from tuner.events import Event, Started
+
+
+def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None:
+    source = parser.add_mutually_exclusive_group(required=required)
+    source.add_argument("model", metavar="MODEL", nargs="?", help=f"a GGUF file; any shard of a split model{or_else}")
+    source.add_argument("--sample", action="store_true", help="a small model with random weights, made on the spot")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_budget(parser: ArgumentParser) -> None:
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help="a hard limit (default: aim for five minutes)")
+
+
+def follow(events: Generator[Event, None, None], as_json: bool) -> int:
+    with contextlib.closing(events), ProgressDisplay() as progress:
+        for event in events:
+            if isinstance(event, Started):
+                session_id = event.session
+            progress.show(event)
+    session: Session = Store().load(session_id, telemetry=False)
+    if not session.result:
+        raise JobError(session.reason)
+    if as_json:
+        print_json(tuner.report(session))
+    else:
+        display.print_result(session)
+    return 0
+
+
+@contextlib.contextmanager
+def stopped_by_signals() -> Iterator[Control]:
+    """The first Ctrl+C stops and keeps the best; a second one does not wait for that."""
+    control = Control()
+
+    def stop(*_: object) -> None:
+        if control.stopped:
+            raise KeyboardInterrupt
+        control.stop()
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield control
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))

@@ -1,0 +1,121 @@
+"""`gguf-tuner sessions`"""
+
+import contextlib
+import json
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+import tuner
+from app.cli import display
+from app.cli.common import add_budget, add_json, follow, print_json, stopped_by_signals
+from tuner import InputError, Session, Store, TunerError
+from tuner.options import EngineChoice
+from tuner.sessions.archive import SUFFIX
+from tuner.sessions.likeness import changes_since, named_server
+
+
+def describe(parser: ArgumentParser) -> None:
+    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    for name, run, about in (
+        ("list", list_sessions, "list saved sessions, newest first"),
+        ("show", show_session, "show a session's trials and result"),
+        ("resume", resume_session, "go on where a session stopped"),
+        ("prove", prove_trial, "prove another trial's command, and make it the result"),
+        ("rename", rename_session, "give a session another name"),
+        ("delete", delete_session, "delete a session"),
+        ("restore", restore_session, "bring back a session that was deleted within a day"),
+        ("export", export_session, "save a whole session as one file"),
+        ("import", import_session, "add a session from such a file"),
+    ):
+        verb = verbs.add_parser(name, help=about, description=about, allow_abbrev=False)
+        if name not in ("list", "import"):
+            verb.add_argument("id", metavar="ID", help="its first characters will do")
+        add_json(verb)
+        verb.set_defaults(run=run)
+    of = verbs.choices
+    of["list"].add_argument("--search", default="", metavar="WORDS", help="in the name, model, status or summary")
+    of["prove"].add_argument("trial", type=int, metavar="TRIAL", help="its number, from `sessions show`")
+    of["rename"].add_argument("name", metavar="NAME")
+    of["export"].add_argument("file", metavar="FILE", help=f"by custom, it ends in {SUFFIX}")
+    of["import"].add_argument("file", metavar="FILE")
+    add_budget(of["resume"])
+    for verb in (of["resume"], of["prove"]):
+        verb.add_argument("--accept", action="store_true", help="run the command that an imported session names")
+
+
+def resume_session(arguments: Namespace) -> int:
+    with stopped_by_signals() as control:
+        return follow(tuner.resume(arguments.id, control, arguments.budget, arguments.accept), arguments.json)
+
+
+def prove_trial(arguments: Namespace) -> int:
+    session = Store().load(arguments.id, telemetry=False)
+    config = next((trial.config for trial in session.trials if trial.number == arguments.trial), None)
+    if config is None:
+        raise InputError(f"Session {session.id} has no trial {arguments.trial}. `sessions show` lists them.")
+    with stopped_by_signals() as control:
+        return follow(tuner.prove(session.id, config, control, arguments.accept), arguments.json)
+
+
+def list_sessions(arguments: Namespace) -> int:
+    entries = Store().entries(arguments.search)
+    if arguments.json:
+        print_json({"sessions": [asdict(entry) for entry in entries]})
+    else:
+        display.print_entries(entries, arguments.search)
+    return 0
+
+
+def show_session(arguments: Namespace) -> int:
+    session = Store().load(arguments.id, telemetry=False)
+    changes = _changes(session)
+    if arguments.json:
+        marks = {"name": session.name, "imported": session.imported, "changes": changes}
+        print_json(tuner.report(session) | marks | {"trial_list": [asdict(trial) for trial in session.trials]})
+    else:
+        display.print_session(session, changes)
+    return 0
+
+
+def delete_session(arguments: Namespace) -> int:
+    deleted = Store().delete(arguments.id)
+    undo = f"`gguf-tuner sessions restore {deleted}` brings it back within a day."
+    return _done(arguments, {"deleted": deleted}, f"Deleted session {deleted}. {undo}")
+
+
+def restore_session(arguments: Namespace) -> int:
+    restored = Store().restore(arguments.id)
+    return _done(arguments, {"restored": restored}, f"Restored session {restored}.")
+
+
+def rename_session(arguments: Namespace) -> int:
+    renamed = Store().rename(arguments.id, arguments.name)
+    return _done(arguments, {"renamed": renamed}, f"Renamed session {renamed}.")
+
+
+def export_session(arguments: Namespace) -> int:
+    tuner.export_session(arguments.id, arguments.file)
+    return _done(arguments, {"file": arguments.file}, f"Saved {arguments.file}.")
+
+
+def import_session(arguments: Namespace) -> int:
+    imported = tuner.import_session(arguments.file)
+    return _done(arguments, {"session": imported}, f"Imported as session {imported}.")
+
+
+def _changes(session: Session) -> list[str]:
+    from tuner.sessions.lock import is_tuning_elsewhere  # slow to import, and few commands need it
+
+    if is_tuning_elsewhere():  # starting an engine to ask it would disturb that run
+        return changes_since(session, None)
+    own = session.setup.engine.kind, None if session.imported else named_server(session.setup)
+    engines: list[tuple[EngineChoice, str | None]] = [own, ("embedded", None)]
+    for engine, server in engines:
+        with contextlib.suppress(TunerError):  # its llama-server may be gone
+            return changes_since(session, tuner.survey(engine, server))
+    return changes_since(session, None)
+
+
+def _done(arguments: Namespace, facts: dict[str, str], sentence: str) -> int:
+    print(json.dumps(facts) if arguments.json else sentence)
+    return 0
