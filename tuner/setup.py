@@ -22,6 +22,9 @@ class FixedFlags:
     pinned: Config = Config()  # noqa: RUF009 (frozen)
     kept: tuple[str, ...] = ()  # apply in trials and in the export
     export_only: tuple[str, ...] = ()  # would make a trial listen, write or start something
+    least_ubatch: int = 0  # an image, or an input to embed or rank, must fit one micro-batch
+    overrides: tuple[str, ...] = ()  # the -ot rules in order, each "pattern=buffer"
+    companions_mib: float = 0.0  # estimated memory of the projector and the draft model
 
 
 @dataclass(frozen=True)
