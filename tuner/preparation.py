@@ -88,7 +88,7 @@ def _check_numbers(options: Options) -> None:
     for floor in (options.min_pp, options.min_tg):
         if floor is not None and not 0 < floor < math.inf:
             raise InputError(f"A lowest speed cannot be {floor:g}. Give tokens per second above 0.")
-    numeric = [name for name, knob in KNOBS.items() if not knob.choices and name != "batch"]
+    numeric = [name for name, knob in KNOBS.items() if knob.is_number and name != "batch"]
     for knob, (low, high) in options.ranges.items():
         if knob not in numeric:
             raise InputError(f"There is no range for {knob!r}. Choose from {', '.join(numeric)}.")

@@ -10,7 +10,7 @@ _NO_EFFECT = 0.005
 
 
 def value_text(knob: str, value: int | str | None) -> str:
-    return str(value or ("default" if KNOBS[knob].choices else 0))
+    return str(value or (0 if KNOBS[knob].is_number else "default"))
 
 
 def range_text(estimate: Estimate) -> str:

@@ -17,7 +17,7 @@ class KnobRanges(QWidget):
         layout = column(Paragraph(_HOW, "muted"), gap=8)
         for name, knob in KNOBS.items():
             heading = row(Label(knob.label), Label(knob.flags[0], "muted"), STRETCH, gap=6)
-            if not knob.choices and name != "batch":  # the batch follows the micro-batch
+            if knob.is_number and name != "batch":  # the batch follows the micro-batch
                 self.ends[name] = (
                     NumberField(f"{knob.label}: the lowest", "from", knob.explanation),
                     NumberField(f"{knob.label}: the highest", "to", knob.explanation),

@@ -70,9 +70,10 @@ def _options(words: Sequence[str], dialect: Dialect) -> Iterator[list[str]]:
 def _knob_value(flag: str, text: str, layers: int) -> int | str | None:
     name = _KNOB_OF[flag]
     knob = KNOBS[name]
-    if knob.choices:
-        if text not in knob.choices:
-            raise InputError(f"{flag} has no such value. Give one of {', '.join(knob.choices)}.")
+    if not knob.is_number:
+        if not knob.accepts(text):
+            wanted = f"one of {', '.join(knob.choices)}" if knob.choices else "a list with commas and no spaces"
+            raise InputError(f"{flag} has no such value. Give {wanted}.")
         return text
     if name == "ngl" and text in ("all", "auto", "-1"):
         return layers + 1 if text == "all" else None

@@ -1,5 +1,6 @@
 """The table of knobs. Flags, labels and explanations everywhere else derive from it."""
 
+import re
 from dataclasses import dataclass
 
 
@@ -18,9 +19,18 @@ class Config:
     load_mode: str | None = None
     cache_type_k: str | None = None
     cache_type_v: str | None = None
+    devices: str | None = None  # llama.cpp's names in order, as in "CUDA0,CUDA1", or "none"
+    split: str | None = None  # their shares of the layers, as in "35,14"
 
     def settings(self) -> dict[str, int | str]:
         return {name: value for name in KNOBS if (value := getattr(self, name)) is not None}
+
+    def placement(self) -> "Config":
+        """Only what decides where each weight lives."""
+        return Config(self.ngl, self.ncmoe, self.ncffn, devices=self.devices, split=self.split)
+
+    def shares(self) -> list[float]:
+        return [float(share) for share in re.split("[,/]", self.split)] if self.split else []
 
     def describe(self) -> str:
         words = [f"{KNOBS[name].flags[0]} {value}" for name, value in self.settings().items()]
@@ -32,8 +42,17 @@ class Knob:
     flags: tuple[str, ...]  # every spelling, the preferred one first
     label: str
     explanation: str
-    choices: tuple[str, ...] = ()  # none for a number
+    choices: tuple[str, ...] = ()
     least: int = 0
+    pattern: str = ""  # for a list, which is neither a choice nor a number
+
+    @property
+    def is_number(self) -> bool:
+        return not (self.choices or self.pattern)
+
+    def accepts(self, text: str) -> bool:
+        """For a knob that is not a number."""
+        return text in self.choices or bool(self.pattern and re.fullmatch(self.pattern, text, re.ASCII))
 
 
 DEFAULT_UBATCH = 512
@@ -98,5 +117,17 @@ KNOBS = {
     ),
     "cache_type_v": Knob(
         ("-ctv", "--cache-type-v"), "Value cache type", f"How cached values are stored. {_CACHE_TRADE}", CACHE_TYPES
+    ),
+    "devices": Knob(
+        ("-dev", "--device"),
+        "Devices",
+        "Which GPUs are used, in order. A slow one can cost more than its memory gains.",
+        pattern=r"\w{1,32}(,\w{1,32}){0,63}",
+    ),
+    "split": Knob(
+        ("-ts", "--tensor-split"),
+        "Split",
+        "Each GPU's share of the layers. Layers whose experts are in RAM are small, so an even split wastes memory.",
+        pattern=r"(\d{1,9}(\.\d{0,9})?|\.\d{1,9})([,/](\d{1,9}(\.\d{0,9})?|\.\d{1,9})){0,63}",
     ),
 }

@@ -67,7 +67,7 @@ def inspect_embedded(dialect: Dialect | None = None) -> EngineInfo:
 
 
 def _placement(config: Config) -> Config:
-    return Config(ngl=config.ngl, ncmoe=config.ncmoe, ncffn=config.ncffn, load_mode=config.load_mode)
+    return replace(config.placement(), load_mode=config.load_mode)
 
 
 class EmbeddedEngine:

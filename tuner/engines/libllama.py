@@ -92,6 +92,14 @@ class Weights:
         parameters.n_gpu_layers = -1 if config.ngl is None else config.ngl
         parameters.load_mode = _LOAD_MODES[(config.load_mode or "auto") if allocate else "none"]
         parameters.no_alloc = not allocate
+        if config.devices:
+            names = [name.encode() for name in config.devices.split(",") if name != "none"]
+            handles = [_ggml("ggml_backend_dev_by_name", ctypes.c_void_p, name) for name in names]
+            self._devices = (ctypes.c_void_p * (len(names) + 1))(*handles)
+            parameters.devices = ctypes.addressof(self._devices)
+        if shares := config.shares():
+            self._split = (ctypes.c_float * max(len(shares), _api.llama_max_devices()))(*shares)
+            parameters.tensor_split = self._split
         self.handle = _api.llama_model_load_from_file(os.fsencode(path), parameters)
         if not self.handle:
             raise LlamaError("could not load the model")

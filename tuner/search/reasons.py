@@ -11,7 +11,7 @@ _CLEAR_GAIN = 0.015
 def _changes(old: Config, new: Config) -> list[str]:
     before, after = old.settings(), new.settings()
     return [
-        f"{_in_a_sentence(knob.label)} {after.get(name, 'auto' if knob.choices else 0)}"
+        f"{_in_a_sentence(knob.label)} {after.get(name, 0 if knob.is_number else 'auto')}"
         for name, knob in KNOBS.items()
         if name != "batch" and before.get(name) != after.get(name)
     ]

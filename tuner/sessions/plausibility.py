@@ -66,7 +66,7 @@ def check_events(events: Sequence[Event]) -> None:
 
 def is_possible(config: Config) -> bool:
     return all(
-        value in KNOBS[name].choices if isinstance(value, str) else KNOBS[name].least <= value <= MAX_CONTEXT
+        KNOBS[name].accepts(value) if isinstance(value, str) else KNOBS[name].least <= value <= MAX_CONTEXT
         for name, value in config.settings().items()
     )
 
