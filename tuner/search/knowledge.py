@@ -10,6 +10,7 @@ import numpy as np
 from tuner.commands.argv import server_argv
 from tuner.commands.knobs import Config
 from tuner.engines.llama_log import LoadReport
+from tuner.memory.placement import devices_of
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.records import HOST, Speeds, Timing, Trial
 from tuner.search import spills
@@ -36,7 +37,8 @@ class Knowledge:
         self.setup = setup
         self.memory = MemoryPredictor(setup)
         self.space = Space(setup, self.memory)
-        self.model = SpeedModel(Physics(setup.model, setup.engine.devices, setup.machine.cpu, setup.workload.users))
+        devices, users = setup.engine.devices, setup.workload.users
+        self.model = SpeedModel(Physics(setup.model, devices, setup.machine.cpu, users, setup.fixed.overrides))
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
         self.trials: list[Trial] = []
@@ -119,7 +121,7 @@ class Knowledge:
             return None
         if any(spills.is_roomier(t.config, config) and not self._is_nearly_full(t.config) for t in self.trials):
             return None
-        rungs = (replace(config, **rung) for ladder in self.space.ladders for rung in ladder)
+        rungs = (self.space.on_rung(config, rung) for ladder in self.space.ladders for rung in ladder)
         return next(
             (c for c in rungs if spills.is_roomier(c, config) and not self._is_nearly_full(c) and self.space.allows(c)),
             None,
@@ -196,7 +198,7 @@ class Knowledge:
         return self.load_seconds(config) + self.probes.probe_seconds(config, effort) + 0.3
 
     def _is_nearly_full(self, config: Config) -> bool:
-        return min(self.memory.free_mib(config).values()) < spills.SAFE_MIB
+        return min(self.memory.free_mib(config).values(), default=math.inf) < spills.SAFE_MIB
 
     def _prices(self, configs: Sequence[Config], effort: Effort) -> Array:
         """Seconds of trial. Gains do not add up from trial to trial, so a usual one is added, which evens them out."""
@@ -216,18 +218,19 @@ class Knowledge:
         """--fit measures anew at each start, so the defaults need not keep a reserve that the user never asked for."""
         lenient = config == Config() and self.setup.options.vram_reserve is None
         reserves = zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
-        return {device.name: FULL_MIB if lenient else max(mib, FULL_MIB) for device, mib in reserves}
+        used = devices_of(self.setup.engine.devices, config)
+        return {device.name: FULL_MIB if lenient else max(mib, FULL_MIB) for device, mib in reserves if device in used}
 
     def _kept_reserve(self, trial: Trial) -> bool:
         reserve = self.reserve_for(trial.config)
-        return all(free >= reserve[name] for name, free in trial.least_free_mib.items())
+        return all(free >= reserve.get(name, 0) for name, free in trial.least_free_mib.items())
 
     def _would_keep_reserve(self, trial: Trial) -> bool:
         reserve = self.reserve_for(trial.config)
         return all(
             trial.least_free_mib.get(device.name, -math.inf) + device.free_mib - trial.room_mib.get(device.name, 0)
             >= reserve[device.name]
-            for device in self.setup.engine.devices
+            for device in devices_of(self.setup.engine.devices, trial.config)
         )
 
     def _handicap(self, config: Config) -> float:
