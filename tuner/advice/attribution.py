@@ -21,7 +21,7 @@ from tuner.search.comparison import Pairing, interval
 from tuner.search.knowledge import Knowledge
 from tuner.sessions.session import Session
 
-_TOGETHER = (PLACEMENT, *((knob, *followers) for knob, followers in FAMILY_KNOBS.items()))
+_TOGETHER = ((*PLACEMENT, "devices", "split"), *((knob, *followers) for knob, followers in FAMILY_KNOBS.items()))
 
 
 def attribute(session: Session, earlier: Sequence[Sequence[Trial]] = ()) -> Attribution | None:

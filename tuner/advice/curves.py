@@ -1,7 +1,6 @@
 """What happens when one knob is turned and the others stay as in the result."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from tuner.advice.figures import Curve, CurvePoint, Tried
@@ -38,7 +37,7 @@ def _placements(neighbours: Neighbours, knob: str, tried: Sequence[Tried]) -> li
     wanted = {own - 1, own + 1, values[-1], *(getattr(each.config, knob) or 0 for each in tried)}
     kept = {own, *values[:: 1 + len(values) // _MOST_PLACEMENTS], *wanted.intersection(values)}
     settings: list[dict[str, Any]] = [{knob: value if knob == "ngl" else value or None} for value in sorted(kept)]
-    return [replace(centre, **setting) for setting in settings]
+    return [neighbours.moved(centre, setting) for setting in settings]
 
 
 def _curve(

@@ -43,7 +43,11 @@ class Neighbours:
         return (as_on_gpus or memory.fits_gpus(config)) and memory.spare_ram_mib(config) >= 0
 
     def on_rung(self, config: Config, rung: int) -> Config:
-        return replace(config, **self.ladder[rung])
+        return self.moved(config, self.ladder[rung])
+
+    def moved(self, config: Config, placement: dict[str, Any]) -> Config:
+        moved = self._knowledge.space.on_rung(config, placement)
+        return self.centre if replace(moved, split=self.centre.split) == self.centre else moved
 
     def edge(self, config: Config) -> int:
         """The fullest rung that fits the GPUs, or else the emptiest."""

@@ -8,6 +8,7 @@ from tuner.records import HOST, Buffers
 _BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +(\d{1,9}(?:\.\d+)?) MiB")
 _BREAKDOWN = re.compile(r"\| +- (\S+) .*?\d+ = +(\d{1,9}) \+ +(\d{1,9}) \+ +(\d{1,9})(?:\) \+.*| +)\|$", re.MULTILINE)
 _PCI = re.compile(r"using device (\S+) \(.*\) \(([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.\d)\)")
+_REMOTE_BUFFER = re.compile(r"RPC(\d{1,3})\[(.*)\]")
 _THREADS = re.compile(r"n_threads = (\d{1,5}) \(n_threads_batch = (\d{1,5})\)")
 _OUT_OF_MEMORY = re.compile(
     r"out of (device |host )?memory|OutOf(Device|Host)Memory|ALLOC_FAILED|failed to allocate|unable to allocate"
@@ -28,7 +29,7 @@ class LoadReport:
 def read_load(log: str) -> LoadReport:
     sizes: dict[str, dict[str, float]] = {}
     for buffer, kind, mib in _BUFFER.findall(log):
-        device = sizes.setdefault(HOST if buffer.startswith("CPU") or buffer.endswith("_Host") else buffer, {})
+        device = sizes.setdefault(_device_of(buffer, log), {})
         # Weights and caches come in several buffers; the compute buffer is the same one, reserved again.
         device[kind] = float(mib) + (0 if kind == "compute" else device.get(kind, 0))
     buffers = {
@@ -41,6 +42,14 @@ def read_load(log: str) -> LoadReport:
         {name: address.lower() for name, address in _PCI.findall(log)},
         (int(threads[1]), int(threads[2])) if threads else None,
     )
+
+
+def _device_of(buffer: str, log: str) -> str:
+    """A remote buffer is numbered within its server, and a remote device among all servers."""
+    if remote := _REMOTE_BUFFER.fullmatch(buffer):
+        names: list[str] = re.findall(rf"using device (\S+) \({re.escape(remote[2])}\)", log)
+        return names[int(remote[1]) % len(names)] if names else buffer
+    return HOST if buffer.startswith("CPU") or buffer.endswith("_Host") else buffer
 
 
 def read_breakdown(log: str) -> dict[str, Buffers]:

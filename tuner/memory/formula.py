@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.engines.info import Device
-from tuner.memory.placement import place
+from tuner.memory.placement import devices_of, gpu_slots, place, streaming_device
 from tuner.models.attention import Attention
 from tuner.models.model import Model
 from tuner.records import HOST, Buffers
@@ -54,16 +54,30 @@ def activation_bytes(model: Model) -> int:
 class Formula:
     """Remembers its results, and each placement apart from the other knobs, since a search asks for thousands."""
 
-    def __init__(self, model: Model, devices: Sequence[Device], slots: Slots) -> None:
-        self._model, self._devices, self._slots = model, devices, slots
+    def __init__(self, model: Model, devices: Sequence[Device], slots: Slots, overrides: tuple[str, ...] = ()) -> None:
+        self._model, self._devices, self._slots, self._overrides = model, devices, slots, overrides
         self._contents = functools.cache(self._place)
         self.buffers = functools.cache(self._buffers)
 
-    def _place(self, *placement: int | None) -> tuple[Counter[str], Counter[tuple[str, Attention]]]:
-        """From ngl, ncmoe and ncffn: the bytes of weights on each device, and its layers of each kind."""
-        model, (ngl, ncmoe, ncffn) = self._model, placement
+    def layer_mib(self, config: Config) -> list[float]:
+        """What each layer that -ngl takes brings to its device, the output layer last."""
+        model, alone = self._model, Config(config.ngl, config.ncmoe, config.ncffn)
+        layers, _ = place(model, self._devices[:1], alone, self._overrides)
+        caches = {kind: cache_bytes(kind, config, self._slots) for kind in {layer.attention for layer in model.layers}}
+        sizes = [
+            layer.rest.bytes
+            + layer.experts.bytes * (experts != HOST)
+            + layer.ffn.bytes * (ffn != HOST)
+            + caches[layer.attention]
+            for layer, _, experts, ffn in layers
+        ]
+        return [size / MIB for size in [*sizes, model.output.bytes][len(sizes) + 1 - gpu_slots(model, config) :]]
+
+    def _place(self, placement: Config) -> tuple[Counter[str], Counter[tuple[str, Attention]]]:
+        """The bytes of weights on each device, and its layers of each kind."""
+        model = self._model
         weights: Counter[str] = Counter({HOST: model.input_bytes})
-        layers, output = place(model, self._devices, Config(ngl, ncmoe, ncffn))
+        layers, output = place(model, self._devices, placement, self._overrides)
         for placed in layers:
             weights[placed.device] += placed.layer.rest.bytes
             weights[placed.experts_device] += placed.layer.experts.bytes
@@ -73,7 +87,7 @@ class Formula:
 
     def _buffers(self, config: Config) -> dict[str, Buffers]:
         model, devices, slots = self._model, self._devices, self._slots
-        weights, kinds = self._contents(config.ngl, config.ncmoe, config.ncffn)
+        weights, kinds = self._contents(config.placement())
         caches = dict.fromkeys([*(device.name for device in devices), HOST], 0.0)
         for (device, attention), count in kinds.items():
             caches[device] += count * cache_bytes(attention, config, slots)
@@ -82,9 +96,11 @@ class Formula:
         mask = 2 * slots.ctx * (slots.count if slots.unified else 1)
         scores = 2 * mask * model.heads if config.flash_attn == "off" else 0
         activations = (2 if model.is_moe else 4) * activation_bytes(model)
-        computes = dict.fromkeys(caches, tokens * (mask + max(scores, activations) + 8 * model.embedding))
-        if devices:
+        working = tokens * (mask + max(scores, activations) + 8 * model.embedding)
+        computes = {name: working if weights[name] or name == HOST else 0 for name in caches}
+        streaming = streaming_device(devices, config)
+        if streaming or (devices_of(devices, config) and weights[HOST] == model.input_bytes):
             computes[HOST] = tokens * (mask + 16 * model.embedding)
-            if weights[HOST] > model.input_bytes:  # a prompt copies RAM's weights to the first GPU, one at a time
-                computes[devices[0].name] += model.largest_tensor_bytes
+        if streaming and weights[HOST] > model.input_bytes:  # it gets RAM's weights a tensor at a time
+            computes[streaming.name] = working + model.largest_tensor_bytes
         return {name: Buffers(weights[name] / MIB, caches[name] / MIB, computes[name] / MIB) for name in caches}

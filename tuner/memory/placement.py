@@ -1,7 +1,9 @@
 """Which device holds which part of each layer, by llama.cpp's own rules."""
 
 import bisect
+import functools
 import itertools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +11,9 @@ from tuner.commands.knobs import Config
 from tuner.engines.info import Device
 from tuner.models.model import Layer, Model
 from tuner.records import HOST
+
+NO_DEVICES = "none"
+_REPEATED_GROUP = re.compile(r"\)[*+{]")  # could take for ever to match, so it is left to the dry runs
 
 
 class PlacedLayer(NamedTuple):
@@ -18,21 +23,68 @@ class PlacedLayer(NamedTuple):
     ffn_device: str
 
 
-def _layer_devices(model: Model, devices: Sequence[Device], config: Config) -> list[str]:
-    """One for each layer and, last, the output layer's. -ngl counts from there backwards."""
+def is_remote(device: Device) -> bool:
+    return device.name.startswith("RPC")
+
+
+def devices_of(devices: Sequence[Device], config: Config) -> list[Device]:
+    """Those that the configuration uses, in its order."""
+    if config.devices is None:
+        return list(devices)
+    by_name = {device.name: device for device in devices}
+    return [by_name[name] for name in config.devices.split(",") if name in by_name]
+
+
+def streaming_device(devices: Sequence[Device], config: Config) -> Device | None:
+    """The GPU to which a prompt sends the weights that live in RAM."""
+    return next((device for device in devices_of(devices, config) if not is_remote(device)), None)
+
+
+def gpu_slots(model: Model, config: Config) -> int:
+    """How many layers -ngl takes, counting back from the output layer."""
     slots = len(model.layers) + 1
-    on_gpu = min(slots, slots if config.ngl is None else config.ngl) if devices else 0
-    # Without --tensor-split, GPUs share the layers in proportion to their free memory.
-    bounds = list(itertools.accumulate(max(1, device.free_mib) for device in devices))
-    shared = [devices[bisect.bisect_right(bounds, index / on_gpu * bounds[-1])].name for index in range(on_gpu)]
-    return [HOST] * (slots - on_gpu) + shared
+    return slots if config.ngl is None else min(slots, config.ngl)
 
 
-def place(model: Model, devices: Sequence[Device], config: Config) -> tuple[list[PlacedLayer], str]:
-    """The layers, and the output layer's device."""
+def _layer_devices(model: Model, devices: Sequence[Device], config: Config) -> list[str]:
+    """One for each layer and, last, the output layer's."""
+    used = devices_of(devices, config)
+    on_gpu, shares = gpu_slots(model, config) if used else 0, config.shares()[: len(used)]
+    bounds = list(itertools.accumulate(shares if any(shares) else (max(1, device.free_mib) for device in used)))
+    shared = [used[bisect.bisect_right(bounds, index * bounds[-1] / on_gpu)].name for index in range(on_gpu)]
+    return [HOST] * (len(model.layers) + 1 - on_gpu) + shared
+
+
+@functools.lru_cache(1 << 12)
+def _overridden(rules: tuple[str, ...], tensor: str) -> str | None:
+    """Where -ot puts most of the three tensors that `tensor` stands for. The first rule that matches wins."""
+
+    def target(name: str) -> str | None:
+        for pattern, _, buffer in (rule.partition("=") for rule in rules):
+            try:
+                if not _REPEATED_GROUP.search(pattern) and re.search(pattern, name):
+                    return HOST if buffer.startswith("CPU") or buffer.endswith("_Host") else buffer
+            except re.error:  # llama.cpp will say what is wrong with it
+                continue
+        return None
+
+    targets = [target(tensor.format(part)) for part in ("up", "gate", "down")]
+    return max(targets, key=targets.count)
+
+
+def place(
+    model: Model, devices: Sequence[Device], config: Config, overrides: tuple[str, ...] = ()
+) -> tuple[list[PlacedLayer], str]:
+    """The layers, and the output layer's device. `overrides` are -ot rules."""
     *homes, output = _layer_devices(model, devices, config)
-    experts, ffn = config.ncmoe or 0, config.ncffn or 0
+    known = {HOST, *(device.name for device in devices)}
+
+    def home_of(index: int, ending: str, on_cpu: int | None) -> str:
+        if overrides and (target := _overridden(overrides, f"blk.{index}.ffn_{{}}{ending}.weight")) in known:
+            return str(target)
+        return HOST if index < (on_cpu or 0) else homes[index]
+
     return [
-        PlacedLayer(layer, device, HOST if index < experts else device, HOST if index < ffn else device)
-        for index, (layer, device) in enumerate(zip(model.layers, homes, strict=True))
+        PlacedLayer(layer, homes[index], home_of(index, "_exps", config.ncmoe), home_of(index, "", config.ncffn))
+        for index, layer in enumerate(model.layers)
     ], output

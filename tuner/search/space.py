@@ -15,7 +15,9 @@ from tuner.commands.argv import flag_for
 from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.errors import InputError
 from tuner.hardware.cpu import Cpu
+from tuner.memory.placement import NO_DEVICES
 from tuner.memory.predictor import MemoryPredictor
+from tuner.memory.splitting import line_ups
 from tuner.records import FAILURES, HOST, Trial
 from tuner.setup import Setup
 from tuner.units import size_text
@@ -36,10 +38,6 @@ def thread_counts(cpu: Cpu) -> list[int]:
     return sorted({min(most, max(1, count)) for count in counts})
 
 
-def _on(family: Config, rung: dict[str, Any]) -> Config:
-    return Config(**(vars(family) | rung))  # replace() is several times slower, and this is the hot spot
-
-
 class Space:
     def __init__(self, setup: Setup, memory: MemoryPredictor) -> None:
         self._setup, self._memory = setup, memory
@@ -47,6 +45,7 @@ class Space:
         cpu = setup.machine.cpu
         self.threads = self._numbers("threads", thread_counts(cpu))
         self.batch_threads = self._numbers("batch_threads", thread_counts(cpu))
+        self._splits = len(setup.engine.devices) > 1 and self._accepts("split")
         self.ladders = self._make_ladders()
         self.families = self._make_families()
         self._failed: set[Config] = set()
@@ -58,6 +57,11 @@ class Space:
 
         return replace(config, threads=nearest(self.threads), batch_threads=nearest(self.batch_threads))
 
+    def on_rung(self, family: Config, rung: dict[str, Any], reserve_mib: int | None = None) -> Config:
+        """Another placement unbalances several GPUs, so their split is derived anew."""
+        config = Config(**(vars(family) | rung))  # replace() is several times slower, and this is the hot spot
+        return self._memory.with_split(config, reserve_mib) if self._splits else config
+
     def edges(self, threads_of: Config | None = None) -> list[Config]:
         """For each family and ladder: the fullest placement that fits, the next, and a few far ones."""
         found = []
@@ -66,9 +70,11 @@ class Space:
             if threads_of:
                 family = replace(family, threads=threads_of.threads, batch_threads=threads_of.batch_threads)
             edge, last = self._edge(family, ladder), len(ladder) - 1
+            if family.devices == NO_DEVICES:
+                edge = last
             plain = not {"flash_attn", "load_mode"} & (family.settings().keys() - self._pinned.keys())
             rungs = {edge, edge + 1, *((edge + 2, edge + 4, (edge + last) // 2, last) if plain else ())}
-            found += [_on(family, ladder[rung]) for rung in sorted(rungs) if rung <= last]
+            found += [self.on_rung(family, ladder[rung]) for rung in sorted(rungs) if rung <= last]
         return [config for config in dict.fromkeys(found) if self.allows(config)]
 
     def thread_variants(self, config: Config) -> list[Config]:
@@ -101,7 +107,7 @@ class Space:
         """llama-server's defaults spelt out, placed as --fit would place them but in whole layers."""
         ladder = self._plain_ladder()
         family = self._plain_family()
-        return replace(family, **ladder[min(self._edge(family, ladder, reserve_mib), len(ladder) - 1)])
+        return self.on_rung(family, ladder[min(self._edge(family, ladder, reserve_mib), len(ladder) - 1)], reserve_mib)
 
     def like_loaded(self, gpu_weights_mib: float) -> Config:
         """The defaults with the placement that comes nearest to that many weights on the GPUs."""
@@ -110,13 +116,14 @@ class Space:
             buffers = self._memory.buffers(config)
             return abs(sum(sizes.weights_mib for name, sizes in buffers.items() if name != HOST) - gpu_weights_mib)
 
-        return min((replace(self._plain_family(), **rung) for rung in self._plain_ladder()), key=difference)
+        family = self._plain_family()
+        return min((self.on_rung(family, rung, FIT_MARGIN_MIB) for rung in self._plain_ladder()), key=difference)
 
     def require_room(self) -> None:
         if self.edges():
             return
         setup = self._setup
-        smallest = replace(self.families[0], **self.ladders[0][-1])
+        smallest = self.on_rung(self.families[0], self.ladders[0][-1])
         needed = sum(sizes.total_mib for sizes in self._memory.buffers(smallest).values())
         vram = sum(
             max(0, d.free_mib - reserve) for d, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True)
@@ -133,7 +140,10 @@ class Space:
         )
 
     def _edge(self, family: Config, ladder: Sequence[dict[str, Any]], reserve_mib: int | None = None) -> int:
-        return bisect.bisect_left(ladder, True, key=lambda rung: self._memory.fits_gpus(_on(family, rung), reserve_mib))
+        def fits(rung: dict[str, Any]) -> bool:
+            return self._memory.fits_gpus(self.on_rung(family, rung, reserve_mib), reserve_mib)
+
+        return bisect.bisect_left(ladder, True, key=fits)
 
     def _accepts(self, knob: str) -> bool:
         return knob not in self._pinned and flag_for(knob, self._setup.engine.dialect) is not None
@@ -188,9 +198,9 @@ class Space:
         useful = [size for size in useful if size <= int(self._pinned.get("batch", size))] or [
             int(self._pinned["batch"])
         ]
-        choices: list[list[dict[str, Any]]] = [
-            [{"ubatch": size, "batch": max(size, DEFAULT_BATCH)} for size in self._numbers("ubatch", useful)]
-        ]
+        least = setup.fixed.least_ubatch
+        sizes = sorted({max(size, least) for size in self._numbers("ubatch", useful)})
+        choices: list[list[dict[str, Any]]] = [[{"ubatch": size, "batch": max(size, DEFAULT_BATCH)} for size in sizes]]
         if self._accepts("load_mode") and setup.engine.devices:
             choices.append([{}, {"load_mode": "none"}])
         attention: list[dict[str, Any]] = [{}]
@@ -200,6 +210,9 @@ class Space:
         if may_quantise and self._accepts("cache_type_k") and self._accepts("cache_type_v"):
             attention.append({"cache_type_k": "q8_0", "cache_type_v": "q8_0"})
         choices.append(attention)
+        if "split" not in self._pinned and self._accepts("devices"):
+            usual = ",".join(device.name for device in setup.engine.devices) or NO_DEVICES
+            choices.append([{} if names == usual else {"devices": names} for names in line_ups(setup.engine.devices)])
         merged = (
             {key: value for part in parts for key, value in part.items()} for parts in itertools.product(*choices)
         )

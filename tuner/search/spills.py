@@ -27,7 +27,7 @@ def is_roomier(one: Config, other: Config) -> bool:
         return -(config.ngl or 0), config.ncmoe or 0, config.ncffn or 0
 
     def rest(config: Config) -> Config:
-        return replace(config, ngl=None, ncmoe=None, ncffn=None, threads=None, batch_threads=None)
+        return replace(config, ngl=None, ncmoe=None, ncffn=None, split=None, threads=None, batch_threads=None)
 
     more = [a - b for a, b in zip(on_cpu(one), on_cpu(other), strict=True)]
     return rest(one) == rest(other) and min(more) >= 0 and any(more)
