@@ -16,10 +16,14 @@ class Usage:
     engine_ram_mib: float | None  # resident in llama.cpp, mapped weights included
 
 
+def free_vram_mib(gpu: nvml.Gpu) -> float | None:
+    return nvml.free_mib(gpu.index)
+
+
 def read_usage(machine: Machine, engine_pid: int | None) -> Usage:
     vram = []
     for gpu in machine.gpus:
-        free = nvml.free_mib(gpu.index)
+        free = free_vram_mib(gpu)
         vram.append(None if free is None or gpu.total_mib is None else round(gpu.total_mib - free, 1))
     memory = psutil.virtual_memory()
     try:

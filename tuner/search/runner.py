@@ -10,8 +10,8 @@ from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.engines.llama_log import LoadReport
 from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure
-from tuner.hardware import nvml
 from tuner.hardware.matching import match_gpus
+from tuner.hardware.telemetry import free_vram_mib
 from tuner.memory.predictor import FULL_MIB
 from tuner.records import Buffers, Outcome, Phase, Role, Timing, Trial
 from tuner.search.clock import Clock
@@ -133,7 +133,7 @@ class Runner:
         self._idle = free or self._idle
 
     def _free_now(self) -> dict[int, float]:
-        free = {gpu.index: nvml.free_mib(gpu.index) for gpu in self._setup.machine.gpus}
+        free = {gpu.index: free_vram_mib(gpu) for gpu in self._setup.machine.gpus}
         return {index: mib for index, mib in free.items() if mib is not None}
 
     def _least_free(self) -> dict[str, float]:
