@@ -6,7 +6,6 @@ from all on the GPU to none, and the interesting rungs are the first that fit.
 
 import bisect
 import itertools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,28 +13,17 @@ from typing import Any
 from tuner.commands.argv import flag_for
 from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.errors import InputError
-from tuner.hardware.cpu import Cpu
 from tuner.memory.placement import NO_DEVICES
 from tuner.memory.predictor import MemoryPredictor
 from tuner.memory.splitting import line_ups
 from tuner.records import FAILURES, HOST, Trial
+from tuner.search.thread_counts import thread_counts
 from tuner.setup import Setup
 from tuner.units import size_text
 
 FIT_MARGIN_MIB = 1024  # what llama-server's --fit leaves free
 _UBATCHES = (64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _FAILURES_TO_DROP_A_VALUE = 2
-
-
-def thread_counts(cpu: Cpu) -> list[int]:
-    """The points where the kind of core changes, a few below, and one that leaves the system a core."""
-    fast = cpu.fast_cores
-    counts = {fast // 4, fast // 2, fast * 3 // 4, fast - 1 if fast <= 8 else fast, fast}
-    counts |= {fast + cpu.slow_cores // 2, cpu.cores, (cpu.cores + cpu.threads) // 2, cpu.threads}
-    if cpu.threads >= 8:
-        counts.add(cpu.threads - 2)
-    most = math.ceil(cpu.quota or cpu.threads)
-    return sorted({min(most, max(1, count)) for count in counts})
 
 
 class Space:
