@@ -1,6 +1,6 @@
 """Everything that is settled before the first trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tuner.commands.knobs import Config
 from tuner.engines.info import EngineInfo
@@ -25,6 +25,9 @@ class FixedFlags:
     least_ubatch: int = 0  # an image, or an input to embed or rank, must fit one micro-batch
     overrides: tuple[str, ...] = ()  # the -ot rules in order, each "pattern=buffer"
     companions_mib: float = 0.0  # estimated memory of the projector and the draft model
+    # Whatever starts the exported command must see to these two.
+    environment: dict[str, str] = field(default_factory=dict)  # variables to set; an empty value unsets one
+    secrets: tuple[str, ...] = ()  # variables that hold a key or token; without them the server must not start
 
 
 @dataclass(frozen=True)
