@@ -1,0 +1,80 @@
+"""`gguf-tuner probe`"""
+
+import contextlib
+import dataclasses
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import NoReturn
+
+from rich.table import Column, Table
+
+from app.cli.common import add_json, print_json, stopped_by_signals
+from app.cli.display import plain_console
+from tuner import JobError
+from tuner.advice.probe import table
+from tuner.advice.probe.figures import ProbeReport
+from tuner.advice.probe.options import KEY_VARIABLE, ProbeOptions
+from tuner.advice.probe.plan import make_plan
+from tuner.advice.probe.sweep import run_plan
+
+_NUMBERS = {
+    "users": "the most requests at once",
+    "prompt_tokens": "the longest prompt",
+    "gen_tokens": "the length of a reply",
+    "max_requests": "the cap on all requests, with retries",
+    "timeout": "seconds for which a request may bring no token",
+}
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = "Times requests to an OpenAI-compatible server, alone and together, and says if it batches."
+    parser.add_argument("url", metavar="URL", help="such as localhost:8080 or https://example.com/v1")
+    parser.add_argument("--model", metavar="NAME", help="needed if the server lists several")
+    parser.add_argument("--key-env", metavar="NAME", help=f"the variable that holds the key (default: {KEY_VARIABLE})")
+    for name, about in _NUMBERS.items():
+        flag, default = f"--{name.replace('_', '-')}", getattr(ProbeOptions, name)
+        parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{about} (default: {default})")
+    add_json(parser)
+    parser.set_defaults(run=probe)
+    refuse = parser.error
+
+    def refuse_discreetly(message: str) -> NoReturn:
+        """argparse would repeat the stray words, and here they are likely to be a key."""
+        is_stray = message.startswith("unrecognized arguments")
+        refuse(f"probe takes one URL and its own options; a key goes in {KEY_VARIABLE}" if is_stray else message)
+
+    parser.error = refuse_discreetly  # type: ignore[method-assign]
+
+
+def probe(arguments: Namespace) -> int:
+    plan = make_plan(
+        ProbeOptions(**{each.name: getattr(arguments, each.name) for each in dataclasses.fields(ProbeOptions)})
+    )
+    print(plan.describe(), file=sys.stderr)
+    with stopped_by_signals() as control, contextlib.closing(run_plan(plan, control)) as steps:
+        for progress in steps:
+            report = progress.report
+            if progress.doing:
+                print(f"{report.requests_sent:4} sent. {progress.doing}", file=sys.stderr)
+    if arguments.json:
+        print_json(dataclasses.asdict(report))
+    else:
+        _print(report)
+    if not report.verdict:
+        raise JobError(" ".join([report.headline, *(finding.text for finding in report.findings[:1])]))
+    return 0
+
+
+def _print(report: ProbeReport) -> None:
+    print(f"{report.model} at {report.url}, {report.requests_sent} requests\n")
+    rows = [table.cells(level) for level in report.levels]
+    columns = (Column(table.two_lines(title), justify="right") for title in table.COLUMNS)
+    grid = Table(*columns, box=None, padding=(0, 0, 0, 1))
+    for row in rows:
+        grid.add_row(*row)
+    console = plain_console()
+    console.width = max(console.width, 100)  # a narrow terminal may wrap the lines, but no figure is cut short
+    console.print(grid)
+    print(table.LEGEND, "", report.headline, sep="\n")
+    for finding in report.findings:
+        print(f"  {'! ' * (finding.level == 'caveat')}{finding.text}")
