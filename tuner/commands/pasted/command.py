@@ -1,0 +1,98 @@
+"""A pasted command, once it is read."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tuner.commands.catalogue import FALSE, MODEL_SOURCES, TRUE, Option, last_values, name_of
+from tuner.commands.pasted.launch import Launch
+
+Settings = dict[str, int | str]
+SETTING_OF = {
+    "--model": "model",
+    "--ctx-size": "ctx",
+    "--parallel": "parallel",
+    "--n-gpu-layers": "ngl",
+    "--n-cpu-moe": "ncmoe",
+    "--cpu-moe": "ncmoe",
+    "--n-cpu-ffn": "ncffn",
+    "--batch-size": "batch",
+    "--ubatch-size": "ubatch",
+    "--threads": "threads",
+    "--threads-batch": "threads_batch",
+    "--flash-attn": "flash_attn",
+    "--cache-type-k": "cache_type_k",
+    "--cache-type-v": "cache_type_v",
+}
+_LEADING_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,9}(?![0-9])")  # all that llama-server reads of a number
+
+
+@dataclass(frozen=True)
+class Remark:
+    id: str
+    text: str
+    figures: dict[str, int | float | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PastedCommand:
+    """Nothing in it is secret: the value of a key or token is replaced by the name of a variable."""
+
+    options: tuple[Option, ...]  # every flag in order, those that variables set first
+    launch: Launch  # without its words, and with only the variables that carry over
+    unknown: tuple[str, ...] = ()  # variables and $(...) in its values that the text does not define
+    remarks: tuple[Remark, ...] = ()
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.options)
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        """The words of all flags that are no setting."""
+        return tuple(word for option in self.options if name_of(option[0]) not in SETTING_OF for word in option)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self.launch.environment
+
+    @property
+    def users(self) -> int:
+        return max(1, int(self.settings.get("parallel", 1)))
+
+    @property
+    def ctx(self) -> int | None:
+        """For each user, when all are at work. None where llama-server chooses."""
+        per_slot = last_values(self.options).get("--kv-unified-per-slot", "")
+        total = int(self.settings.get("ctx", 0))
+        return total // self.users if total > 0 else int(per_slot) if re.fullmatch("[0-9]{1,9}", per_slot) else None
+
+
+def settings_of(options: Sequence[Option]) -> Settings:
+    settings: Settings = {}
+    for option in options:
+        if (key := SETTING_OF.get(name_of(option[0]))) and (value := setting_value(option)) is not None:
+            settings[key] = value
+    given = last_values(options)
+    if "--cpu-moe" in given:
+        settings["ncmoe"] = "all"  # these add up
+    if source := next((given[flag] for flag in MODEL_SOURCES if given.get(flag)), None):
+        settings["model"] = source
+    return settings
+
+
+def setting_value(option: Option) -> int | str | None:
+    """None if it cannot be read."""
+    name, text = name_of(option[0]), "".join(option[1:2])
+    if name == "--cpu-moe":
+        return "all"
+    if name == "--flash-attn":
+        choices = dict.fromkeys(("", *TRUE), "on") | dict.fromkeys(FALSE, "off") | {"auto": "auto", "-1": "auto"}
+        return choices.get(text.lower())
+    if name == "--model":
+        return text or None
+    if name.startswith("--cache-type"):
+        return text.lower() if text.isidentifier() else None
+    if name == "--n-gpu-layers" and text.lower() in ("all", "auto"):
+        return text.lower()
+    return int(number[0]) if (number := _LEADING_NUMBER.match(text)) else None

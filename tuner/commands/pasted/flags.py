@@ -1,0 +1,66 @@
+"""From a launch's words to flags with their values, spelt as llama-server spells them, and without secrets."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from tuner.commands.catalogue import FALSE, FLAGS, SECRETS, TRUE, Option, is_flag_variable, name_of, option_for
+from tuner.commands.pasted.lexer import DASHES
+
+_PLAIN_DASHES = str.maketrans(dict.fromkeys(DASHES, "-"))
+_FLAG = re.compile(r"(-{1,3})([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
+_GLUED_NUMBER = re.compile(r"(-[a-z]+)([0-9]+)")
+_OPTIONAL_VALUES = (*TRUE, *FALSE, "auto", "-1", "distribute", "isolate", "numactl")
+_SOUNDS_SECRET = re.compile(r"key|token(?!s|i)|secret|passw|auth|bearer|credential", re.IGNORECASE)
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*")
+
+
+def options_in(words: Sequence[str], environment: Mapping[str, str]) -> tuple[list[Option], int]:
+    """Those of the variables first, since flags override them; and the number of words that belong to no flag."""
+    found = (option_for(name, value) for name, value in environment.items() if is_flag_variable(name))
+    options, strays = list(filter(None, found)), 0
+    pending = list(reversed(words))
+    while pending:
+        if not (option := _flag(word := pending.pop())):
+            strays += word not in ("$@", "%*", "$args", "@args", "--", "--%", "")
+            continue
+        known = FLAGS.get(option[0])
+        while pending and len(option) <= (known.values if known else 1) and _is_value(pending[-1], option[0]):
+            value = pending.pop()
+            option += (value.translate(_PLAIN_DASHES) if re.fullmatch(f"[{DASHES}][0-9.]+", value) else value,)
+        if known and not known.values and option[1:]:  # --jinja=true
+            option = option_for(*option) or ()
+        options += [option] if option else []
+    return list(map(_without_secret, options)), strays
+
+
+def _flag(word: str) -> Option | None:
+    head, equals, value = word.partition("=")
+    if not (found := _FLAG.fullmatch(head.translate(_PLAIN_DASHES))):
+        return None
+    dashes, name = found[1], found[2].replace("_", "-")
+    values = (value,) if equals else ()
+    # Word processors turn -- into one long dash, and people miscount them.
+    for spelling in (dashes + name, f"--{name}", f"-{name}", f"--{name.lower()}", f"-{name.lower()}"):
+        if spelling in FLAGS:
+            return spelling, *values
+    if (glued := _GLUED_NUMBER.fullmatch(f"-{name}")) and glued[1] in FLAGS and FLAGS[glued[1]].values:
+        return glued[1], glued[2]
+    return (dashes + name if head.isascii() else f"--{name}"), *values
+
+
+def _is_value(word: str, flag: str) -> bool:
+    known, following = FLAGS.get(flag), _flag(word)
+    if known and known.value_is_optional:
+        return word.lower().translate(_PLAIN_DASHES) in _OPTIONAL_VALUES or word.startswith(("$", "%"))
+    takes_anything = known or _SOUNDS_SECRET.search(flag)
+    return not following or bool(takes_anything and following[0] not in FLAGS)
+
+
+def _without_secret(option: Option) -> Option:
+    flag, *values = option
+    name = name_of(flag)
+    if flag not in FLAGS and values and _SOUNDS_SECRET.search(flag):  # a slip such as --apikey must not leak either
+        flag = name = "--hf-token" if "hf" in flag else "--api-key"
+    if name in SECRETS and (name != "--ui-config" or _SOUNDS_SECRET.search("".join(values))):
+        return flag, f"${SECRETS[name]}"
+    return flag, *(_URL_SECRETS.sub("", value) if re.match("https?://", value) else value for value in values)

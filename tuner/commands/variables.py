@@ -1,0 +1,32 @@
+"""The environment variables of a pasted command that may reach a trial and the export."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+# Settings of back ends and drivers. None loads a library, writes a file or holds a secret.
+_NAME = re.compile(
+    r"(GGML|CUDA|HIP|ROCR|ROCBLAS|HSA|GPU|OMP|GOMP|ONEAPI|SYCL|ZES?|RADV|MESA|AMD|LLAMA)_[A-Z0-9_]{1,60}"
+)
+_UNSAFE_NAME = re.compile(r"_ARG_|PATH|DIR|FILE|LIB|DUMP|LOG|DEBUG|TRACE|CACHE|INJECT|TOOL|HOME|KEY|TOKEN|SECRET|PASS")
+_VALUE = re.compile(r"[A-Za-z0-9_.,:+-]{1,200}")  # so it needs no quoting in any shell
+
+
+def is_harmless(name: str, value: str) -> bool:
+    return bool(_NAME.fullmatch(name) and not _UNSAFE_NAME.search(name) and _VALUE.fullmatch(value))
+
+
+@contextlib.contextmanager
+def inherited(environment: Mapping[str, str]) -> Iterator[None]:
+    """Every child started meanwhile gets these: the listing of devices, dry runs and trials, on either engine."""
+    before = {name: os.environ.get(name) for name, value in environment.items() if is_harmless(name, value)}
+    os.environ.update({name: environment[name] for name in before})
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
