@@ -58,6 +58,14 @@ def choose_existing(parent: QWidget, title: str, name_filter: str, then: Callabl
     _open(dialog)
 
 
+def choose_folder(parent: QWidget, title: str, then: Callable[[str], None]) -> None:
+    dialog = QFileDialog(parent, title)
+    dialog.setFileMode(QFileDialog.FileMode.Directory)
+    dialog.setOption(QFileDialog.Option.ShowDirsOnly)
+    dialog.fileSelected.connect(then)
+    _open(dialog)
+
+
 def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str], None]) -> None:
     dialog = QFileDialog(parent, title, filter=name_filter)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)

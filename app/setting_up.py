@@ -1,18 +1,21 @@
-"""Behind the Set up page: reading the model, surveying the machine and calculating what fits."""
+"""Behind the Set up page: reading the model, surveying the machine, fetching llama-server, calculating what fits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 
-from PySide6.QtCore import QObject, Signal
+from PySide6.QtCore import QEvent, QObject, QTimer, Signal
 
 import tuner
 from app import dialogs
 from app.bridge import Bridge
+from app.finding_models import FindingModels
 from app.preferences import Preferences
 from tuner.advice.preview import Preview, preview
+from tuner.control import Control
+from tuner.engines.first_launch import SLOW_SECONDS
 from tuner.errors import InputError
-from tuner.models.discovery import find_models
 from tuner.models.model import Model
 from tuner.options import Options
+from tuner.releases.progress import Fetched, Fetching
 from tuner.setup import Survey
 from widgets.setup_page import SetupPage
 
@@ -27,11 +30,19 @@ class SettingUp(QObject):
         self._page, self._bridge, self._preferences = page, bridge, preferences
         self.model: Model | None = None
         self.found: Survey | None = None
+        self._models = FindingModels(page.found_models, bridge, preferences, page.error.say)
+        self._surveying, self._fetching = Control(), Control()
+        self._slow = QTimer(self, singleShot=True, interval=SLOW_SECONDS * 1000)
+        self._slow.timeout.connect(page.explain_the_wait)
+        page.window().installEventFilter(self)
         page.form.server.setText(preferences.server())
         page.model_browse_requested.connect(self.browse_model)
         page.model_chosen.connect(self.open_model)
         page.sample_requested.connect(self.open_sample)
         page.server_browse_requested.connect(self._browse_server)
+        page.offer.fetch_button.clicked.connect(self._fetch)
+        page.offer.stop_button.clicked.connect(lambda: self._fetching.stop())
+        page.tune_requested.connect(self._models.stop)  # it would disturb the first trial
         page.form.engine_changed.connect(self.survey)
         page.form.changed.connect(self._calculate)
         self._calculate()
@@ -46,13 +57,39 @@ class SettingUp(QObject):
         dialogs.choose_existing(self._page, "Open a model", "GGUF models (*.gguf);;All files (*)", self.open_model)
 
     def find_models(self) -> None:
-        recent = self._preferences.recent_models()
-        self._bridge.call("found", lambda: find_models(recent), self._page.show_found, self._page.error.say)
+        self._models.find()
 
     def survey(self) -> None:
         choice, self.found = self._page.form.engine_choice(), None
         self._page.show_surveying()
-        self._bridge.call("survey", lambda: tuner.survey(*choice), self._take_survey, self._take_survey_error)
+        self._surveying.stop()
+        control = self._surveying = Control()
+        self._slow.start()
+        self._bridge.call("survey", lambda: tuner.survey(*choice, control), self._take_survey, self._take_survey_error)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Close:  # the window waits for its jobs
+            self._surveying.stop()
+            self._fetching.stop()
+            self._models.stop()
+        return False
+
+    def _fetch(self) -> None:
+        control = self._fetching = Control()
+        self._page.show_fetching(Fetching("Starting…"))
+        self._bridge.stream("fetch", lambda: _fetch(control), self._take_fetching, self._end_fetching)
+
+    def _take_fetching(self, news: Fetching | Fetched) -> None:
+        self._page.show_fetching(news)
+        if isinstance(news, Fetched):  # it is the first to be found, here as on the command line
+            form = self._page.form
+            form.server.clear()
+            form.engine.setCurrentIndex(form.engine.findData("auto"))
+            self.survey()
+
+    def _end_fetching(self, problem: str) -> None:
+        if problem:
+            self._page.show_fetch_failure(problem, self._fetching.stopped)
 
     def _open(self, read: Callable[[], Model], is_sample: bool) -> None:
         self.opening.emit()
@@ -70,9 +107,11 @@ class SettingUp(QObject):
             self.find_models()
 
     def _take_survey(self, survey: Survey) -> None:
+        from tuner.surveying import needs_fetching  # loaded by now; at the top it would delay the window
+
         self.found = survey
         self._preferences.remember_server(self._page.form.engine_choice()[1] or "")
-        self._page.show_survey(survey)
+        self._page.show_survey(survey, needs_fetching(survey))
         self._calculate()
         self.surveyed.emit(survey)
 
@@ -84,6 +123,10 @@ class SettingUp(QObject):
         model, survey, card = self.model, self.found, self._page.memory
         self._bridge.forget("preview")
         self.changed.emit()
+        try:
+            self._models.judge_by((survey, self._page.form.options("")) if survey else None)
+        except InputError:
+            self._models.judge_by(None)
         if not model or not survey:
             card.show_absence("That depends on the engine." if model else "Open a model to see where it would go.")
             return
@@ -93,6 +136,12 @@ class SettingUp(QObject):
             card.show_refusal(str(error))
         else:
             self._bridge.call("preview", lambda: _preview(options, model, survey), card.show_preview, card.show_refusal)
+
+
+def _fetch(control: Control) -> Generator[Fetching | Fetched, None, None]:
+    from tuner.releases.fetching import fetch  # slow to import
+
+    return fetch(control=control)
 
 
 def _preview(options: Options, model: Model, survey: Survey) -> Preview:

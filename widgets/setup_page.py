@@ -1,20 +1,21 @@
 """The first step: the model, the machine, the workload and the Tune button."""
 
-from collections.abc import Sequence
-
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from tuner.engines.first_launch import FIRST_LAUNCH
 from tuner.errors import InputError
 from tuner.hardware.matching import match_gpus
-from tuner.models.discovery import FoundModel
 from tuner.models.model import Model
 from tuner.options import Options
+from tuner.releases.progress import Fetched, Fetching
 from tuner.setup import Survey
-from tuner.units import MIB, size_text
+from tuner.units import size_text
+from widgets.found_models import FoundModels
 from widgets.memory_card import MemoryCard
 from widgets.options_form import OptionsForm
-from widgets.parts import STRETCH, Card, Facts, Label, Line, Messages, Paragraph, button, choice, column, row, scrolling
+from widgets.parts import STRETCH, Card, Facts, Label, Line, Messages, Paragraph, button, column, row, scrolling
+from widgets.server_offer import ServerOffer
 
 _SAMPLE_NOTE = "The sample has random weights: llama.cpp really runs it, but what it writes means nothing."
 
@@ -52,26 +53,19 @@ class SetupPage(QWidget):
         self.open_button, self.sample_button = button("Open a model…"), button("Use the sample (random weights)")
         self.open_button.clicked.connect(self.model_browse_requested)
         self.sample_button.clicked.connect(self.sample_requested)
-        self.found = choice("Recent and downloaded models", {})
-        self.found.setPlaceholderText("Recent and downloaded models")
-        self.found.setMaxVisibleItems(16)
-        self.found.hide()
-        self.found.activated.connect(lambda index: self.model_chosen.emit(self.found.itemData(index)))
+        self.found_models = FoundModels()
+        self.found_models.chosen.connect(self.model_chosen)
+        self.found = self.found_models.list
         buttons = row(self.open_button, self.sample_button, STRETCH, gap=8)
         heading = column(self._name, self._path, gap=0)
-        return Card("Model", heading, self._model_facts, self._sample_note, self.found, buttons)
+        return Card("Model", heading, self._model_facts, self._sample_note, self.found_models, buttons)
 
     def _machine_card(self) -> Card:
         self._machine_facts, self._warnings = Facts(), Messages()
-        self.server_button = button("Choose llama-server…")
+        self.offer = ServerOffer()
+        self.server_button = self.offer.choose_button
         self.server_button.clicked.connect(self.server_browse_requested)
-        return Card("This machine", self._machine_facts, self._warnings, row(self.server_button, STRETCH))
-
-    def show_found(self, models: Sequence[FoundModel]) -> None:
-        self.found.clear()
-        for model in models:
-            self.found.addItem(f"{model.name}  ·  {size_text(model.file_bytes / MIB)}  ·  {model.source}", model.path)
-        self.found.setVisible(bool(models))
+        return Card("This machine", self._machine_facts, self._warnings, self.offer)
 
     def show_model(self, model: Model, is_sample: bool) -> None:
         self._model = model
@@ -86,28 +80,47 @@ class SetupPage(QWidget):
     def show_surveying(self) -> None:
         self._show_machine({"Engine": "Looking…"}, [], surveying=True)
 
-    def show_survey(self, survey: Survey) -> None:
-        self._show_machine(_machine_facts(survey), [(warning, "warning") for warning in survey.warnings])
+    def explain_the_wait(self) -> None:
+        if self._surveying:
+            self._warnings.show_messages([(f"Still waiting for the engine. {FIRST_LAUNCH}", "info")])
+
+    def show_survey(self, survey: Survey, offer_fetch: bool = False) -> None:
+        warnings = [(warning, "warning") for warning in survey.warnings]
+        self._show_machine(_machine_facts(survey), warnings, offer_fetch=offer_fetch)
 
     def show_survey_error(self, message: str) -> None:
-        self._show_machine({"Engine": "None that works"}, [(message, "error")])
+        self._show_machine({"Engine": "None that works"}, [(message, "error")], offer_fetch=True)
+
+    def show_fetching(self, news: Fetching | Fetched) -> None:
+        if isinstance(news, Fetched):
+            self.offer.show_fetched(news)
+        else:
+            self.offer.show_progress(news)
+        self._update_button()
+
+    def show_fetch_failure(self, message: str, was_stopped: bool) -> None:
+        self.offer.show_failure(message, was_stopped)
+        self._update_button()
 
     def wait_for(self, reason: str) -> None:
         """Holds the Tune button back for a reason; an empty one lets it go."""
         self._waiting_for = reason
         self._update_button()
 
-    def _show_machine(self, facts: dict[str, str], messages: list[tuple[str, str]], surveying: bool = False) -> None:
+    def _show_machine(
+        self, facts: dict[str, str], messages: list[tuple[str, str]], surveying: bool = False, offer_fetch: bool = False
+    ) -> None:
         self._surveying = surveying
         self._machine_facts.show_facts(facts)
         self._warnings.show_messages(messages)
-        self.server_button.setVisible(bool(messages))
+        self.offer.offer(fetching=offer_fetch, choosing=bool(messages))
         self._update_button()
 
     def _update_button(self) -> None:
         # The survey comes first so that its warnings are seen before tuning.
         obstacle = "Open a model first." if not self._model else "Checking the engine…" if self._surveying else ""
-        self._hint.setText(self._waiting_for or obstacle)
+        self._hint.setText(self._waiting_for or ("Fetching llama-server…" if self.offer.is_fetching else obstacle))
+        self.offer.fetch_button.setEnabled(not self._waiting_for)  # it would disturb a run
         self.tune_button.setEnabled(not self._hint.text())
 
     def _request_tuning(self) -> None:

@@ -1,21 +1,32 @@
-"""Finding a llama-server and asking it what it can do."""
+"""Asking a llama-server what it can do."""
 
+import logging
 import os
 import re
-import shutil
+import time
 from collections.abc import Sequence
-from pathlib import Path
 
+from tuner.control import Control
+from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS, stop_if_asked
 from tuner.engines.info import Device, Dialect, EngineInfo
 from tuner.engines.llama_log import error_line
 from tuner.engines.process import Child, describe_exit
 from tuner.errors import InputError
 
-_PATIENCE_SECONDS = 120  # a first launch may be scanned for viruses and compile shaders
+_LOG = logging.getLogger("gguf-tuner.engines")  # reaches stderr unless the program has a log
+_PATIENCE_SECONDS = 180  # enough for a first launch
 _OPTION = re.compile(r"^(-{1,2}[A-Za-z][\w.-]*(?:, +-{1,2}[A-Za-z][\w.-]*)*)( \S)?", re.MULTILINE)
 _DEVICE = re.compile(r"^ +(\S+): (.*) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)$", re.MULTILINE)
 _VERSION = re.compile(r"^version: (.*)$", re.MULTILINE)
+_SERVE_COMMAND = re.compile(r"^ +serve +HTTP", re.MULTILINE)  # in the help of `llama`, which holds all the tools
 _HELP_COLUMN = 40
+_DLL_NOT_FOUND = 0xC0000135
+
+
+class UnusableServer(InputError):
+    def __init__(self, program: str, cause: str) -> None:
+        super().__init__(f"{program} is not a working llama-server: {cause}. Choose another, or the embedded engine.")
+        self.cause = cause
 
 
 def clean_environment() -> dict[str, str]:
@@ -23,31 +34,18 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY"))}
 
 
-def find_server(chosen: str | None) -> str | None:
-    """The full path of the chosen program or folder's llama-server, or of the one on PATH."""
-    if not chosen:
-        found = shutil.which("llama-server")
-    else:
-        path = Path(chosen).expanduser()
-        found = shutil.which(path.absolute() / "llama-server" if path.is_dir() else path.absolute()) or shutil.which(
-            path
-        )
-        if not found:
-            raise InputError(f"{chosen} is not a program that can be run. Give the path of llama-server.")
-    return found and str(Path(found).absolute())
-
-
-def inspect_server(program: str) -> EngineInfo:
-    usage = _ask([program, "--help"])
+def inspect_server(program: str, control: Control | None = None) -> EngineInfo:
+    start: tuple[str, ...] = (program,)
+    usage = _ask([program, "--help"], control)
+    if _SERVE_COMMAND.search(usage):
+        start += ("serve",)
+        usage = _ask([*start, "--help"], control)
     flags = read_flags(usage)
     if not {"--port", "--ubatch-size"} <= flags.keys():
-        cause = error_line(usage) or "its --help lacks llama-server's flags"
-        raise InputError(f"{program} is not a working llama-server: {cause}. Choose another, or the embedded engine.")
-    named = _VERSION.search(_ask([program, "--version"]))
-    devices = _ask([program, "--list-devices"])
-    return EngineInfo(
-        "server", named[1] if named else "unknown version", read_devices(devices), Dialect(program, flags)
-    )
+        raise UnusableServer(program, error_line(usage) or "its --help lacks llama-server's flags")
+    named = _VERSION.search(_ask([*start, "--version"], control))
+    devices = read_devices(_ask([*start, "--list-devices"], control))
+    return EngineInfo("server", named[1] if named else "unknown version", devices, Dialect(program, flags, start[1:]))
 
 
 def read_flags(usage: str) -> dict[str, bool]:
@@ -64,15 +62,22 @@ def read_devices(listing: str) -> tuple[Device, ...]:
     return tuple(device for device in found if device.total_mib)  # BLAS and the like have no memory of their own
 
 
-def _ask(argv: Sequence[str]) -> str:
+def _ask(argv: Sequence[str], control: Control | None) -> str:
     try:
         child = Child(argv, clean_environment())
     except OSError as error:
-        raise InputError(f"{argv[0]} cannot be started: {error.strerror}. Choose another llama-server.") from None
+        raise UnusableServer(argv[0], f"it cannot be started ({error.strerror})") from None
+    began, has_told = time.monotonic(), False
     try:
-        code = child.wait(_PATIENCE_SECONDS)
+        while (code := child.wait(0.1)) is None:
+            waited = time.monotonic() - began
+            stop_if_asked(control)
+            if waited > _PATIENCE_SECONDS:
+                raise UnusableServer(argv[0], f"it does not answer {argv[-1]}")
+            if waited > SLOW_SECONDS and not has_told:
+                has_told = True
+                _LOG.warning("Waiting for %s. %s", argv[0], FIRST_LAUNCH)
     finally:
         child.kill()
-    if code is None:
-        raise InputError(f"{argv[0]} does not answer {argv[1]}. Choose another llama-server, or the embedded engine.")
-    return child.log + (f"\nfailed with {describe_exit(code)}" if code else "")
+    ending = f"\nfailed with {describe_exit(code)}" if code else ""
+    return child.log + ending + (": a DLL that it needs is missing" if code == _DLL_NOT_FOUND else "")

@@ -1,7 +1,9 @@
 """llama-server lists every GPU, but leaves an integrated one idle if there is a card. Only a load shows which."""
 
+import contextlib
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tuner.engines.binary import clean_environment
@@ -15,26 +17,24 @@ _PATIENCE_SECONDS = 30
 def without_idle_devices(engine: EngineInfo) -> EngineInfo:
     if len(engine.devices) < 2:
         return engine
-    logging = ["--fit", "off", "-lv", "4"] if engine.fits_itself else []
-    argv = [
-        *engine.dialect.start,
-        "-m",
-        str(sample_model()),
-        "-c",
-        "256",
-        *logging,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        "0",
-    ]
-    child, deadline = Child(argv, clean_environment()), time.monotonic() + _PATIENCE_SECONDS
-    try:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with loading_the_sample(engine) as child:
         while child.wait(0.05) is None and "buffer size" not in child.log and time.monotonic() < deadline:
             pass
-    finally:
-        child.kill()
     used = re.findall(r"using device (\S+)", child.log)
     return (
         replace(engine, devices=tuple(device for device in engine.devices if device.name in used)) if used else engine
     )
+
+
+@contextlib.contextmanager
+def loading_the_sample(engine: EngineInfo) -> Iterator[Child]:
+    logging = ["--fit", "off", "-lv", "4"] if engine.fits_itself else []
+    address = ["--host", "127.0.0.1", "--port", "0"]
+    child = Child(
+        [*engine.dialect.start, "-m", str(sample_model()), "-c", "256", *logging, *address], clean_environment()
+    )
+    try:
+        yield child
+    finally:
+        child.kill()

@@ -39,5 +39,5 @@ class EngineInfo:
         return self.kind == "server" and "--fit" in self.dialect.flags
 
     def describe(self) -> str:
-        name = self.dialect.program if self.kind == "server" else "Embedded llama.cpp"
+        name = " ".join(self.dialect.start) if self.kind == "server" else "Embedded llama.cpp"
         return f"{name} ({self.version})"

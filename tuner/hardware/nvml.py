@@ -74,3 +74,14 @@ def users_of(index: int) -> dict[int, float | None]:
     lists = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses)
     processes = [process for listing in lists for process in _ask_gpu(index, listing) or ()]
     return {p.pid: p.usedGpuMemory / MIB if p.usedGpuMemory else None for p in processes if p.pid != os.getpid()}
+
+
+def cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver fully supports."""
+    number = _ask(pynvml.nvmlSystemGetCudaDriverVersion) if _handles() else None
+    return (number // 1000, number % 1000 // 10) if number else None
+
+
+def compute_capabilities() -> tuple[tuple[int, int] | None, ...]:
+    """One for each NVIDIA GPU."""
+    return tuple(_ask_gpu(index, pynvml.nvmlDeviceGetCudaComputeCapability) for index in range(len(_handles())))

@@ -1,16 +1,18 @@
-"""Finding the models that other programs have downloaded. Only names and sizes are read."""
+"""Finding the models on this PC. Only names and sizes are read."""
 
-import itertools
+import contextlib
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
+from tuner.models.stores import model_stores, read_json
 
 MOST_FOLDERS = 5000  # looked into below each root, so that a huge cache cannot keep a disk busy
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})")
+_OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 
 
 @dataclass(frozen=True)
@@ -22,45 +24,62 @@ class FoundModel:
 
 
 def find_models(recent: Iterable[str] = ()) -> list[FoundModel]:
-    """The recent ones that still exist, in their order, and then the downloaded ones by name."""
-    downloaded = [(path, source) for source, root in _roots() for path in _gguf_files(root)]
-    downloaded.sort(key=lambda pair: pair[0].name.casefold())
+    """The recent ones that still exist, in their order, and then the others by name."""
+    stored = [model for source, root in model_stores() for model in models_in(root, source)]
+    names = {model.path: model.name for model in stored}  # Ollama's files have no telling name of their own
+    opened = [_describe(Path(path), "Recent", names.get(path)) for path in recent]
     found: dict[str, FoundModel] = {}
-    for path, source in [*((Path(path), "Recent") for path in recent), *downloaded]:
-        if model := _describe(path, source):
-            found.setdefault(os.path.realpath(path), model)  # several snapshots can link to one file
+    for model in [*filter(None, opened), *sorted(stored, key=lambda model: model.name.casefold())]:
+        found.setdefault(os.path.realpath(model.path), model)  # several snapshots or tags can lead to one file
     return list(found.values())
 
 
-def _roots() -> list[tuple[str, Path]]:
-    home, variable = Path.home(), os.environ.get
-    cache = Path(variable("XDG_CACHE_HOME") or home / ".cache")
-    hub = variable("HF_HUB_CACHE") or Path(variable("HF_HOME") or cache / "huggingface") / "hub"
-    llama = variable("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp", appauthor=False, opinion=False)
-    return [
-        ("Hugging Face", Path(hub)),
-        ("llama.cpp", Path(llama)),
-        ("LM Studio", home / ".lmstudio" / "models"),
-        ("LM Studio", home / ".cache" / "lm-studio" / "models"),
-    ]
+def models_in(root: Path, source: str) -> list[FoundModel]:
+    files = [path for path in _files(root) if path.suffix.lower() == ".gguf" and "mmproj" not in path.name.lower()]
+    found = [_describe(path, source) for path in files]
+    found += [_describe(path, source, name) for name, path in _ollama_models(root)]
+    return [model for model in found if model]
 
 
-def _gguf_files(root: Path) -> Iterator[Path]:
-    for folder, _, names in itertools.islice(os.walk(root), MOST_FOLDERS):
-        for name in names:
-            if name.lower().endswith(".gguf") and "mmproj" not in name.lower():
-                yield Path(folder, name)
+def _files(root: Path) -> Iterator[Path]:
+    """The shallowest first. Linked folders count, since that is how people move a store to another disk."""
+    waiting, seen = deque([root]), set[str]()
+    while waiting and len(seen) < MOST_FOLDERS:
+        folder, entries = waiting.popleft(), []
+        if (real := os.path.realpath(folder)) not in seen:
+            seen.add(real)
+            with contextlib.suppress(OSError), os.scandir(folder) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            with contextlib.suppress(OSError):
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir():
+                    waiting.append(Path(entry))
+                elif entry.is_file():
+                    yield Path(entry)
 
 
-def _describe(path: Path, source: str) -> FoundModel | None:
+def _ollama_models(root: Path) -> Iterator[tuple[str, Path]]:
+    """Each manifest lies at HOST/OWNER/MODEL/TAG, and names its weights among the blobs."""
+    for path in _files(root / "manifests"):
+        *model, tag = path.relative_to(root / "manifests").parts
+        name = "/".join(model).removeprefix("registry.ollama.ai/").removeprefix("library/")
+        with contextlib.suppress(TypeError, KeyError):
+            for layer in read_json(path)["layers"]:
+                if layer["mediaType"] == _OLLAMA_WEIGHTS and re.fullmatch("sha256:[0-9a-f]+", layer["digest"]):
+                    yield f"{name}:{tag}", root / "blobs" / layer["digest"].replace(":", "-")
+
+
+def _describe(path: Path, source: str, name: str | None = None) -> FoundModel | None:
     """None for a later shard, and for a model with a file missing."""
-    name, files = path.stem, iter([path])
+    stem, files = path.stem, iter([path])
     if shard := _SHARD.fullmatch(path.stem):
-        name, number, count = shard.groups()
+        stem, number, count = shard.groups()
         if int(number) != 1:
             return None
-        files = (path.with_stem(f"{name}-{each:05}-of-{count}") for each in range(1, int(count) + 1))
+        files = (path.with_stem(f"{stem}-{each:05}-of-{count}") for each in range(1, int(count) + 1))
     try:
-        return FoundModel(str(path), name, source, sum(file.stat().st_size for file in files))
-    except OSError:
+        return FoundModel(str(path), name or stem, source, sum(file.stat().st_size for file in files))
+    except (OSError, ValueError):
         return None

@@ -62,7 +62,7 @@ def changes_since(session: Session, survey: Survey | None) -> list[str]:
 
 
 def named_server(setup: Setup) -> str | None:
-    """The llama-server that going on with a session starts. None stands for the one on PATH, if there is one."""
+    """The llama-server that going on with a session starts. None stands for whichever is found, if any."""
     return setup.engine.dialect.program if setup.engine.kind == "server" or setup.options.server else None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tuner.errors import JobError
+from tuner.hardware.awake import staying_awake
 from tuner.paths import data_dir
 from tuner.sessions.database import unusable
 
@@ -20,6 +21,7 @@ def _path() -> Path:
 
 @contextlib.contextmanager
 def sole_run() -> Iterator[None]:
+    """Also keeps the PC awake."""
     path = _path()
     lock = FileLock(path, thread_local=False)
     try:
@@ -33,7 +35,8 @@ def sole_run() -> Iterator[None]:
         raise unusable(path, error) from None
     _held_here.add(path)
     try:
-        yield
+        with staying_awake():
+            yield
     finally:
         lock.release()
         _held_here.discard(path)

@@ -1,0 +1,44 @@
+"""`gguf-tuner models`"""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+import tuner
+from app.cli.common import add_json, print_json
+from tuner.advice.fitting import fit_of
+from tuner.models.discovery import find_models
+from tuner.models.stores import add_folder, added_folders, forget_folder
+from tuner.units import MIB, size_text
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Lists the models in the Hugging Face, llama.cpp, LM Studio and Ollama stores and in added folders, "
+        "with their size and whether they fit (calculated)."
+    )
+    parser.add_argument("--add", metavar="FOLDER", help="look in this folder too, from now on")
+    parser.add_argument("--forget", metavar="FOLDER", help="no longer look in this added folder")
+    parser.add_argument("--ctx", type=int, metavar="N", help="the context to fit, in tokens (default: as for chat)")
+    parser.add_argument("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
+    add_json(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.add:
+        add_folder(arguments.add)
+    if arguments.forget:
+        forget_folder(arguments.forget)
+    listed = []
+    if models := find_models():
+        survey, asked = tuner.survey(server=arguments.server), tuner.Options(model="", ctx=arguments.ctx)
+        listed = [(model, fit_of(model.path, survey, asked)) for model in models]
+    if arguments.json:
+        rows = [asdict(model) | {"fit": fit.verdict, "reason": fit.reason} for model, fit in listed]
+        print_json({"models": rows, "folders": added_folders()})
+        return 0
+    for model, fit in listed:
+        lines = f"{model.name}  ·  {size_text(model.file_bytes / MIB)}  ·  {fit.words}  ·  {model.source}", model.path
+        print("\n    ".join("".join(c if c.isprintable() else "?" for c in line) for line in lines))
+    print("Whether each fits is calculated, not measured." if listed else "No models were found. Try --add FOLDER.")
+    return 0

@@ -1,0 +1,16 @@
+"""Waiting for a llama-server that has never run on this PC."""
+
+from tuner.control import Control
+from tuner.errors import JobError
+
+FIRST_LAUNCH = "A first launch can take a few minutes, for a virus scan and to compile GPU code."
+SLOW_SECONDS = 10  # a wait longer than this gets that explanation
+
+
+class Stopped(JobError):
+    """The user gave up waiting."""
+
+
+def stop_if_asked(control: Control | None) -> None:
+    if control and control.stopped:
+        raise Stopped("Stopped.")
