@@ -18,6 +18,20 @@ class DeviceUse:
     others_mib: float
     buffers: Buffers
     reserve_mib: float
+    scratch_mib: float = 0.0  # what kernels, a projector or a draft model take beyond the buffers
+    host_caches_mib: float = 0.0  # they grow to this in use, but flags can limit them, so they need not fit
+
+    @property
+    def needed_mib(self) -> float:
+        return self.buffers.total_mib + self.scratch_mib
+
+    @property
+    def room_mib(self) -> float:
+        return max(0.0, self.total_mib - self.others_mib - self.reserve_mib)
+
+    @property
+    def missing_mib(self) -> float:
+        return max(0.0, self.needed_mib - self.room_mib)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,111 @@
+"""From what is asked to the Setup that is planned for, on this machine or an imagined one."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tuner.advice.plan.what_if import WhatIf
+from tuner.commands.knobs import DEFAULT_BATCH
+from tuner.engines.embedded import OWN_DIALECT
+from tuner.engines.info import Dialect, EngineInfo
+from tuner.errors import InputError
+from tuner.memory.placement import NO_DEVICES, devices_of
+from tuner.models.model import Model
+from tuner.options import Options
+from tuner.preparation import assemble
+from tuner.setup import Setup, Survey
+
+CACHE_IN_RAM = {"-nkvo", "--no-kv-offload"}
+_TENSOR_RULES = {"-ot", "--override-tensor"}
+_SPLIT_MODE, _MAIN_GPU = ("-sm", "--split-mode"), ("-mg", "--main-gpu")
+_CONTEXT, _USERS, _FIT = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-fit", "--fit")
+_SWITCHES = (*CACHE_IN_RAM, "-kvu", "--kv-unified", "--swa-full", "-cmoe", "--cpu-moe")
+_FLAG = re.compile(r"--?[A-Za-z]")
+_LEAST_RESERVE_MIB = 256  # a placement of the user's own fits if it leaves this much
+
+
+@dataclass(frozen=True)
+class Situation:
+    setup: Setup
+    found: Survey  # the real machine and engine
+    what_if: WhatIf
+    is_fixed: bool  # llama-server would not move the weights to make them fit
+    notes: tuple[str, ...]
+
+
+def situate(options: Options, model: Model, found: Survey, what_if: WhatIf) -> Situation:
+    options, fit_is_off = _take_own_flags(options)
+    planned, notes = what_if.applied_to(found), []
+    engine = planned.engine
+    if engine.kind != "server":
+        engine = EngineInfo("server", engine.version, engine.devices, _lenient_dialect(options.fixed_flags))
+    setup = _on_main_gpu(assemble(options, model, replace(planned, engine=engine)))
+    pinned, names = setup.fixed.pinned, [device.name for device in engine.devices]
+    if pinned.devices and not set(pinned.devices.split(",")) <= {*names, NO_DEVICES}:
+        raise InputError(f"-dev names a device that is not here. Choose from {', '.join([*names, NO_DEVICES])}.")
+    placing = pinned.ngl, pinned.ncmoe, pinned.ncffn, pinned.split
+    is_fixed = fit_is_off or any(value is not None for value in placing) or bool(_TENSOR_RULES & {*setup.fixed.kept})
+    if is_fixed and options.vram_reserve is None:
+        setup = replace(setup, reserve_mib=(_LEAST_RESERVE_MIB,) * len(names))
+    if (pinned.ubatch or 0) > (batch := pinned.batch or DEFAULT_BATCH):
+        notes.append(f"llama.cpp cuts -ub {pinned.ubatch} to the batch, {batch}. Add -b {pinned.ubatch} to prevent it.")
+    if planned.machine.gpus and not names:
+        gpu = planned.machine.gpus[0]
+        notes.append(
+            f"This engine cannot use your {gpu.name}, so the plan is for the CPU. "
+            f"To plan for the card, give {round((gpu.total_mib or 0) / 1024)} GiB as the what-if VRAM."
+        )
+    if what_if.vram_bandwidth and not names:
+        raise InputError("There is no GPU for that VRAM bandwidth. Give the what-if VRAM too.")
+    return Situation(setup, found, what_if, is_fixed and bool(names), tuple(notes))
+
+
+def value_after(words: Sequence[str], flags: Sequence[str]) -> str | None:
+    return next((value for flag, value in reversed(list(itertools.pairwise(words))) if flag in flags), None)
+
+
+def _take_own_flags(options: Options) -> tuple[Options, bool]:
+    """A command that is run already has -c, -np and --fit among its flags. Also says whether --fit is off."""
+    own, rest, words = {}, [], iter(options.fixed_flags)
+    for word in words:
+        flag, glued, value = word.partition("=")
+        if spellings := next((each for each in (_CONTEXT, _USERS, _FIT) if flag in each), None):
+            own[spellings] = value if glued else next(words, "")
+        else:
+            rest.append(word)
+    for spellings, text in own.items():
+        if not re.fullmatch("on|off" if spellings == _FIT else "[1-9][0-9]{0,9}", text):
+            raise InputError(f"{spellings[0]} needs {'on or off' if spellings == _FIT else 'a whole number above 0'}.")
+    users = int(own.get(_USERS, options.users))
+    ctx = int(own[_CONTEXT]) // max(1, users) if _CONTEXT in own else options.ctx
+    if options.users not in (1, users):
+        raise InputError(f"-np {users} contradicts {options.users} users. Leave one of them out.")
+    if options.ctx not in (None, ctx):
+        raise InputError(f"-c gives each user {ctx:,} tokens, not {options.ctx:,}. Leave one of them out.")
+    return replace(options, ctx=ctx, users=users, fixed_flags=tuple(rest)), own.get(_FIT) == "off"
+
+
+def _lenient_dialect(words: Sequence[str]) -> Dialect:
+    """With no llama-server to ask, a flag is taken to have a value if one follows it."""
+    seen = {
+        word.partition("=")[0].replace("_", "-"): "=" in word or not _FLAG.match(following)
+        for word, following in itertools.pairwise([*words, "--end"])
+        if _FLAG.match(word)
+    }
+    return replace(OWN_DIALECT, flags=seen | dict.fromkeys(_SWITCHES, False) | OWN_DIALECT.flags)
+
+
+def _on_main_gpu(setup: Setup) -> Setup:
+    """-sm none leaves every device but one idle."""
+    fixed = setup.fixed
+    used = devices_of(setup.engine.devices, fixed.pinned)
+    if value_after(fixed.kept, _SPLIT_MODE) != "none" or not used:
+        return setup
+    main = value_after(fixed.kept, _MAIN_GPU) or "0"
+    if main not in map(str, range(len(used))):
+        raise InputError(f"-mg names a GPU that is not here. Give a number from 0 to {len(used) - 1}.")
+    kept = [word for before, word in itertools.pairwise(["", *fixed.kept]) if not {before, word} & {*_MAIN_GPU}]
+    return replace(
+        setup, fixed=replace(fixed, pinned=replace(fixed.pinned, devices=used[int(main)].name), kept=(*kept,))
+    )

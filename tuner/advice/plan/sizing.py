@@ -1,0 +1,150 @@
+"""Where everything goes for some users at some context, and how far either can grow."""
+
+import bisect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+from tuner.advice.plan.figures import Limits
+from tuner.advice.plan.situation import CACHE_IN_RAM
+from tuner.advice.preview import DeviceUse
+from tuner.commands.argv import server_argv
+from tuner.commands.knobs import Config
+from tuner.memory.host_caches import host_caches
+from tuner.memory.placement import devices_of
+from tuner.memory.predictor import FULL_MIB, MemoryPredictor
+from tuner.records import HOST, Buffers
+from tuner.search.space import Space
+from tuner.setup import Setup
+from tuner.units import MIB
+from tuner.workload import MAX_CONTEXT, MAX_USERS
+
+_CONTEXT_STEP = 256  # llama.cpp rounds up to it
+_SYSTEM_RAM_MIB = 512
+_NOTHING = Buffers()
+
+
+@dataclass(frozen=True)
+class Layout:
+    setup: Setup
+    config: Config
+    devices: dict[str, DeviceUse]
+
+    @property
+    def fits(self) -> bool:
+        return not any(use.missing_mib for use in self.devices.values())
+
+    @property
+    def gpus(self) -> dict[str, DeviceUse]:
+        """Those in use."""
+        return {device.name: self.devices[device.name] for device in devices_of(self.setup.engine.devices, self.config)}
+
+    @property
+    def in_ram_mib(self) -> float:
+        """The weights and cache that every token reads from RAM. Embeddings always stay there, and cost no time."""
+        host = self.devices[HOST].buffers
+        mib = host.weights_mib + host.cache_mib - self.setup.model.input_bytes * bool(self.gpus) / MIB
+        return mib if mib >= 2 or not self.gpus else 0.0
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return *server_argv(self.setup, self.config), *self.setup.fixed.export_only
+
+    def total(self, size_of: Callable[[DeviceUse], float]) -> float:
+        return sum(map(size_of, self.devices.values()))
+
+
+@dataclass(frozen=True)
+class Check:
+    """A dry run beside the formula, by device. Sizes that the engine did not report are the formula's in both."""
+
+    setup: Setup
+    config: Config
+    calculated: Mapping[str, Buffers]
+    reported: Mapping[str, Buffers]
+
+    def correct(self, name: str, sizes: Buffers) -> Buffers:
+        calculated, reported = self.calculated.get(name, _NOTHING), self.reported.get(name, _NOTHING)
+        caches = [sum(each.cache_mib for each in side.values()) for side in (self.calculated, self.reported)]
+        usual = 1.0, caches[1] / caches[0] if caches[0] else 1.0, 1.0
+        parts = zip(astuple(sizes), astuple(calculated), astuple(reported), usual, strict=True)
+        return Buffers(*(own * real / ours if ours else own * ratio + real for own, ours, real, ratio in parts))
+
+    def distance(self, setup: Setup, config: Config) -> float:
+        ours, theirs = self.setup.workload, setup.workload
+        lengths = abs(math.log2(ours.ctx / theirs.ctx)) + abs(math.log2(ours.users / theirs.users))
+        return lengths + 0.01 * (config != self.config)
+
+
+class Memory(MemoryPredictor):
+    """The predictor knows one context. This carries a dry run over to others, and follows -nkvo."""
+
+    def __init__(self, setup: Setup, checks: Sequence[Check] = ()) -> None:
+        super().__init__(setup)
+        self._checks = checks
+
+    def buffers(self, config: Config) -> dict[str, Buffers]:
+        buffers = super().buffers(config)
+        if CACHE_IN_RAM & set(self._setup.fixed.kept):
+            cache = sum(sizes.cache_mib for sizes in buffers.values())
+            buffers = {name: replace(sizes, cache_mib=cache * (name == HOST)) for name, sizes in buffers.items()}
+        check = min(self._checks, key=lambda check: check.distance(self._setup, config), default=None)
+        return {name: check.correct(name, sizes) for name, sizes in buffers.items()} if check else buffers
+
+
+class Sizer:
+    def __init__(self, setup: Setup, is_fixed: bool, checks: Sequence[Check] = ()) -> None:
+        self.setup, self.is_fixed, self.checks = setup, is_fixed, list(checks)
+
+    def changed(self, **changes: Any) -> "Sizer":
+        return Sizer(replace(self.setup, **changes), self.is_fixed, self.checks)
+
+    def with_knobs(self, **knobs: Any) -> "Sizer":
+        return self.changed(fixed=replace(self.setup.fixed, pinned=replace(self.setup.fixed.pinned, **knobs)))
+
+    def unfixed(self) -> "Sizer":
+        """With the placement left to --fit."""
+        return Sizer(self.with_knobs(ngl=None, ncmoe=None, ncffn=None, split=None).setup, False, self.checks)
+
+    def lay_out(self, users: int | None = None, ctx: int | None = None, on_gpu: bool = False) -> Layout:
+        """As the user's flags say, or else as --fit would; `on_gpu` puts every layer there, whether it fits or not."""
+        asked = self.setup.workload
+        setup = replace(self.setup, workload=replace(asked, users=users or asked.users, ctx=ctx or asked.ctx))
+        memory, pinned, reserve = Memory(setup, self.checks), setup.fixed.pinned, max(setup.reserve_mib, default=0)
+        space, every_layer = Space(setup, memory), len(setup.model.layers) + 1
+        config = space.like_defaults(reserve)
+        if on_gpu:
+            whole = {"ngl": every_layer, "ncmoe": None, "ncffn": None, "devices": pinned.devices}
+            config = space.on_rung(config, whole, reserve)
+        elif self.is_fixed:
+            ngl = every_layer if pinned.ngl is None else pinned.ngl
+            config = replace(config, ngl=ngl, ncmoe=pinned.ncmoe, devices=pinned.devices, split=pinned.split)
+        return Layout(setup, config, _uses(setup, memory, config))
+
+    def limits(self, on_gpu: bool = False) -> Limits:
+        longest = min(self.setup.model.trained_context or MAX_CONTEXT, MAX_CONTEXT)
+        contexts = [*range(_CONTEXT_STEP, longest, _CONTEXT_STEP), longest]
+        return Limits(
+            _last(range(1, MAX_USERS + 1), lambda users: self.lay_out(users=users, on_gpu=on_gpu).fits),
+            _last(contexts, lambda ctx: self.lay_out(ctx=ctx, on_gpu=on_gpu).fits),
+        )
+
+
+def _last(values: Sequence[int], fits: Callable[[int], bool]) -> int:
+    count = bisect.bisect_left(values, True, key=lambda value: not fits(value))
+    return values[count - 1] if count else 0
+
+
+def _uses(setup: Setup, memory: Memory, config: Config) -> dict[str, DeviceUse]:
+    buffers, free, machine = memory.buffers(config), memory.free_mib(config), setup.machine
+    uses = {}
+    for gpu, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True):
+        sizes = buffers[gpu.name]
+        scratch = gpu.free_mib - sizes.total_mib - free[gpu.name] if gpu.name in free else 0
+        others = gpu.total_mib - gpu.free_mib
+        uses[gpu.name] = DeviceUse(gpu.description, gpu.total_mib, others, sizes, max(reserve, FULL_MIB), scratch)
+    others = max(_SYSTEM_RAM_MIB, machine.ram_mib - machine.ram_available_mib)
+    companions = 0 if free else setup.fixed.companions_mib
+    caches = sum(host_caches(setup, config))
+    return uses | {HOST: DeviceUse("RAM", machine.ram_mib, others, buffers[HOST], 0, companions, caches)}

@@ -1,0 +1,101 @@
+"""A plan's findings as sentences."""
+
+from tuner.advice.figures import Estimate
+from tuner.advice.plan.figures import Limits, Speed
+from tuner.advice.plan.sizing import Layout
+from tuner.advice.plan.speed import Speedometer
+from tuner.advice.plan.what_if import WhatIf
+from tuner.records import HOST
+from tuner.units import figure_text, size_text
+from tuner.workload import MAX_USERS
+
+
+def users_text(users: int) -> str:
+    return f"{users} user{'s' * (users != 1)}"
+
+
+def rough_text(value: float) -> str:
+    """Two significant digits, which is all that a prediction supports."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:g}"
+
+
+def rate_text(rate: Estimate) -> str:
+    return f"about {rough_text(rate.value)} tokens/s ({rough_text(rate.low)} to {rough_text(rate.high)})"
+
+
+def seconds_text(seconds: float) -> str:
+    return f"{figure_text(seconds)} s"
+
+
+def verdict(layout: Layout) -> str:
+    workload, gpus = layout.setup.workload, layout.gpus
+    need = (
+        f"{users_text(workload.users)} at {workload.ctx:,} tokens need{'s' * (workload.users == 1)} "
+        f"{size_text(layout.total(lambda use: use.needed_mib))}"
+    )
+    if not layout.fits:
+        lacking = [
+            f"{size_text(max(1, use.missing_mib))} of {'RAM' if name == HOST else f'VRAM on {name}'}"
+            for name, use in layout.devices.items()
+            if use.missing_mib
+        ]
+        return f"Does not fit: {need}, and {' and '.join(lacking)} {'is' if len(lacking) == 1 else 'are'} missing."
+    cards = "GPU" if len(gpus) == 1 else "GPUs"
+    if not any(use.buffers.weights_mib for use in gpus.values()):
+        return f"Fits in RAM: {need}."
+    if not layout.in_ram_mib:
+        return f"Fits entirely on the {cards}: {need}."
+    return f"Fits, with {size_text(layout.in_ram_mib)} in RAM and the rest on the {cards}: {need}."
+
+
+def capacity(layout: Layout, limits: Limits, on_gpu: Limits | None, is_fixed: bool) -> str:
+    workload, trained = layout.setup.workload, layout.setup.model.trained_context
+
+    def users(count: int) -> str:
+        return "not even one user" if not count else users_text(count) + " (llama.cpp's limit)" * (count == MAX_USERS)
+
+    def tokens(count: int) -> str:
+        return "no context at all" if not count else f"{count:,} tokens" + " (the model's limit)" * (count == trained)
+
+    def part(most: int, most_on_gpu: int | None) -> str:
+        if not most or most_on_gpu is None:
+            return ""
+        if most_on_gpu in (0, most):
+            return ", entirely on the GPU" if most_on_gpu else ", though never entirely on the GPU"
+        return f", or {most_on_gpu:,} entirely on the GPU"
+
+    return (
+        f"{'With these flags, at' if is_fixed else 'At'} {workload.ctx:,} tokens there is room for "
+        f"{users(limits.users)}{part(limits.users, on_gpu.users if on_gpu else None)}. "
+        f"For {users_text(workload.users)} there is room for "
+        f"{tokens(limits.ctx)}{part(limits.ctx, on_gpu.ctx if on_gpu else None)}."
+    )
+
+
+def speed_text(layout: Layout, speed: Speed) -> str:
+    users = layout.setup.workload.users
+    who = f"each of {users} users, all at once," if users > 1 else "one user"
+    return (
+        f"Predicted{'' if layout.fits else ', once it fits'}: {who} gets {rate_text(speed.tg)} of generation, "
+        f"and {rate_text(speed.pp)} of prompt."
+    )
+
+
+def basis(layout: Layout, speedometer: Speedometer, what_if: WhatIf, sessions: tuple[str, ...]) -> str:
+    """Where the predictions come from."""
+    if sessions:
+        own = any(source.same_model for source in speedometer.sources)
+        exchanged = what_if.vram_gib is not None or what_if.cores or what_if.ram_bandwidth or what_if.vram_bandwidth
+        return (
+            f"Calibrated by saved session{'s' * (len(sessions) > 1)} {', '.join(sessions)}"
+            f"{'' if own else ' of another model'}{', for the parts that stay the same' if exchanged else ''}."
+        )
+    vram, ram = speedometer.bandwidths(layout.setup)
+    memories = [("VRAM", vram, what_if.vram_bandwidth)] * bool(layout.gpus)
+    memories += [("RAM", ram, what_if.ram_bandwidth)] * bool(layout.in_ram_mib)
+    rates = " and ".join(f"{name} at {'' if given else 'a guessed '}{gbs:,.0f} GB/s" for name, gbs, given in memories)
+    remedies = ["Give the real bandwidth"] * (not all(given for *_, given in memories))
+    remedies += ["tune a model on this machine"] * (what_if == WhatIf())
+    remedy = f" {', or '.join(remedies)}{',' * (len(remedies) > 1)} to narrow the ranges." if remedies else ""
+    return f"Nothing was measured: this assumes {rates}.{remedy}"
