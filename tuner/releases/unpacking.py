@@ -16,6 +16,7 @@ from tuner.errors import JobError
 
 MOST_BYTES, MOST_MEMBERS = 8 << 30, 5000
 _DAMAGE = tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError
+_CLASHES = FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError  # among the members' names
 
 
 class _Refused(Exception):
@@ -36,9 +37,9 @@ def unpack(archive: Path, name: str, folder: Path, scratch: Path, control: Contr
         root = Path(temporary)
         try:
             _extract(_zip_members(archive) if name.endswith(".zip") else _tar_members(archive), root, control)
-        except (_Refused, *_DAMAGE) as error:
+        except (_Refused, *_DAMAGE, *_CLASHES) as error:
             raise JobError(f"{name} is not unpacked: {error}. Try again when there is a newer release.") from None
-        while len(inside := list(root.iterdir())) == 1 and inside[0].is_dir():
+        while len(inside := list(root.iterdir())) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
             root = inside[0]
         for path in [path for path in root.rglob("*") if path.is_symlink() or not path.is_dir()]:
             target = folder / path.relative_to(root)
@@ -53,17 +54,16 @@ def _extract(members: Iterator[_Member], root: Path, control: Control) -> None:
         if count > MOST_MEMBERS or total > MOST_BYTES:
             raise _Refused(f"it holds more than {MOST_MEMBERS} files or {MOST_BYTES >> 30} GiB")
         path = root / _downwards(member.name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         if member.link is not None:
             links[path] = _downwards(member.link)
         elif member.content:
-            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 while chunk := member.content.read(1 << 20):
                     file.write(chunk)
                     stop_if_asked(control)
             path.chmod(0o755)  # a zip may carry no modes, and a tar may carry set-user-id
-    for path, target in links.items():  # last, so that no file is written through one
-        path.parent.mkdir(parents=True, exist_ok=True)
+    for path, target in links.items():  # last, so that nothing is written through one
         path.symlink_to(target)
 
 
