@@ -1,0 +1,52 @@
+"""`gguf-tuner explain`"""
+
+import shlex
+import shutil
+import sys
+import textwrap
+from argparse import ArgumentParser, Namespace
+
+from app.cli.common import add_json, print_json
+from tuner.advice.explain import LIMIT_BYTES, Explanation, explain
+from tuner.text import read_text
+
+_WIDEST = 110
+
+
+def describe(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Says what a text shows: a llama-server command; a log of llama.cpp, vLLM or MAX Serve; a llama-bench table; "
+        "a table of times against batch size; or a Triton config.pbtxt. Nothing in it is run."
+    )
+    parser.add_argument("file", metavar="FILE", help="a text file, or - for standard input")
+    parser.add_argument("--request-seconds", type=float, metavar="S", help="how long each request took at the client")
+    parser.add_argument("--target-seconds", type=float, metavar="S", help="how long a request should take")
+    add_json(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.file == "-" and sys.stdin and sys.stdin.isatty():
+        end = "Ctrl+Z and Enter" if sys.platform == "win32" else "Ctrl+D"
+        print(f"Paste the text, then press {end} on an empty line.", file=sys.stderr)
+    text = read_text(arguments.file, LIMIT_BYTES)
+    explanation = explain(text, arguments.request_seconds, arguments.target_seconds)
+    if arguments.json:
+        print_json(explanation.as_json())
+    else:
+        print("\n\n".join(_paragraphs(explanation)))
+    return 0
+
+
+def _paragraphs(explanation: Explanation) -> list[str]:
+    blocks = [
+        ("Problem: " * (finding.level == "problem") + finding.title, [finding.text, *finding.figure_lines()])
+        for finding in explanation.findings
+    ]
+    if explanation.settings:
+        blocks.append(("Settings", ["; ".join(f"{name} {value}" for name, value in explanation.settings.items())]))
+    if explanation.kept:
+        blocks.append(("Other flags", [shlex.join(explanation.kept)]))
+    width = min(shutil.get_terminal_size().columns, _WIDEST)
+    wrapper = textwrap.TextWrapper(width, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    return ["\n".join([title, *map(wrapper.fill, lines)]) for title, lines in blocks]

@@ -1,0 +1,114 @@
+"""A table of time or throughput against the number of requests at once, llama-batched-bench's among them."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tuner.advice.batching import verdict
+from tuner.advice.explain.findings import Chart, Finding, Series, sentences
+from tuner.advice.explain.tables import Table, find_records, find_tables
+from tuner.errors import InputError
+
+_HINT = re.compile(r"batch|concurr|parallel|user|client|request|\bbs?\b")
+_SIZES = (
+    re.compile(r"concurren|parallel|^(#|n|num|number of)?[ _]?(users|clients)\b"),
+    re.compile(r"^batch([ _-]?size)?\b(?! (time|latency))|^(b|bs|pl)$"),
+    re.compile(r"^(#|n|num|number of)?[ _]?requests$"),
+)
+_RATE = re.compile(r"throughput|/ ?s(ec)?\b|per[ _]sec|\b[qrt]ps\b|speed_tg")
+_TIME = re.compile(r"time|latency|duration|elapsed|seconds|\(m?s\)")
+_NOT_THE_WHOLE = re.compile(r"first|ttft|tpot|\bitl\b|per[ _]token|stamp|s_pp|std")
+_EACH = re.compile(r"(per|/)[ _]?(user|request|req|item|sample|image|input|client|stream)\b")
+_UNIT = re.compile(r"(?<![a-z])(ms|msec|milliseconds|[uµ]s|usec|min|minutes|s|sec|seconds)(?![a-z])")
+_UNIT_SECONDS = {"ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "µs": 1e-6, "usec": 1e-6}
+_UNIT_SECONDS |= {"min": 60.0, "minutes": 60.0}
+_FALLING = 0.75  # a time that ends below this share of its start cannot be that of one batch
+_MOST_TABLES = 4
+_ADVICE = {
+    "serial": "Requests take turns, however many are sent. Check the server's slots or batch limit (-np for "
+    "llama-server). With Triton, paste its config.pbtxt; if that is fine, look at the exported model's batch axis.",
+    "partly batched": "Some work is shared, but most of each request's cost remains. That is usual where arithmetic "
+    "is the limit, as on a CPU or with long prompts, or where the server's own batch limit is lower.",
+    "batched": "Requests share the work of reading the model.",
+}
+
+
+def read_batch_tables(text: str) -> list[Finding]:
+    tables = find_records(text, "speed_tg") or find_tables(text, _HINT, lambda names: bool(_columns(names)))
+    return [finding for table in tables[:_MOST_TABLES] if (finding := _judged(table))]
+
+
+def _columns(names: Sequence[str]) -> tuple[str, str] | None:
+    """Those of the batch's size and of its result."""
+    short = [name for name in names if len(name) <= 50]
+    size = next((name for pattern in _SIZES for name in short if pattern.search(name)), None)
+    others = [name for name in short if name != size and not _NOT_THE_WHOLE.search(name)]
+    rates = [name for name in others if _RATE.search(name)]
+    times = [name for name in others if _TIME.search(name) and name not in rates]
+    totals = [name for name in rates if re.search("throughput|total|aggregate|_tg", name)]
+    ranked = sorted([*totals, *sorted(times, key=lambda name: "total" not in name), *rates], key=_is_of_each)
+    return (size, ranked[0]) if size and ranked else None
+
+
+def _is_of_each(name: str) -> bool:
+    return bool(_EACH.search(name))
+
+
+def _results(table: Table, size_name: str, name: str) -> dict[int, float]:
+    """By size, in seconds if they are times. Repeats give their median."""
+    results = defaultdict(list)
+    lengths = {(row.get("pp"), row.get("tg")): None for row in table.rows if row.get(size_name, "").isdigit()}
+    for row, sizes, values in zip(table.rows, table.numbers(size_name), table.numbers(name), strict=True):
+        is_first_test = (row.get("pp"), row.get("tg")) == next(iter(lengths), (None, None))
+        if is_first_test and len(sizes) == 1 and sizes[0] >= 1 and sizes[0].is_integer() and values:
+            if not 1e-9 < values[0] < 1e15 or row[name].startswith(("-", "\u2212")):
+                raise InputError(f"The table's {name} for {sizes[0]:g} at once is out of range. Correct or remove it.")
+            unit = None if _RATE.search(name) else _UNIT.search(row[name].lower()) or _UNIT.search(name)
+            results[int(sizes[0])].append(values[0] * _UNIT_SECONDS.get(unit[1] if unit else "", 1))
+    return {size: statistics.median(values) for size, values in sorted(results.items())}
+
+
+def _judged(table: Table) -> Finding | None:
+    columns = _columns(table.names)
+    results = _results(table, *columns) if columns else {}
+    if not (columns and results):
+        return None
+    if len(results) < 2:
+        text = "The table has only one batch size. Add the time for one request alone, and for several at once."
+        return Finding("batching-unknown", "One row shows no gain", text)
+    name, first, last = columns[1], min(results), max(results)
+    is_rate = bool(_RATE.search(name))
+    is_shared_out = not is_rate and results[last] < _FALLING * results[first]
+    is_shared_out |= not is_rate and _is_of_each(name) and not re.search("latency|user|req|client|stream", name)
+    if is_rate:
+        rates = {size: value * (size if _is_of_each(name) else 1) for size, value in results.items()}
+    else:
+        rates = {size: (1 if is_shared_out else size) / value for size, value in results.items()}
+    gains = {size: rate / rates[first] for size, rate in rates.items()}
+    best = max(gains, key=gains.__getitem__)
+    peaks_earlier = gains[best] > 1.1 * gains[last]
+    judgement = verdict(max(2, round(last / first)), gains[last])
+    text = sentences(
+        f"With {last:,} at once, total throughput is {gains[last]:.1f} times that of {first:,}: {judgement}.",
+        peaks_earlier and f"It is highest with {best:,} at once, at {gains[best]:.1f} times.",
+        "The times were taken to be for the same amount of work in every row."
+        if is_shared_out
+        else f"Each request takes {last / first / gains[last]:.1f} times as long.",
+        _ADVICE[judgement],
+    )
+    unit = "throughput" if is_rate else "seconds"
+    series = [
+        Series("Your table", "calculated", list(gains.values())),
+        Series("Serial", "calculated", [1] * len(gains)),
+    ]
+    labels = [str(size) for size in gains]
+    return Finding(
+        judgement.replace(" ", "-"),
+        f"The server is {judgement}",
+        text,
+        "problem" if judgement == "serial" else "note",
+        measured={"batch_size": last, f"smallest_batch_{unit}": results[first], f"largest_batch_{unit}": results[last]},
+        calculated={"gain_times": gains[last], "best_gain_times": gains[best] if peaks_earlier else None},
+        chart=Chart("lines", "Total throughput", f"times that of {first}", labels, series, across="requests at once"),
+    )

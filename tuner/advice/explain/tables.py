@@ -1,0 +1,138 @@
+"""Tables as people and programs write them: Markdown, CSV in any locale, columns of spaces, JSON and SQL."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tuner.advice.explain.log import json_object
+from tuner.errors import InputError
+
+MOST_ROWS = 5000
+_MOST_HEADERS = 2000  # lines that are tried as one
+_LONGEST_ROW = 8000
+_DELIMITERS = ("|", "\t", ";", ",", "  ")
+_NUMBER = re.compile(
+    r"(?<![\w.,])(\d{1,3}(?:[ '’\xa0\u202f]\d{3}){1,4}(?:[.,]\d{1,18})?|[.,]?\d[\d.,]{0,30})([eE][-+]?\d\d?)?"
+)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3}){0,4}")
+_FLAT_OBJECT = re.compile(r"\{[^{}]{2,8000}\}")
+_INSERT = re.compile(r"INSERT INTO \w{1,40} \(([\w, ]{1,2000})\) VALUES \(")
+
+Row = dict[str, str]  # by the column's name in lower case
+
+
+@dataclass(frozen=True)
+class Table:
+    names: Sequence[str]
+    delimiter: str = ""
+    rows: list[Row] = field(default_factory=list)
+
+    def numbers(self, name: str) -> list[list[float]]:
+        """Those in each cell of a column. The column as a whole says whether 1,200 is more than a thousand."""
+        cells = [_NUMBER.findall(row.get(name, "")[:80]) for row in self.rows]
+        words = [word.rstrip(".,") for cell in cells for word, _ in cell]
+        point = self._decimal_mark(words)
+        return [[value for each in cell if (value := _number(*each, point)) is not None] for cell in cells]
+
+    def _decimal_mark(self, words: list[str]) -> str:
+        marked = [word for word in words if "." in word or "," in word]
+        for word in marked:
+            if not _GROUPED.fullmatch(word):
+                return max(".,", key=word.rfind)
+        if not marked:
+            return "."
+        mark = "," if "," in marked[0] else "."
+        # Only the likes of 1,200 are left. Beside a plain 850 they are thousands, and otherwise the locale decides.
+        if any(len(word) == 3 for word in words if word not in marked) or any(w.count(mark) > 1 for w in marked):
+            return "." if mark == "," else ","
+        return mark if self.delimiter == ";" else "."
+
+
+def find_tables(text: str, hint: re.Pattern[str], is_wanted: Callable[[Sequence[str]], bool]) -> list[Table]:
+    """A header holds `hint`. Its rows run to the next header, past whatever else a terminal printed between them."""
+    tables: list[Table] = []
+    tried = count = 0
+    for line in text.split("\n"):
+        if not 0 < len(line) <= _LONGEST_ROW:
+            continue
+        if tried < _MOST_HEADERS and hint.search(line.lower()):
+            tried += 1
+            if table := _table_under(line, is_wanted):
+                tables.append(table)
+                continue
+        if tables and (row := _row(line, tables[-1])):
+            tables[-1].rows.append(row)
+            _check_count(count := count + 1)
+    return [table for table in tables if table.rows]
+
+
+def find_records(text: str, key: str) -> list[Table]:
+    """JSON objects and SQL inserts that have this key, as one table. A list that was cut short will do."""
+    if key not in text:
+        return []
+    rows = []
+    for record in _records(text, key):
+        if key in record:
+            rows.append({name: str(int(value) if isinstance(value, bool) else value) for name, value in record.items()})
+            _check_count(len(rows))
+    return [Table(list(rows[0]), rows=rows)] if rows else []
+
+
+def _records(text: str, key: str) -> Iterator[dict[str, object]]:
+    yield from (json_object(found[0]) for found in _FLAT_OBJECT.finditer(text) if key in found[0])
+    for line in text.split("\n"):
+        if found := _INSERT.match(line.lstrip()):
+            values = line.lstrip()[found.end() : _LONGEST_ROW].rstrip(" );").strip("'").split("', '")
+            yield dict(zip(found[1].split(", "), values, strict=False))
+
+
+def _check_count(rows: int) -> None:
+    if rows > MOST_ROWS:
+        raise InputError(f"The table has more than {MOST_ROWS:,} rows. Cut it down to the ones that matter.")
+
+
+def _table_under(line: str, is_wanted: Callable[[Sequence[str]], bool]) -> Table | None:
+    for delimiter in _DELIMITERS:
+        names = [" ".join(cell.lower().split()) for cell in _cells(line, delimiter)]
+        if len(names) > 1 and is_wanted(names):
+            return Table(names, delimiter)
+    return None
+
+
+def _row(line: str, table: Table) -> Row | None:
+    cells = _cells(line, table.delimiter)
+    if table.delimiter.isspace() and len(cells) != len(table.names) and len(line.split()) == len(table.names):
+        cells = line.split()
+    if len(cells) < 2 or not any(character.isdigit() for character in line):
+        return None
+    if table.delimiter == "," and any(cells[len(table.names) :]) and all(cell.isdigit() for cell in cells):
+        raise InputError(
+            f"The row {','.join(cells)[:40]} has more cells than the header. With decimal commas, separate the "
+            "columns with semicolons."
+        )
+    return dict(zip(table.names, cells, strict=False))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line.replace("│", "|").replace("┃", "|")
+    if delimiter not in line:
+        return []
+    if delimiter == "|":
+        cells = line.strip().removeprefix("|").removesuffix("|").split("|")
+    elif delimiter == "  ":
+        cells = [cell for cell in line.split("  ") if cell.strip()]
+    else:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip().strip("*`\"'").strip() for cell in cells]
+
+
+def _number(word: str, exponent: str, point: str) -> float | None:
+    word = word.rstrip(".,")
+    if word.count(",") + word.count(".") == 1 and not _GROUPED.fullmatch(word):
+        point = max(".,", key=word.rfind)  # whatever the rest of the column does
+    digits = "".join(character for character in word if character.isdigit() or character == point)
+    try:
+        return float(digits.replace(",", ".") + exponent)
+    except ValueError:
+        return None
