@@ -61,17 +61,17 @@ def probe(arguments: Namespace) -> int:
     else:
         _print(report)
     if not report.verdict:
-        raise JobError(" ".join([report.headline, *(finding.text for finding in report.findings[:1])]))
+        causes = [finding.text for finding in report.findings if finding.level == "caveat"]
+        raise JobError(" ".join([report.headline, *causes[:1]]))
     return 0
 
 
 def _print(report: ProbeReport) -> None:
-    print(f"{report.model} at {report.url}, {report.requests_sent} requests\n")
-    rows = [table.cells(level) for level in report.levels]
+    print(f"Model {report.model} at {report.url}, {report.requests_sent} requests\n")
     columns = (Column(table.two_lines(title), justify="right") for title in table.COLUMNS)
     grid = Table(*columns, box=None, padding=(0, 0, 0, 1))
-    for row in rows:
-        grid.add_row(*row)
+    for level in report.levels:
+        grid.add_row(*table.cells(level))
     console = plain_console()
     console.width = max(console.width, 100)  # a narrow terminal may wrap the lines, but no figure is cut short
     console.print(grid)

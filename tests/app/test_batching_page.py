@@ -4,8 +4,10 @@ from PySide6.QtCore import Qt
 
 from tests.advice.probe.servers import Faulty
 from tests.app.windows import RUN_MS
-from tests.widgets.scenes import click
+from tests.widgets.scenes import OFFSCREEN, click
 from widgets.workspace import Step
+
+pytestmark = OFFSCREEN
 
 
 def turn_to_page(window):

@@ -85,7 +85,7 @@ class BatchingPage(QWidget):
             findings = report.findings if is_final else ()
             self.findings.show_messages((each.text, "warning" if each.level == "caveat" else "") for each in findings)
             self.table.show_rows([table.cells(level) for level in report.levels])
-            self._subject.say(f"{report.model} at {report.url}, {report.requests_sent} requests. {table.LEGEND}")
+            self._subject.say(f"Model {report.model} at {report.url}, {report.requests_sent} requests. {table.LEGEND}")
             for panel in self.panels:
                 panel.plot.setAccessibleDescription(f"{self.headline.text()} The figures are in the table below.")
                 panel.show_levels(report.levels)

@@ -12,7 +12,7 @@ from tuner.advice.probe import table
 from tuner.advice.probe.figures import Level
 from widgets.explore.marks import BLUE, GREEN, ORANGE, VERMILION, Legend, Mark, line_pen
 from widgets.explore.plot import Plot, Spot
-from widgets.parts import Label, column, plain_tip
+from widgets.parts import Line, column, plain_tip
 
 _TOTAL, _EACH = Mark("All users", "o", 9, BLUE), Mark("Each, once begun", "s", 8, ORANGE)
 _WAITING, _ARRIVING = Mark("Waiting", "s", 11, "outline"), Mark("Text arriving", "s", 11, BLUE)
@@ -27,9 +27,11 @@ class _Panel(QWidget):
         self.plot, self._legend = Plot(self._redraw), Legend()
         self._levels: Sequence[Level] = ()
         self.plot.setAccessibleName(f"Graph: {title}")
+        for side in ("left", "bottom"):  # else a second drawing labels 0.6 seconds as 600
+            self.plot.view.getAxis(side).setSIPrefixEnableRanges(())
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Expanding)  # all get the same share
-        self.setMinimumHeight(190)
-        self.setLayout(column(Label(title, "strong"), self.plot, self._legend, gap=2))
+        self.setMinimumHeight(205)
+        self.setLayout(column(Line(title, "strong"), self.plot, self._legend, gap=2))
 
     def show_levels(self, levels: Sequence[Level]) -> None:
         self._levels = levels
@@ -57,14 +59,14 @@ class _Panel(QWidget):
 
 class SpeedPanel(_Panel):
     def __init__(self) -> None:
-        super().__init__("Speed against users")
+        super().__init__("Measured speed against users")
 
     def _draw(self, levels: Sequence[Level]) -> list[Mark]:
         levels = _with_shortest_prompt(levels)
         each = self._add_series(_EACH, levels, lambda level: (levels.index(level), level.user_tokens_per_s))
         total = self._add_series(_TOTAL, levels, lambda level: (levels.index(level), level.total_tokens_per_s))
         self.plot.show_axis("bottom", "Users at once", -0.3, len(levels) - 0.7, [str(each.users) for each in levels])
-        self.plot.show_axis("left", "Tokens/s, measured", 0, _HEADROOM * max(each, total) or 1)
+        self.plot.show_axis("left", "Tokens/s", 0, _HEADROOM * max(each, total) or 1)
         return [_TOTAL, _EACH] if each else [_TOTAL]
 
 
@@ -86,7 +88,7 @@ class TurnsPanel(_Panel):
         ]
         self.plot.add_spots(failed)
         self.plot.view.invertY()
-        self.plot.show_axis("bottom", "Seconds, measured", 0, 1.03 * max(request.ended_s for request in requests))
+        self.plot.show_axis("bottom", "Seconds", 0, 1.03 * max(request.ended_s for request in requests))
         self.plot.show_axis("left", "User", 0.5, len(requests) + 0.5)
         places = range(1, len(requests) + 1, -(-len(requests) // _MOST_LABELS))
         self.plot.view.getAxis("left").setTicks([[(place, str(place)) for place in places]])
@@ -95,7 +97,7 @@ class TurnsPanel(_Panel):
 
 class WaitPanel(_Panel):
     def __init__(self) -> None:
-        super().__init__("Wait against prompt length")
+        super().__init__("Measured wait against prompt length")
 
     def _draw(self, levels: Sequence[Level]) -> list[Mark]:
         crowd = max(level.users for level in levels if level.prompt_tokens == levels[-1].prompt_tokens)
@@ -106,7 +108,7 @@ class WaitPanel(_Panel):
             series = [level for level in levels if level.users == users]
             highest = max(highest, self._add_series(mark, series, _wait))
         self.plot.show_axis("bottom", "Prompt tokens", 0, _HEADROOM * max(_wait(level)[0] for level in levels))
-        self.plot.show_axis("left", "First token, s, measured", 0, _HEADROOM * highest or 1)
+        self.plot.show_axis("left", "First token, s", 0, _HEADROOM * highest or 1)
         return list(marks.values()) if highest else []
 
 

@@ -3,7 +3,7 @@
 import itertools
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.advice.batching import Verdict
@@ -155,17 +155,17 @@ def _overlap(replies: Round) -> tuple[int, float]:
 
 def make_stall(prompt_tokens: int, pause: Round | None, wait: Round | None, usual_wait: float | None) -> Stall | None:
     """Each round is the other user's reply, and then the long prompt's, which must have been read."""
-    found: dict[str, float | bool | None] = {}
+    stall = unknown = Stall(prompt_tokens=prompt_tokens)
     if pause and len(pause) == 2 and pause[1].arrivals:
         listener, long = pause
         gaps = list(itertools.pairwise(listener.arrivals))
+        before = [end - start for start, end in gaps if end <= long.sent]
         during = [end - start for start, end in gaps if end > long.sent and start < long.arrivals[0]]
         if listener.outcome == "cut off":
-            found["cuts_off"] = True
-        elif listener.outcome == "ok" and during:
-            before = [end - start for start, end in gaps if end <= long.sent]
-            found["pause_s"], found["usual_gap_s"] = max(during), statistics.fmean(before) if before else None
-            found["queued"] = listener.arrivals[-1] < long.arrivals[0]
+            stall = replace(stall, cuts_off=True)
+        elif listener.outcome == "ok" and before and during:
+            queued = listener.arrivals[-1] < long.arrivals[0]
+            stall = replace(stall, pause_s=max(during), usual_gap_s=statistics.fmean(before), queued=queued)
     if wait and wait[0].arrivals and wait[1].outcome in ("ok", "cut off"):
-        found["wait_s"], found["usual_wait_s"] = wait[0].first_token_seconds, usual_wait
-    return Stall(prompt_tokens=prompt_tokens, **found) if found else None  # type: ignore[arg-type]
+        stall = replace(stall, wait_s=wait[0].first_token_seconds, usual_wait_s=usual_wait)
+    return None if stall == unknown else stall

@@ -11,6 +11,7 @@ from tuner.units import figure_text
 _TOOK_TURNS = 0.4  # of the time spent streaming. With less, replies can miss each other by chance
 _A_STALL = 3  # times the usual
 _SETTINGS = "--parallel in llama-server, OLLAMA_NUM_PARALLEL, --max-num-seqs in vLLM, --max-batch-size in MAX Serve"
+_ONE_AT_A_TIME = "Serial: the server answers one request at a time."
 _CUT_OFF = (
     "It cuts off a reply when another request arrives. llama-cpp-python's server does that by default; with "
     "--interrupt_requests false it queues them instead. It never batches: llama-server does, with --parallel."
@@ -27,7 +28,7 @@ def judge(levels: Sequence[Level]) -> tuple[Verdict | None, str, list[Finding]]:
     shared = [level for level in levels if level.users > 1 and level.gain is not None and _served(level) > 1]
     width = max((level.at_once or 0 for level in shared), default=0)
     if cut and cut[0].users > 1 and width < 2:
-        return "serial", "Serial: the server answers one request at a time.", [Finding("cuts-off", _CUT_OFF)]
+        return "serial", _ONE_AT_A_TIME, [Finding("cuts-off", _CUT_OFF)]
     if not shared:
         return None, "No verdict: too few replies came whole, alone and together, to compare.", []
     # Users beyond the server's slots only queue, which says nothing about those that it serves together.
@@ -39,11 +40,11 @@ def judge(levels: Sequence[Level]) -> tuple[Verdict | None, str, list[Finding]]:
     top = shared[-1]
     if width > 1:
         verdict = "partly batched" if verdict == "serial" else verdict
-        queue = f" The others queue; the limit is a setting ({_SETTINGS})." if width < _served(top) else ""
+        queue = f" For more, raise the server's limit ({_SETTINGS})." if width < _served(top) else ""
         findings.append(Finding("overlap", f"Of {top.users} replies, up to {width} were arriving at once.{queue}"))
     elif width == 1 and (verdict == "serial" or top.streaming_share >= _TOOK_TURNS):
         verdict = "serial"
-        findings.append(Finding("overlap", f"No two replies overlapped. Allow the server more at once ({_SETTINGS})."))
+        findings.append(Finding("overlap", f"No two replies overlapped. Raise the server's limit ({_SETTINGS})."))
     else:
         text = "The replies came too abruptly to show whether they overlap, so the verdict rests on throughput alone."
         findings.append(Finding("overlap", text, "caveat"))
@@ -66,19 +67,19 @@ def _served(level: Level) -> int:
 
 
 def _headline(verdict: Verdict, level: Level, width: int, is_noise: bool) -> str:
-    if verdict == "serial":
-        return "Serial: the server answers one request at a time."
+    if verdict == "serial" and width == 1:
+        return _ONE_AT_A_TIME
     has_gain = not is_noise and batching.verdict(level.users, level.gain or 0) != "serial"
     gain = f"{level.gain:.1f} times the throughput of one" if has_gain else "no clear gain in throughput"
     together = f"it answers {width} at once, and " if width > 1 else ""
-    return f"{verdict.capitalize()}: {together}{level.users} users get {gain}."
+    return f"{verdict.capitalize()}: {together}{_served(level)} users get {gain}."
 
 
 def _throughput_text(alone: Level, level: Level, is_noise: bool) -> str:
     spread = f"{level.gain_low:.1f} to {level.gain_high:.1f} over the rounds" if level.gain_low else "from one round"
     is_within = is_noise and (level.gain_high or 0) >= 1
     text = (
-        f"{level.users} users together get {figure_text(level.total_tokens_per_s)} tokens/s, and one alone "
+        f"{_served(level)} users together get {figure_text(level.total_tokens_per_s)} tokens/s, and one alone "
         f"{figure_text(alone.total_tokens_per_s)} (measured): "
         f"{'the same within the noise' if is_within else f'{level.gain:.1f} times'} (calculated; {spread})."
     )

@@ -101,9 +101,8 @@ def _negotiate(client: Client, prompts: Prompts, bases: Sequence[str], knows_mod
         if client.sent == client.cap or reply.outcome in _PASSING:
             break
     reply = next((each for each in failures if each.status not in (404, 405)), failures[0])
-    remedy = "Check that it is an OpenAI-compatible API" + (
-        ", and the model's name." if knows_model else ", and name the model (--model)."
-    )
+    about_model = "the model's name" if knows_model else "name the model (--model)"
+    remedy = f"Check that it is an OpenAI-compatible API, and {about_model}."
     if reply.outcome == "rate limited":
         remedy = "Try again when it is ready and less busy."
     raise JobError(f"{client.address.shown} gave no reply: the request was {failure_text(client, reply)}. {remedy}")
@@ -127,7 +126,9 @@ def _ask_for_less(client: Client, refusal: Reply) -> bool:
     if "max_completion_tokens" in words and client.limit_field == "max_tokens":
         client.limit_field = "max_completion_tokens"
         return True
-    named = (words & sent) - {"stream"} or ({"stream", "stream_options"} & sent if "stream" in words & sent else set())
+    named = words & sent
+    if "stream" in named:  # only given up if nothing else is named, and then with its options
+        named = named - {"stream"} or {"stream", "stream_options"}
     dropped = named or next((group & sent for group in _FIELD_GROUPS if group & sent), set())
     client.refused_fields |= dropped
     return bool(dropped)

@@ -29,7 +29,7 @@ def make_report(client: Client, done: Sequence[tuple[Step, Round]], caveats: Seq
     verdict, headline, findings = judge([level for level in levels if level.prompt_tokens == short])
     stall = _stall({step.kind: (step, replies) for step, replies in done}, levels) if is_streamed else None
     replies = whole(replies for _, replies in done)
-    is_counted = bool(replies) and all(reply.counted_tokens for reply in replies if reply.arrivals)
+    is_counted = 2 * sum(bool(reply.counted_tokens) for reply in replies) > len(replies)
     findings += [*(stall_findings(stall) if stall else ()), *_failures(client, done), *caveats]
     findings += _doubts(replies, is_streamed, is_counted) if replies else ()
     return ProbeReport(

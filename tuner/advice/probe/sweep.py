@@ -98,7 +98,7 @@ class _Sweep:
             if step.users == 1:
                 raise Ended("The server keeps turning requests away (429 or 503). Try again when it is less busy.")
             self._most_users = step.users - 1
-            self._note("user-limit", "It turned some away again, so no more were sent at once than it took.")
+            self._note("user-limit", "It turned some away again, so that many at once were not tried any more.")
             back_off(client, replies)
         elif not whole([replies]):
             check_access(client, replies[0])

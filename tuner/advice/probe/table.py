@@ -6,12 +6,12 @@ from tuner.advice.probe.figures import Level
 from tuner.units import figure_text
 
 COLUMNS = {
-    "Prompt": "Tokens in each prompt, as the server counts them. ~ marks an estimate.",
+    "Prompt tokens": "Tokens in each prompt, as the server counts them. ~ marks an estimate.",
     "Users": "Requests sent together.",
-    "Total s": "Seconds until the last reply had ended.",
-    "Request s": "Seconds for the median request.",
-    "First token s": "The median wait for a first token.",
-    "Slowest s": "The longest wait for a first token.",
+    "Total time, s": "Seconds until the last reply had ended.",
+    "Request time, s": "Seconds for the median request.",
+    "First token, s": "The median wait for a first token.",
+    "Slowest first, s": "The longest wait for a first token.",
     "Tokens/s each": "One user's speed, once the reply has begun.",
     "Tokens/s total": "All generated tokens, over the total time.",
     "Gain": "Total tokens/s, over that of one user with such a prompt. Calculated.",
