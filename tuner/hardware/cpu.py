@@ -10,7 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from tuner.hardware import windows_cores
 from tuner.hardware.cgroups import cpu_quota
+from tuner.hardware.sysfs import text_of
+from tuner.hardware.topology import Topology, read_sysfs
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Cpu:
     slow_cores: int
     threads: int
     quota: float | None = None  # a container's limit, in cores
+    numa_nodes: int = 1
 
     @property
     def cores(self) -> int:
@@ -28,30 +32,29 @@ class Cpu:
     def describe(self) -> str:
         cores = f"{self.fast_cores} fast and {self.slow_cores} slow" if self.slow_cores else str(self.cores)
         quota = f", limited to {self.quota:g}" if self.quota else ""
-        return f"{self.name}: {cores} cores, {self.threads} threads{quota}"
+        nodes = f" in {self.numa_nodes} NUMA nodes" if self.numa_nodes > 1 else ""
+        return f"{self.name}: {cores} cores{nodes}, {self.threads} threads{quota}"
 
 
 def find_cpu() -> Cpu:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError, ValueError):
-            return _from_sysfs(os.sched_getaffinity(0))
+    listed = re.search(r"^model name\s*: (.*)$", text_of(Path("/proc/cpuinfo")), re.MULTILINE)
+    name, quota = listed[1] if listed else platform.processor() or "CPU", cpu_quota()
+    with contextlib.suppress(OSError, ValueError):
+        if (topology := _topology()).cores:
+            return cpu_of(name, topology, quota)
     threads = psutil.cpu_count() or 1
     cores = psutil.cpu_count(logical=False) or threads
     # Where only some cores have a second thread, those are the fast ones.
     fast = threads - cores if cores < threads < 2 * cores else cores
-    return Cpu(platform.processor() or "CPU", fast, cores - fast, threads)
+    return Cpu(name, fast, cores - fast, threads, quota)
 
 
-def _from_sysfs(allowed: set[int]) -> Cpu:
-    devices = Path("/sys/devices")
-    cores = {min(_cpu_list(devices / f"system/cpu/cpu{cpu}/topology/thread_siblings_list")) for cpu in allowed}
-    slow = cores & _cpu_list(devices / "cpu_atom/cpus") if (devices / "cpu_atom/cpus").exists() else set()
-    if slow == cores:
-        slow = set()
-    name = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return Cpu(name[1] if name else "CPU", len(cores - slow), len(slow), len(allowed), cpu_quota())
+def cpu_of(name: str, topology: Topology, quota: float | None = None) -> Cpu:
+    cores, slow = topology.cores, sum(core.slow for core in topology.cores)
+    return Cpu(name, len(cores) - slow, slow, sum(core.threads for core in cores), quota, topology.numa_nodes or 1)
 
 
-def _cpu_list(path: Path) -> set[int]:
-    spans = [part.split("-") for part in path.read_text().strip().split(",") if part]
-    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
+def _topology() -> Topology:
+    if sys.platform == "linux":
+        return read_sysfs(os.sched_getaffinity(0))
+    return windows_cores.find_topology()
