@@ -1,12 +1,10 @@
 """VRAM, RAM, pp/s and tg/s on one time axis, with a band for each trial."""
 
 import math
-import re
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tuner.hardware.matching import match_gpus
 from tuner.records import Trial
 from tuner.sessions.session import Session
 from tuner.units import size_text
@@ -14,6 +12,7 @@ from widgets.failure_lane import FailureLane
 from widgets.parts import column
 from widgets.strip import Band, Series, Strip, Ticks
 from widgets.traces import Traces, gib
+from widgets.vram_series import readable_gpus, vram_series
 from widgets.wording import GENERATION_SPEED, PROMPT_SPEED, has_failed
 
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600)
@@ -32,6 +31,7 @@ class Timeline(QWidget):
         self._strips = self.vram, self.ram, self.pp, self.tg
         self._traces: Traces | None = None
         self._live = False
+        self._readable: list[int] = []
         self.failures = FailureLane()
         self._column = column(*self._strips, self.failures, gap=2, stretches=(0, 4, 4, 5))
         self.setLayout(self._column)
@@ -41,10 +41,14 @@ class Timeline(QWidget):
             strip.time_clicked.connect(self._pick_trial)
 
     def show_session(self, session: Session, live: bool) -> None:
-        if self._traces is None or self._traces.session is not session or live != self._live:
+        is_new = self._traces is None or self._traces.session is not session or live != self._live
+        if is_new or self._traces is None:
             self._traces, self._live = Traces(session), live
-            self._name_series(self._traces)
         self._traces.catch_up()
+        readable = readable_gpus(self._traces)
+        if is_new or readable != self._readable:
+            self._readable = readable
+            self._name_series(self._traces)
         # While live, the axis grows a tick at a time: a picture that stands still is calmer and cheaper.
         seconds = max(session.at, _SHORTEST_LIVE_SECONDS if live else 1)
         step = next((step for step in _TICK_SECONDS if seconds / step <= _MOST_TIME_TICKS), seconds / _MOST_TIME_TICKS)
@@ -73,28 +77,14 @@ class Timeline(QWidget):
         self.tg.show_series([Series(speed, traces.tg)])
 
     def _name_gpus(self, traces: Traces, peaks: str) -> None:
-        setup = traces.session.setup
-        devices, watched = setup.engine.devices, match_gpus(setup.engine.devices, setup.machine.gpus)
-        reserves = {
-            watched[d.name]: mib for d, mib in zip(devices, setup.reserve_mib, strict=True) if d.name in watched
-        }
-        series = [
-            Series(
-                re.sub(r"NVIDIA |GeForce ", "", gpu.name),
-                trace,
-                gib(gpu.total_mib),
-                gib(gpu.total_mib - reserves[gpu]) if gpu in reserves else None,
-            )
-            for gpu, trace in zip(setup.machine.gpus, traces.vram, strict=False)
-            if gpu.total_mib
-        ]
-        unread = [d.description for d in devices if d.name not in watched or not watched[d.name].total_mib]
-        missing = f"The VRAM of {', '.join(unread)} cannot be read." if unread else ""
+        series, notes = vram_series(traces)
         self._column.setStretchFactor(self.vram, 7 if series else 3)
         if series:
-            self.vram.show_series(series, f"{peaks}― total{'  ╌ reserve' if reserves else ''}\n{missing}".strip())
+            lines = {"― total": any(each.total for each in series), "╌ reserve": any(each.limit for each in series)}
+            key = peaks + "  ".join(name for name, drawn in lines.items() if drawn)
+            self.vram.show_series(series, "\n".join([key.removesuffix("; "), *notes]).strip())
         else:
-            self.vram.show_series([], absence=missing or "No GPU, so no VRAM: the model runs on the CPU.")
+            self.vram.show_series([], absence=" ".join(notes) or "No GPU, so no VRAM: the model runs on the CPU.")
 
 
 def _trial_bands(session: Session, seconds: float, live: bool) -> tuple[list[Band], Ticks]:

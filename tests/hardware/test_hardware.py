@@ -6,8 +6,8 @@ import pytest
 
 from tuner.engines.info import Device
 from tuner.hardware.cgroups import cpu_quota, memory_limit_bytes
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.matching import match_gpus
-from tuner.hardware.nvml import Gpu
 
 DESCRIBE = "import msgspec, tuner.hardware.machine as m; print(msgspec.json.encode(m.find_machine()).decode())"
 

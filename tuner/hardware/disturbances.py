@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import psutil
 
 from tuner.hardware import nvml
+from tuner.hardware.gauges import used_mib, users_of
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
 from tuner.units import size_text
 
@@ -46,7 +48,7 @@ class Disturbances:
                 )
         ours = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
         for gpu in self._machine.gpus:
-            for name, mib in self._vram_holders(gpu.index, ours):
+            for name, mib in [] if gpu.unified else self._vram_holders(gpu, ours):
                 amount = size_text(mib) if mib else "some"
                 yield (
                     (gpu.index, name),
@@ -58,17 +60,16 @@ class Disturbances:
                 f"Another program, {name}, is using {cores:.0%} of a CPU core. Close it for steadier figures.",
             )
 
-    def _vram_holders(self, index: int, ours: set[int]) -> list[tuple[str, float | None]]:
+    def _vram_holders(self, gpu: Gpu, ours: set[int]) -> list[tuple[str, float | None]]:
         held: Counter[str] = Counter()
-        for pid, mib in nvml.users_of(index).items():
+        users = users_of(gpu)
+        for pid, mib in users.items():
             if pid not in ours:
                 held[_name_of(pid)] += round(mib or 0)
         if any(held.values()):
             return [(name, mib) for name, mib in held.most_common(_MOST_NAMED) if mib >= _MUCH_VRAM_MIB]
-        # Windows tells who but not how much, and lists every window, so they are named only if much is taken.
-        total, free = self._machine.gpus[index].total_mib, nvml.free_mib(index)
-        idle = not ours & nvml.users_of(index).keys()
-        if held and idle and total and free is not None and total - free > 4 * _MUCH_VRAM_MIB:
+        # NVML on Windows tells who but not how much, and lists every window, so they are named only if much is taken.
+        if held and not ours & users.keys() and (used_mib(gpu) or 0) > 4 * _MUCH_VRAM_MIB:
             return [(" or ".join(sorted(held)[: 2 * _MOST_NAMED]), None)]
         return []
 

@@ -8,7 +8,8 @@ import psutil
 from tuner.hardware import nvml
 from tuner.hardware.cgroups import memory_limit_bytes
 from tuner.hardware.cpu import Cpu, find_cpu
-from tuner.hardware.nvml import Gpu
+from tuner.hardware.gauges import find_gpus
+from tuner.hardware.gpu import Gpu
 from tuner.units import MIB
 
 
@@ -18,12 +19,12 @@ class Machine:
     cpu: Cpu
     ram_mib: float  # within a container's limit
     ram_available_mib: float
-    gpus: tuple[Gpu, ...]  # those whose memory can be watched
-    driver: str | None
+    gpus: tuple[Gpu, ...]  # NVML's, then the other cards, then integrated GPUs
+    driver: str | None  # NVIDIA's
 
 
 def find_machine() -> Machine:
     memory = psutil.virtual_memory()
     total = min(memory.total, memory_limit_bytes() or memory.total)
     available = min(memory.available, total)
-    return Machine(platform.system(), find_cpu(), total / MIB, available / MIB, nvml.find_gpus(), nvml.driver_version())
+    return Machine(platform.system(), find_cpu(), total / MIB, available / MIB, find_gpus(), nvml.driver_version())

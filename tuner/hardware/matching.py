@@ -25,19 +25,19 @@ def match_gpus(devices: Sequence[Device], gpus: Sequence[Gpu], pci: Mapping[str,
 
 def watched_gpus(devices: Sequence[Device], gpus: Sequence[Gpu]) -> dict[str, Gpu]:
     """Those whose free memory a trial measures."""
-    return {name: gpu for name, gpu in match_gpus(devices, gpus).items() if getattr(gpu, "tells_free", True)}
+    return {name: gpu for name, gpu in match_gpus(devices, gpus).items() if gpu.tells_free}
 
 
 def shares_ram(device: Device, machine: Machine) -> bool:
     """Whether its buffers come out of this machine's RAM, once they exceed `set_aside_mib`."""
     gpu = _gpu_of(device, machine.gpus)
-    return getattr(gpu, "unified", False) if gpu else not is_remote(device) and sounds_integrated(device.description)
+    return gpu.unified if gpu else not is_remote(device) and sounds_integrated(device.description)
 
 
 def set_aside_mib(device: Device, machine: Machine) -> float:
     """What the firmware keeps for a device that shares RAM. It is not in Machine.ram_mib, and can be most of it."""
     gpu = _gpu_of(device, machine.gpus)
-    return getattr(gpu, "set_aside_mib", 0.0) if gpu else 0.0
+    return gpu.set_aside_mib if gpu else 0.0
 
 
 @functools.lru_cache(64)
@@ -51,13 +51,14 @@ def _likeness(device: Device, gpu: Gpu) -> tuple[bool, ...] | None:
     named = f" {ours} " in f" {theirs} "
     numbers = model_numbers(device.description), model_numbers(gpu.name)
     same_model = bool(numbers[0] & numbers[1])
+    same_name = same_model and ours == theirs
     # Each back end counts unified memory in its own way, so there the size tells nothing.
-    off = abs(device.total_mib / gpu.total_mib - 1) if gpu.total_mib and not getattr(gpu, "unified", False) else None
+    off = abs(device.total_mib / gpu.total_mib - 1) if gpu.total_mib and not gpu.unified else None
     vendor = vendor_of(gpu.name)
     may_be = vendor and vendor == vendor_of(device.description) and (same_model or not all(numbers))
     if not named and not (may_be and (off or 0) < _LIKE_SIZE):
         return None
     same_size, like_size = (off is not None and off < most for most in (_SAME_SIZE, _LIKE_SIZE))
-    same_kind = getattr(gpu, "unified", False) == sounds_integrated(device.description)
+    same_kind = gpu.unified == sounds_integrated(device.description)
     # "AMD Radeon Graphics" is any GPU that a driver's list lacks, so a name without a number ranks below the size.
-    return same_model and ours == theirs, same_model, like_size and named, same_size, named, same_kind, like_size
+    return same_name, same_model, same_size and not same_name, named, same_kind, like_size

@@ -12,7 +12,8 @@ _VENDORS = {
 _INTEGRATED = re.compile(
     r"\b(apple m\d+|adreno|mali|gb10|orin|tegra|thor|xavier"
     r"|radeon (\d{3}m|\d{4}s)|vega \d+ graphics|radeon graphics$"
-    r"|u?hd graphics|iris(?! xe max)|arc (graphics|1\d0[tv]|(pro )?b3[79]0)|intel graphics$)\b"
+    r"|u?hd graphics|iris(?! xe max)|arc (graphics|1\d0[tv]|(pro )?b3[79]0)|intel graphics$"
+    r"|radv (raven2?|renoir|rembrandt|raphael|vangogh|phoenix2?|gfx1103|gfx115\d|strix\d?)|gt[12]f?|mtl|lnl|arl|ptl)\b"
 )
 
 

@@ -3,23 +3,14 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
+from tuner.hardware.gpu import Gpu
 from tuner.units import MIB
 
 _THROTTLING = 0xE8  # heat or a power brake; merely reaching the power cap is normal
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: int
-    name: str
-    pci: str | None
-    total_mib: float | None
-    shared: bool  # drives a display or has other users, so its free memory can shrink at any time
 
 
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from tuner.hardware import nvml
+from tuner.hardware.gauges import used_mib
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
 from tuner.units import MIB
 
@@ -16,15 +17,17 @@ class Usage:
     engine_ram_mib: float | None  # resident in llama.cpp, mapped weights included
 
 
-def free_vram_mib(gpu: nvml.Gpu) -> float | None:
-    return nvml.free_mib(gpu.index)
+def free_of(gpu: Gpu, used: float | None) -> float | None:
+    """None unless the reading can be trusted to tell it."""
+    return max(0.0, gpu.total_mib - used) if gpu.tells_free and gpu.total_mib and used is not None else None
+
+
+def free_vram_mib(gpu: Gpu) -> float | None:
+    return free_of(gpu, used_mib(gpu)) if gpu.tells_free else None
 
 
 def read_usage(machine: Machine, engine_pid: int | None) -> Usage:
-    vram = []
-    for gpu in machine.gpus:
-        free = free_vram_mib(gpu)
-        vram.append(None if free is None or gpu.total_mib is None else round(gpu.total_mib - free, 1))
+    vram = [None if (used := used_mib(gpu, engine_pid)) is None else round(used, 1) for gpu in machine.gpus]
     memory = psutil.virtual_memory()
     try:
         engine = round(psutil.Process(engine_pid).memory_info().rss / MIB) if engine_pid else None

@@ -11,7 +11,7 @@ from tuner.engines.protocol import Engine, EngineFailure, Job, Progress
 from tuner.events import Event, Sampled, SpeedSeen
 from tuner.hardware.disturbances import Disturbances
 from tuner.hardware.machine import Machine
-from tuner.hardware.telemetry import read_usage
+from tuner.hardware.telemetry import free_of, read_usage
 from tuner.records import Phase
 from tuner.search.clock import Clock
 
@@ -34,7 +34,7 @@ class Watcher:
         self._machine, self._engine, self._clock, self._control = machine, engine, clock, control
         self._sampled_at = -_SAMPLE_SECONDS
         self.disturbances = Disturbances(machine)
-        self.least_free_mib: dict[int, float] = {}  # by NVML's index
+        self.least_free_mib: dict[int, float] = {}  # by Gpu.index; only where a reading tells it
         self.peak_ram_mib: float | None = None
 
     def forget_peaks(self) -> None:
@@ -94,8 +94,8 @@ class Watcher:
         usage = read_usage(self._machine, child.pid if child else None)
         self.disturbances.note_throttling()
         for gpu, used in zip(self._machine.gpus, usage.vram_mib, strict=True):
-            if used is not None and gpu.total_mib is not None:
-                self.least_free_mib[gpu.index] = min(gpu.total_mib - used, self.least_free_mib.get(gpu.index, math.inf))
+            if (free := free_of(gpu, used)) is not None:
+                self.least_free_mib[gpu.index] = min(free, self.least_free_mib.get(gpu.index, math.inf))
         if usage.engine_ram_mib:
             self.peak_ram_mib = max(usage.engine_ram_mib, self.peak_ram_mib or 0)
         return Sampled(now, usage)
