@@ -95,7 +95,7 @@ def test_only_a_reading_that_tells_what_is_free_fails_a_trial(root, sample, fill
     ("device", "drawn", "notes"),
     [
         (RADEON, ("RX 7900 XT", 20464 / 1024, 19440 / 1024), []),
-        (ARC, ("Arc A770 Graphics", 16, None), ["Arc A770 Graphics: your programs only."]),
+        (ARC, ("Arc A770", 16, None), ["Arc A770: your programs only."]),
         (APU, ("Radeon Graphics", 16512 / 1024, None), ["Radeon Graphics shares the RAM."]),
     ],
 )

@@ -29,7 +29,7 @@ def plain(name: str) -> str:
 def short(name: str) -> str:
     """For a label with little room."""
     bare = re.sub(r"\((R|TM|tm)\)|[®™]|NVIDIA |GeForce |AMD |Radeon (?=RX )", "", name)
-    return re.sub(r"^Intel (?=.+ )", "", bare).strip() or name
+    return re.sub(r"^Intel (?=.+ )|(?:(?<=\d)|(?<=\d[A-Z])) Graphics$", "", _CHIP.sub("", bare)).strip() or name
 
 
 def vendor_of(name: str) -> str | None:
