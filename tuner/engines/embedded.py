@@ -29,7 +29,9 @@ def _start_worker() -> Child:
     # A windowed app runs under pythonw.exe, which has no standard streams to converse on.
     python = Path(sys.executable)
     python = python.with_name("python.exe") if python.name == "pythonw.exe" else python
-    return Child([str(python), "-P", "-m", "tuner.engines.worker"], converses=True)
+    # Windows looks for DLLs in the working folder, and the user's may hold another llama.cpp.
+    folder = sys.prefix if sys.platform == "win32" else None
+    return Child([str(python), "-P", "-m", "tuner.engines.worker"], converses=True, folder=folder)
 
 
 def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
@@ -42,6 +44,8 @@ def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
                 raise failure_of(child) from None
             yield None
             continue
+        if "refusal" in reply:
+            raise JobError(reply["refusal"])
         if "error" in reply:
             raise failure_of(child, reply["error"])
         if "result" in reply:

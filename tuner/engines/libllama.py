@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 import time
@@ -12,6 +13,7 @@ import llama_cpp
 from llama_cpp import llama_cpp as bindings
 
 from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.engines.processor import instruction_sets, require_avx2
 from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
 from tuner.units import MIB
 
@@ -37,8 +39,16 @@ def _log(level: int, text: bytes, _: object) -> None:
 
 
 _LOG_CALLBACK = _api.llama_log_callback(_log)  # must stay referenced
-_api.llama_log_set(_LOG_CALLBACK, None)
-_api.llama_backend_init()
+
+
+@functools.cache
+def start() -> None:
+    _api.llama_log_set(_LOG_CALLBACK, None)
+    # The installers' back ends are libraries of their own. llama.cpp skips Vulkan's where there is no driver.
+    if not _ggml("ggml_backend_reg_count", ctypes.c_size_t):
+        require_avx2(instruction_sets())
+        _ggml("ggml_backend_load_all_from_path", None, os.fsencode(_api._base_path))
+    _api.llama_backend_init()
 
 
 @contextlib.contextmanager

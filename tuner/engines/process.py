@@ -6,9 +6,11 @@ import queue
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any
 
 import psutil
@@ -23,14 +25,21 @@ _WATCHED = '(read -r _ <"$0"; kill -s KILL 0) >/dev/null 2>&1 & exec "$@"'
 class Child:
     """What it prints goes to `log`. With `converses`, its standard output goes to `replies` instead."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None, converses: bool = False) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        converses: bool = False,
+        folder: str | None = None,
+    ) -> None:
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self.replies: queue.Queue[str] = queue.Queue()
         self._ties = contextlib.ExitStack()
         self._process = _spawn(
             argv,
             self._ties,
-            env=env,
+            env=_without_own_libraries(os.environ if env is None else env),
+            cwd=folder,
             stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if converses else subprocess.STDOUT,
@@ -82,6 +91,15 @@ class Child:
                 self._process.stdin.close()
         for reader in self._readers:
             reader.join(2)
+
+
+def _without_own_libraries(env: Mapping[str, str]) -> dict[str, str]:
+    """On Windows, PySide6 adds itself to PATH. A llama-server could start on its DLLs here, and nowhere else."""
+    if "PATH" not in env:
+        return dict(env)
+    packages = Path(sysconfig.get_path("platlib")).resolve()
+    kept = [entry for entry in env["PATH"].split(os.pathsep) if Path(entry) != packages / "PySide6"]
+    return {**env, "PATH": os.pathsep.join(kept)}
 
 
 def _drain(pipe: IO[bytes], take: Callable[[str], None]) -> None:

@@ -12,6 +12,7 @@ from tuner.commands.knobs import Config
 from tuner.engines import libllama
 from tuner.engines.prompts import random_tokens
 from tuner.engines.protocol import LEAST_GENERATED, POLL_SECONDS
+from tuner.errors import JobError
 
 
 class Worker:
@@ -91,7 +92,10 @@ def main() -> None:
     for line in sys.stdin:
         request = json.loads(line)
         try:
+            libllama.start()
             reply(result=getattr(worker, request["verb"])(**request["arguments"]))
+        except JobError as error:
+            reply(refusal=str(error))
         except libllama.LlamaError as error:
             reply(error=str(error))
             return

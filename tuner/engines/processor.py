@@ -1,0 +1,24 @@
+"""Whether this processor can run the embedded engine that the installers carry."""
+
+from collections.abc import Mapping
+
+from tuner.errors import JobError
+
+# As packaging/engine/CMakeLists.txt builds it, in NumPy's names.
+NEEDED = ("AVX2", "AVX", "FMA3", "F16C", "BMI2", "SSE42")
+
+
+def instruction_sets() -> Mapping[str, bool]:
+    """NumPy has asked both the processor and the system, which may have turned AVX off."""
+    from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+    return dict(_multiarray_umath.__cpu_features__)
+
+
+def require_avx2(found: Mapping[str, bool]) -> None:
+    is_x86 = found.get("SSE2", False)
+    if is_x86 and (missing := [name for name in NEEDED if not found.get(name, True)]):
+        raise JobError(
+            f"This processor lacks {missing[0]}, which the embedded engine needs. "
+            "Choose a llama-server instead: the official builds run on older processors too."
+        )
