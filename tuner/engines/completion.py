@@ -30,6 +30,7 @@ class _Timings:
     prompt_ms: _Milliseconds
     predicted_n: _Count
     predicted_ms: _Milliseconds
+    cache_n: _Count = -1  # older builds leave it out
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class _Chunk:
     prompt_progress: _PromptProgress | None = None
     timings: _Timings | None = None
     tokens: tuple[_Count, ...] = ()
+    content: str = ""
     stop: bool = False
 
 
@@ -52,7 +54,10 @@ def _lines(response: httpx.Response) -> Iterator[str]:
 
 
 class Completion(threading.Thread):
-    def __init__(self, client: httpx.Client, slot: int, prompt: list[int], tokens: int, seconds: float) -> None:
+    def __init__(
+        self, client: httpx.Client, slot: int, prompt: list[int], tokens: int, seconds: float, may_end: bool = False
+    ) -> None:
+        """With `may_end`, the model may end its reply before either limit."""
         super().__init__(daemon=True)
         self._client, self._seconds = client, seconds
         self._body = {
@@ -61,13 +66,16 @@ class Completion(threading.Thread):
             "id_slot": slot,
             "stream": True,
             "cache_prompt": True,  # the conversation so far; a new one shares no token with the last
-            "ignore_eos": True,
+            "ignore_eos": not may_end,
             "return_progress": True,
             "return_tokens": True,
             "timings_per_token": True,
         }
         self._first: Progress | None = None
+        self._prompt_tokens = len(prompt)
         self.conversation = list(prompt)
+        self.text, self.generated = "", 0
+        self.reused: int | None = None  # tokens of the prompt that came from the cache
         self.prompt: Progress | None = None  # the tokens that were not cached
         self.generation: Progress | None = None  # after the first token, which the prompt yields
         self.first_token_at = 0.0
@@ -95,10 +103,14 @@ class Completion(threading.Thread):
             return True
         if progress := chunk.prompt_progress:
             self.prompt = Progress(progress.processed - progress.cache, progress.time_ms / 1000)
+            self.reused = progress.cache
             return False
         self.conversation += chunk.tokens
+        self.text += chunk.content
         if timings := chunk.timings:
             self.prompt = Progress(timings.prompt_n, timings.prompt_ms / 1000)
+            self.reused = timings.cache_n if timings.cache_n >= 0 else max(0, self._prompt_tokens - timings.prompt_n)
+            self.generated = timings.predicted_n
             # Builds differ on whether the first token counts, so measure from it.
             now = Progress(timings.predicted_n, timings.predicted_ms / 1000)
             if self._first is None:

@@ -2,37 +2,32 @@
 
 import math
 import random
-import secrets
-import socket
 import time
 from collections.abc import Callable, Sequence
-
-import httpx
 
 from tuner.commands.argv import trial_argv
 from tuner.commands.knobs import Config
 from tuner.engines import llama_log
-from tuner.engines.binary import clean_environment
 from tuner.engines.completion import Completion
 from tuner.engines.llama_log import LoadReport
+from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child
 from tuner.engines.prompts import random_tokens
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
 from tuner.records import Buffers, Timing
 from tuner.setup import Setup
 
-_LOOPBACK = "127.0.0.1"
-_PORT_TRIES = 3
-_BUSY_LOAD_SECONDS = 120  # for this long, a load that is short of CPU or disk is slow, not hung
-
 
 class ServerEngine:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._random = random.Random(setup.options.seed)
-        self._client: httpx.Client | None = None
+        self._server = LoopbackServer()
         self._conversations: list[list[int]] = []
-        self.child: Child | None = None
+
+    @property
+    def child(self) -> Child | None:
+        return self._server.child
 
     @property
     def depth(self) -> int:
@@ -46,7 +41,7 @@ class ServerEngine:
         # micro-batch, this has the server's own compute buffer.
         if not self._setup.engine.fits_itself:
             return {}
-        child = self._start(trial_argv(self._setup, config, fit=True))
+        child = self._server.spawn(trial_argv(self._setup, config, fit=True))
         try:
             while not (buffers := llama_log.read_breakdown(child.log)) and "model buffer size" not in child.log:
                 if child.wait(POLL_SECONDS / 2) is not None:
@@ -57,19 +52,9 @@ class ServerEngine:
             self.close()
 
     def load(self, config: Config) -> Job[LoadReport]:
-        began = time.monotonic()
-        for _ in range(_PORT_TRIES):
-            child = self._start(trial_argv(self._setup, config))
-            while child.wait(POLL_SECONDS / 2) is None:
-                if self._is_ready():
-                    self.clear()
-                    return llama_log.read_load(child.log)
-                waited = time.monotonic() - began
-                yield Progress(waited, waited) if waited < _BUSY_LOAD_SECONDS and child.is_busy() else None
-            failure = failure_of(child)
-            if "couldn't bind" not in child.log:
-                break
-        raise failure
+        child = yield from self._server.start(self._argv(config))
+        self.clear()
+        return llama_log.read_load(child.log)
 
     def read(self, tokens: int) -> Job[Timing]:
         began = time.monotonic()
@@ -97,57 +82,17 @@ class ServerEngine:
         self._conversations = [[] for _ in range(self._setup.workload.users)]
 
     def close(self) -> None:
-        if self.child:
-            self.child.kill()
-        if self._client:
-            self._client.close()
-        self.child = self._client = None
+        self._server.close()
 
-    def _start(self, argv: Sequence[str]) -> Child:
-        self.close()
-        with socket.socket() as finder:
-            finder.bind((_LOOPBACK, 0))
-            port = finder.getsockname()[1]
-        key = secrets.token_hex(16)  # in the environment, where other users cannot list it
-        self._client = httpx.Client(
-            base_url=f"http://{_LOOPBACK}:{port}",
-            headers={"Authorization": f"Bearer {key}"},
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-            trust_env=False,  # no proxy
-            verify=False,  # plain HTTP; loading certificates would only cost time
-        )
-        try:
-            self.child = Child(
-                [*argv, "--host", _LOOPBACK, "--port", str(port)], clean_environment() | {"LLAMA_API_KEY": key}
-            )
-        except OSError as error:
-            raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
-        return self.child
-
-    def _is_ready(self) -> bool:
-        assert self.child
-        if self._status("/health") != httpx.codes.OK:
-            return False
-        # Another program may have taken the port first. Ours says that it listens, or shows that it knows the key.
-        return "listening" in self.child.log or (
-            self._status("/props") == httpx.codes.OK
-            and self._status("/props", Authorization="Bearer none") == httpx.codes.UNAUTHORIZED
-        )
-
-    def _status(self, path: str, **headers: str) -> int | None:
-        assert self._client
-        try:
-            with self._client.stream("GET", path, headers=headers, timeout=2 * POLL_SECONDS) as response:
-                return response.status_code
-        except httpx.HTTPError:
-            return None
+    def _argv(self, config: Config) -> list[str]:
+        return trial_argv(self._setup, config)
 
     def _complete(
         self, tokens: int, seconds: float, progress_of: Callable[[Completion], Progress | None]
     ) -> Job[list[Completion]]:
-        assert self._client and self.child
+        assert self._server.client and self.child
         completions = [
-            Completion(self._client, slot, conversation, tokens, seconds)
+            Completion(self._server.client, slot, conversation, tokens, seconds)
             for slot, conversation in enumerate(self._conversations)
         ]
         for completion in completions:

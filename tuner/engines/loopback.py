@@ -1,0 +1,86 @@
+"""A llama-server that only this process can use: on loopback, with a free port and a random API key."""
+
+import secrets
+import socket
+import time
+from collections.abc import Sequence
+
+import httpx
+
+from tuner.engines.binary import clean_environment
+from tuner.engines.process import Child
+from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+
+_LOOPBACK = "127.0.0.1"
+_PORT_TRIES = 3
+_BUSY_LOAD_SECONDS = 120  # for this long, a load that is short of CPU or disk is slow, not hung
+
+
+class LoopbackServer:
+    """Runs one command at a time. Starting another ends the last."""
+
+    def __init__(self) -> None:
+        self.child: Child | None = None
+        self.client: httpx.Client | None = None
+
+    def start(self, argv: Sequence[str]) -> Job[Child]:
+        """Done once the model is loaded."""
+        began = time.monotonic()
+        for _ in range(_PORT_TRIES):
+            child = self.spawn(argv)
+            while child.wait(POLL_SECONDS / 2) is None:
+                if self._is_ready():
+                    return child
+                waited = time.monotonic() - began
+                yield Progress(waited, waited) if waited < _BUSY_LOAD_SECONDS and child.is_busy() else None
+            failure = failure_of(child)
+            if "couldn't bind" not in child.log:
+                break
+        raise failure
+
+    def spawn(self, argv: Sequence[str]) -> Child:
+        """Does not wait for the model to load."""
+        self.close()
+        with socket.socket() as finder:
+            finder.bind((_LOOPBACK, 0))
+            port = finder.getsockname()[1]
+        key = secrets.token_hex(16)  # in the environment, where other users cannot list it
+        self.client = httpx.Client(
+            base_url=f"http://{_LOOPBACK}:{port}",
+            headers={"Authorization": f"Bearer {key}"},
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+            trust_env=False,  # no proxy
+            verify=False,  # plain HTTP; loading certificates would only cost time
+        )
+        try:
+            self.child = Child(
+                [*argv, "--host", _LOOPBACK, "--port", str(port)], clean_environment() | {"LLAMA_API_KEY": key}
+            )
+        except OSError as error:
+            raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
+        return self.child
+
+    def close(self) -> None:
+        if self.child:
+            self.child.kill()
+        if self.client:
+            self.client.close()
+        self.child = self.client = None
+
+    def _is_ready(self) -> bool:
+        assert self.child
+        if self._status("/health") != httpx.codes.OK:
+            return False
+        # Another program may have taken the port first. Ours says that it listens, or shows that it knows the key.
+        return "listening" in self.child.log or (
+            self._status("/props") == httpx.codes.OK
+            and self._status("/props", Authorization="Bearer none") == httpx.codes.UNAUTHORIZED
+        )
+
+    def _status(self, path: str, **headers: str) -> int | None:
+        assert self.client
+        try:
+            with self.client.stream("GET", path, headers=headers, timeout=2 * POLL_SECONDS) as response:
+                return response.status_code
+        except httpx.HTTPError:
+            return None
