@@ -13,15 +13,16 @@ from tuner.hardware.machine import find_machine
 from tuner.options import EngineChoice
 from tuner.setup import Survey
 
-_FETCH = "Fetch the official build (the button in the window, or `gguf-tuner fetch`), or choose your own."
+_FETCH = "Fetch the official build from GitHub (gguf-tuner fetch), or choose your own."
 
 
 def survey(engine: EngineChoice = "auto", server: str | None = None, control: Control | None = None) -> Survey:
     """The hardware, and the engine that would tune on it."""
     machine = find_machine()
+    found: EngineInfo | None
+    warnings: list[str] = []
     if server:
-        found: EngineInfo | None = inspect_server(chosen_server(server), control)
-        warnings = []
+        found = inspect_server(chosen_server(server), control)
     else:
         found, warnings = _best_found(bool(machine.gpus), control)
     if engine == "server" and not found:

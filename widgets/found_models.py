@@ -11,7 +11,8 @@ from tuner.models.discovery import FoundModel
 from tuner.units import MIB, size_text
 from widgets.parts import button, choice, plain_tip, row
 
-_LONGEST_NAME = 44  # so that the size and the verdict stay in sight
+_LONGEST_NAME = 60  # so that the list stays on the screen
+_MARGINS = 32  # with a scroll bar
 
 
 class FoundModels(QWidget):
@@ -65,6 +66,8 @@ class FoundModels(QWidget):
         fit, name, half = self._fits.get(model.path), model.name, _LONGEST_NAME // 2
         name = name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
         parts = name, size_text(model.file_bytes / MIB), fit and fit.words, model.source
-        self.list.setItemText(index, "  ·  ".join(part for part in parts if part))
+        text, popup = "  ·  ".join(part for part in parts if part), self.list.view()
+        self.list.setItemText(index, text)
+        popup.setMinimumWidth(max(popup.minimumWidth(), popup.fontMetrics().horizontalAdvance(text) + _MARGINS))
         tip = plain_tip(model.name, model.path, fit.reason if fit else "")
         self.list.setItemData(index, tip, Qt.ItemDataRole.ToolTipRole)

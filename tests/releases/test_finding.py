@@ -17,8 +17,8 @@ from tuner.engines import binary
 from tuner.engines.devices_in_use import loading_the_sample
 from tuner.engines.places import CHECKED, builds_dir, chosen_server, find_servers
 from tuner.events import Notice, Sampled, SpeedSeen
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import find_machine
-from tuner.hardware.nvml import Gpu
 from tuner.slow_start import explaining_a_slow_start
 from tuner.surveying import needs_fetching
 

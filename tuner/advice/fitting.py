@@ -40,7 +40,8 @@ def fit_of(path: str, survey: Survey, asked: Options) -> Fit:
         model = _opened(path, Path(path).stat().st_mtime_ns)
     except (InputError, OSError) as error:
         return Fit("unusable", str(error))
-    ctx = asked.ctx and min(asked.ctx, model.trained_context or asked.ctx)
+    ctx = asked.context(model.trained_context)
+    ctx = ctx and min(ctx, model.trained_context or ctx)
     options = Options(
         model=model.path, preset=asked.preset, ctx=ctx, users=asked.users, vram_reserve=asked.vram_reserve
     )

@@ -36,15 +36,15 @@ def clean_environment() -> dict[str, str]:
 
 def inspect_server(program: str, control: Control | None = None) -> EngineInfo:
     start: tuple[str, ...] = (program,)
-    usage = _ask([program, "--help"], control)
+    usage = ask([program, "--help"], control)
     if _SERVE_COMMAND.search(usage):
         start += ("serve",)
-        usage = _ask([*start, "--help"], control)
+        usage = ask([*start, "--help"], control)
     flags = read_flags(usage)
     if not {"--port", "--ubatch-size"} <= flags.keys():
         raise UnusableServer(program, error_line(usage) or "its --help lacks llama-server's flags")
-    named = _VERSION.search(_ask([*start, "--version"], control))
-    devices = read_devices(_ask([*start, "--list-devices"], control))
+    named = _VERSION.search(ask([*start, "--version"], control))
+    devices = read_devices(ask([*start, "--list-devices"], control))
     return EngineInfo("server", named[1] if named else "unknown version", devices, Dialect(program, flags, start[1:]))
 
 
@@ -62,7 +62,8 @@ def read_devices(listing: str) -> tuple[Device, ...]:
     return tuple(device for device in found if device.total_mib)  # BLAS and the like have no memory of their own
 
 
-def _ask(argv: Sequence[str], control: Control | None) -> str:
+def ask(argv: Sequence[str], control: Control | None = None) -> str:
+    """What the program prints, and how it failed if it did."""
     try:
         child = Child(argv, clean_environment())
     except OSError as error:
