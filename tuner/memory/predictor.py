@@ -6,7 +6,7 @@ import math
 from dataclasses import astuple, replace
 
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
-from tuner.hardware.matching import match_gpus
+from tuner.hardware.matching import set_aside_mib, shares_ram, watched_gpus
 from tuner.memory.formula import Formula, Slots, activation_bytes
 from tuner.memory.placement import NO_DEVICES, devices_of, is_remote, streaming_device
 from tuner.memory.splitting import share_layers
@@ -42,11 +42,16 @@ class MemoryPredictor:
         self._predicted: dict[Config, dict[str, Buffers]] = {}
         # By device: what is taken beyond the buffers, by the tokens in a pass. Kernels take it, and no log shows it.
         self._scratch: dict[str, dict[int, float]] = {device.name: {} for device in self._devices}
-        self._watched = match_gpus(self._devices, setup.machine.gpus)
+        self._watched = watched_gpus(self._devices, setup.machine.gpus)
         self._room_mib = {device.name: device.free_mib for device in self._devices}
         self._reserve_mib = dict(zip(self._room_mib, setup.reserve_mib, strict=True))
         # A projector or draft model is in no dry run, so it counts as scratch, which the first peak then measures.
         self._companions_home = next((device.name for device in self._devices if not is_remote(device)), None)
+        self._set_aside_mib = {
+            device.name: set_aside_mib(device, setup.machine)
+            for device in self._devices
+            if shares_ram(device, setup.machine)
+        }
         self._position = functools.cache(self._locate)
         self._step_back_mib = _FIRST_STEP_BACK_MIB
         self._spills_below_mib = dict.fromkeys(self._room_mib, float(FULL_MIB))
@@ -117,7 +122,9 @@ class MemoryPredictor:
         copied = config.load_mode in ("none", "mlock", "mmap+mlock", "dio")
         room = machine.ram_available_mib if copied else machine.ram_mib
         companions = 0 if self._companions_home else self._setup.fixed.companions_mib
-        return room - _SYSTEM_RAM_MIB - self.buffers(config)[HOST].total_mib - companions
+        buffers = self.buffers(config)
+        shared = sum(max(0, buffers[name].total_mib - mib) for name, mib in self._set_aside_mib.items())
+        return room - _SYSTEM_RAM_MIB - buffers[HOST].total_mib - shared - companions
 
     def learn_buffers(self, config: Config, reported: dict[str, Buffers]) -> None:
         """From a dry run or a real load. A size of 0 is unknown."""

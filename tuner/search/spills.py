@@ -1,13 +1,16 @@
 """Noticing that a driver moved part of the model to RAM although VRAM did not look full.
 
-Windows does that instead of failing. More weights on the GPU should never be much slower, so where they are, it did.
+Windows does that, and so may AMD's Linux driver, instead of failing. More weights on the GPU should never be much
+slower, so where they are, it did.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.commands.knobs import Config
-from tuner.hardware.matching import match_gpus
+from tuner.hardware.matching import watched_gpus
+from tuner.hardware.names import vendor_of
+from tuner.memory.placement import is_remote
 from tuner.records import Trial
 from tuner.setup import Setup
 
@@ -16,8 +19,12 @@ _CLIFF = 1.3
 
 
 def may_spill_unseen(setup: Setup) -> bool:
-    watched = match_gpus(setup.engine.devices, setup.machine.gpus)
-    return any(setup.machine.system == "Windows" or device.name not in watched for device in setup.engine.devices)
+    watched = watched_gpus(setup.engine.devices, setup.machine.gpus)
+    return any(
+        setup.machine.system == "Windows" or device.name not in watched or vendor_of(device.description) == "AMD"
+        for device in setup.engine.devices
+        if not is_remote(device)
+    )
 
 
 def is_roomier(one: Config, other: Config) -> bool:
