@@ -11,10 +11,10 @@ from app.cli.display import plain_console
 from tuner import Options
 from tuner.advice.plan.figures import Plan, RequestTimes
 from tuner.advice.plan.report import plan_report
+from tuner.advice.plan.rounding import seconds_text
 from tuner.advice.plan.what_if import WhatIf, read_cards, read_gib
 from tuner.commands.shells import command_line, native_shell
 from tuner.options import EngineChoice
-from tuner.records import HOST
 from tuner.units import figure_text, size_text
 from tuner.workload import PRESETS
 
@@ -93,9 +93,9 @@ def _print_plan(plan: Plan) -> None:
     for name, sizes in rows.items():
         table.add_row(name, *map(_size, [*sizes, *[sum(sizes)] * (len(uses) > 1)]))
     plain_console().print(table)
-    names = "; ".join(f"{name}: {size_text(use.total_mib)}, {use.name}" for name, use in plan.devices.items())
+    names = "; ".join(f"{name} is {use.name} with {size_text(use.total_mib)}" for name, use in plan.devices.items())
     checked = "The engine's dry run checked the sizes." if plan.dry_run else "With no dry run, compute is rough."
-    print(f"\n{names.replace(f', {plan.devices[HOST].name}', ' of RAM')}. {checked}")
+    print(f"\n{names}. {checked}")
     print(f"Command: {command_line(plan.argv, native_shell())}", *(f"Note: {note}" for note in plan.notes), sep="\n")
     print(f"\n{plan.capacity}\n\n{plan.speed_text}\n\nWhat to buy:")
     print(*(f"- {purchase.text}" for purchase in plan.purchases), sep="\n")
@@ -109,7 +109,8 @@ def _print_request_times(times: RequestTimes) -> None:
         print(f"That is with the command of session {times.tuned_in}: {command_line(times.argv, native_shell())}")
     table = _table("predicted, s", "prompt", "generation", "overhead", "total", "range")
     some = [each for each in times.by_prompt if each.prompt_tokens > 1]
-    shown = [*some[:: max(1, len(some) // _ROWS)], *some[-1:], times.asked]
+    shown = [*some[:: -(-len(some) // _ROWS) or 1], *some[-1:], times.asked]
+    shown += [each for each in some if each.prompt_tokens == times.request.prompt // 10]
     for tokens, each in sorted({each.prompt_tokens: each for each in shown}.items()):
         seconds = (each.parts["prompt"], each.parts["generation"], each.parts["overhead"], each.total.value)
         spread = f"{figure_text(each.total.low)} to {figure_text(each.total.high)}"
@@ -121,7 +122,7 @@ def _print_request_times(times: RequestTimes) -> None:
         print("Measured:", " and ".join(f"{n:,} tokens read in {figure_text(s)} s" for n, s in ends) + ".")
     if times.levers:
         print("\nWhat would help, predicted:")
-        print(*(f"- {lever.text}: {figure_text(lever.seconds)} s." for lever in times.levers), sep="\n")
+        print(*(f"- {lever.text}: about {seconds_text(lever.seconds)}." for lever in times.levers), sep="\n")
 
 
 def _table(corner: str, *titles: str) -> Table:

@@ -40,3 +40,7 @@ def add_limit(plot: Plot, y: float, text: str) -> None:
     line = pg.InfiniteLine(y, 0, line_pen(theme.text, 1, Qt.PenStyle.DashLine), label=text, labelOpts=label)
     line.label.setFont(font)
     plot.view.addItem(line)
+
+
+def add_whisker(plot: Plot, x: float, low: float, high: float) -> None:
+    plot.view.addItem(pg.PlotCurveItem([x, x], [low, high], pen=line_pen(current_theme().text, 1.2)))

@@ -36,7 +36,7 @@ class MemoryPage(PlanPage):
         super().__init__()
         self.cache_type = choice("Cache type", {kind: kind for kind in sorted(CACHE_TYPES, key=lambda k: k != "f16")})
         self.cache_type.setToolTip(plain_tip(KNOBS["cache_type_k"].explanation))
-        self.flags = _text_field("llama-server flags", "-ngl 20", "The plan is for exactly these.")
+        self.flags = _text_field("llama-server flags", "none", "As in -ngl 20. The plan is for exactly these.")
         self.ram = _text_field("What-if RAM", "as here", "GiB of RAM.")
         self.vram = _text_field("What-if VRAM", "as here", "Each card's GiB, as in 24, 24+12 or 2x24. 0 for none.")
         sheet = "As on the data sheet. Give it for this machine too: it narrows the predicted speed."

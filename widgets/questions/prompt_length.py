@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tuner.advice.plan.figures import Part, Plan, RequestTimes, TimedRequest
+from tuner.advice.plan.rounding import seconds_text
 from tuner.advice.plan.what_if import WhatIf
 from tuner.options import Options
 from tuner.units import figure_text
@@ -11,7 +12,7 @@ from widgets.explore.marks import BLUE, GREEN, HOLLOW, MEASURED, ORANGE, Legend,
 from widgets.explore.plot import Plot, Spot
 from widgets.fields import NumberField
 from widgets.parts import Card, Messages, Paragraph, plain_tip
-from widgets.questions.areas import add_stack
+from widgets.questions.areas import add_stack, add_whisker
 from widgets.questions.plan_page import PlanPage, narrow_form
 
 _PARTS: dict[Part, Mark] = {
@@ -19,7 +20,7 @@ _PARTS: dict[Part, Mark] = {
     "prompt": Mark("Prompt", "s", 11, BLUE),
     "generation": Mark("Generation", "s", 11, ORANGE),
 }
-_ASKED = Mark("Your request, predicted", "o", 12, "text", HOLLOW)
+_ASKED = Mark("Your request, with its range", "o", 12, "text", HOLLOW)
 _READ = replace(MEASURED, name="Prompt read, measured", size=8)
 
 
@@ -60,7 +61,9 @@ class PromptLengthPage(PlanPage):
         self._warnings.show_messages([] if plan.fits or times.tuned_in else [(plan.verdict, "warning")])
         command = f"the command of session {times.tuned_in}" if times.tuned_in else "an untuned command"
         self._basis.say(f"The areas are predicted, for {command}. {times.basis}")
-        self._levers.show_messages((f"{lever.text}: {figure_text(lever.seconds)} s.", "") for lever in times.levers)
+        self._levers.show_messages(
+            (f"{lever.text}: about {seconds_text(lever.seconds)}.", "") for lever in times.levers
+        )
         self._helps.setVisible(bool(times.levers))
         self._legend.show_marks([*_PARTS.values(), _ASKED, *[_READ] * bool(times.measured)])
         self.plot.redraw()
@@ -71,7 +74,7 @@ class PromptLengthPage(PlanPage):
         plot, curve, asked = self.plot, times.by_prompt, times.asked
         lengths = [each.prompt_tokens for each in curve]
         add_stack(plot, lengths, {mark: [each.parts[part] for each in curve] for part, mark in _PARTS.items()})
-        plot.add_predicted_line([asked.prompt_tokens] * 2, [asked.total.low, asked.total.high])
+        add_whisker(plot, asked.prompt_tokens, asked.total.low, asked.total.high)
         read = [
             Spot(tokens, seconds, _READ, plain_tip(f"Measured: {tokens:,} tokens read in {figure_text(seconds)} s"))
             for tokens, seconds in times.measured

@@ -3,23 +3,17 @@
 from dataclasses import replace
 
 from tuner.advice.plan.figures import Lever, Part, TimedRequest
-from tuner.advice.plan.purchases import all_on_gpu
+from tuner.advice.plan.purchases import FASTER_PARTS, all_on_gpu
+from tuner.advice.plan.rounding import rough_text, seconds_text
 from tuner.advice.plan.sizing import Layout, Sizer
 from tuner.advice.plan.speed import Kind, Speedometer, span_of
-from tuner.advice.plan.words import rough_text, seconds_text
 from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH
 from tuner.search.speed_model import PHASES
 from tuner.workload import Request
 
 _WORTH_NAMING = 0.95  # of the time as it is
+_DOMINATES = 0.6
 _UBATCHES = (1024, 2048, 4096, 8192)
-_HARDWARE: dict[Kind, tuple[str, str]] = {
-    "vram": ("vram_bandwidth", "VRAM with twice the bandwidth, or a model of half the size"),
-    "ram": ("ram_bandwidth", "RAM with twice the bandwidth, or a model of half the size"),
-    "gpu": ("gpu_arithmetic", "A GPU that computes twice as fast"),
-    "cores": ("cores", "Twice the physical CPU cores"),
-    "bus": ("bus", "A PCIe link of twice the speed"),
-}
 _SUBJECTS: dict[Part, str] = {
     "prompt": "Reading the prompt",
     "generation": "Generating the reply",
@@ -56,7 +50,7 @@ def levers(sizer: Sizer, speedometer: Speedometer, request: Request, may_retune:
         flags = replace(best.config.placement(), ubatch=best.config.ubatch, batch=best.config.batch).describe()
         free.append(Lever("larger_ubatch", f"A larger micro-batch ({flags}), which tuning would check", least))
 
-    bought = [Lever(*words, seconds(faster=kind)) for kind, words in _HARDWARE.items()]
+    bought = [Lever(*words, seconds(faster=kind)) for kind, words in FASTER_PARTS.items()]
     bought = [min(bought, key=lambda lever: lever.seconds)]
     if layout.in_ram_mib and (whole := all_on_gpu(sizer)):
         bought.append(Lever("vram", "Enough VRAM to hold everything", seconds(on=whole)))
@@ -68,20 +62,22 @@ def levers(sizer: Sizer, speedometer: Speedometer, request: Request, may_retune:
 def verdict(
     request: Request, asked: TimedRequest, shortest: TimedRequest, dominant: Part, is_sure: bool, even_at: int | None
 ) -> str:
-    total = asked.total
+    total, share = asked.total, asked.parts[dominant] / asked.total.value
     text = (
         f"With {request.prompt:,} tokens in and {request.gen:,} out, a request is predicted to take about "
         f"{seconds_text(total.value)} ({rough_text(total.low)} to {rough_text(total.high)}). "
-        f"{_SUBJECTS[dominant]} takes {asked.parts[dominant] / total.value:.0%} of that"
-        f"{'' if is_sure else ', though within the ranges another part may be the largest'}. "
+        f"{_SUBJECTS[dominant]} takes {share:.0%} of that."
     )
+    least, lever = seconds_text(shortest.total.value), f"the lever is {'' if is_sure else 'probably '}"
+    if share < _DOMINATES:
+        return f"{text} No part dominates, so no one lever does much. With no prompt at all it would take {least}."
     if dominant == "prompt":
         even = f" Below about {rough_text(even_at)} tokens, generation takes over." if even_at else ""
-        return f"{text}The lever is the prompt: send less of it, reuse it, or read it faster.{even}"
+        return f"{text} So {lever}the prompt: send less of it, reuse it, or read it faster.{even}"
     if dominant == "overhead":
-        return f"{text}A shorter prompt hardly helps. The lever is how fast one pass gets through the weights."
+        return f"{text} A shorter prompt hardly helps: {lever}how fast one pass gets through the weights."
     even = f" The prompt takes as long only at about {rough_text(even_at)} tokens." if even_at else ""
     return (
-        f"{text}With no prompt at all it would still take {seconds_text(shortest.total.value)}, so the lever is "
-        f"the reply: make it shorter, or generate it faster.{even}"
+        f"{text} With no prompt at all it would still take {least}, so {lever}the reply: make it shorter, "
+        f"or generate it faster.{even}"
     )

@@ -117,7 +117,7 @@ def _notes(situation: Situation, sizer: Sizer, layout: Layout) -> list[str]:
         )
     elif not setup.model.is_known and situation.found.engine.kind != "server":
         notes.append(f"The memory formula does not know {setup.model.architecture}, so the cache may be far off.")
-    if not sizer.checks and (setup.fixed.overrides or {"-ot", "--override-tensor"} & {*setup.fixed.kept}):
+    if not sizer.checks and setup.fixed.overrides:
         notes.append("Without a llama-server's dry run, -ot is followed only for experts and feed-forward weights.")
     if layout.fits and host.needed_mib + host.host_caches_mib > host.room_mib:
         notes += filter(None, [cache_limits(setup, layout.config, host.room_mib - host.needed_mib)[1]])

@@ -5,17 +5,24 @@ from dataclasses import replace
 
 from tuner.advice.figures import Estimate
 from tuner.advice.plan.figures import Purchase
+from tuner.advice.plan.rounding import rate_text, rough_text
 from tuner.advice.plan.situation import Situation
 from tuner.advice.plan.sizing import Layout, Sizer
 from tuner.advice.plan.speed import Kind, Speedometer
 from tuner.advice.plan.what_if import WhatIf
-from tuner.advice.plan.words import rate_text, rough_text
 from tuner.records import HOST
 from tuner.setup import Survey
 from tuner.units import size_text
 
 _WORTH_SAVING = 0.05  # of all that is needed
 _LARGEST_CARD_GIB = 1000
+FASTER_PARTS: dict[Kind, tuple[str, str]] = {
+    "vram": ("vram_bandwidth", "VRAM with twice the bandwidth"),
+    "ram": ("ram_bandwidth", "RAM with twice the bandwidth"),
+    "gpu": ("gpu_arithmetic", "A GPU that computes twice as fast"),
+    "cores": ("cores", "A CPU with twice the physical cores"),
+    "bus": ("bus", "A PCIe link of twice the speed"),
+}
 
 
 def purchases(situation: Situation, sizer: Sizer, speedometer: Speedometer | None) -> list[Purchase]:
@@ -28,13 +35,12 @@ def purchases(situation: Situation, sizer: Sizer, speedometer: Speedometer | Non
     found = [*_for_own_flags(sizer, layout), _more_ram(situation, layout, now)]
     if layout.in_ram_mib and (whole := all_on_gpu(sizer)):
         found.append(_more_vram(layout, whole, rate(whole)))
-    kinds: dict[str, Kind] = {"RAM": "ram", "VRAM": "vram"}
-    if now and speedometer:
-        doubled = {name: rate(layout, kind) or now for name, kind in kinds.items()}
-        name = max(doubled, key=lambda name: doubled[name].value)
-        gain = f"{doubled[name].value / now.value:.1f} times as fast: {rate_text(doubled[name])}"
-        text = f"{name} with twice the bandwidth is predicted to make generation {gain}."
-        found.append(Purchase(f"{name.lower()}_bandwidth", text, tg=doubled[name]))
+    if now:
+        doubled = {kind: rate(layout, kind) or now for kind in FASTER_PARTS}
+        kind = max(doubled, key=lambda kind: doubled[kind].value)
+        (name, part), gain = FASTER_PARTS[kind], doubled[kind].value / now.value
+        text = f"{part} is predicted to make generation {gain:.1f} times as fast: {rate_text(doubled[kind])}."
+        found.append(Purchase(name, text, tg=doubled[kind]))
     return [*found, *_smaller_cache(sizer, layout)]
 
 

@@ -85,7 +85,7 @@ def _timed(timed: TimedRequest) -> dict[str, Any]:
 
 
 def _range(estimate: Estimate | None) -> dict[str, float] | None:
-    return estimate and {name: _short(value) for name, value in asdict(estimate).items()}
+    return {name: _short(value) for name, value in asdict(estimate).items()} if estimate else None
 
 
 def _short(value: float) -> float:

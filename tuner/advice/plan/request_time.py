@@ -84,7 +84,7 @@ def _lengths(asked: int, longest: int) -> list[int]:
     """Round ones, up to the end of the context."""
     step = min(n * 10**power for power in range(8) for n in (1, 2, 5) if n * 10**power * _POINTS >= longest)
     short = (n for n in (_SHORT, 100, 1000) if n < min(step, longest))
-    return sorted({1, asked, longest, *short, *range(step, longest, step)})
+    return sorted({1, max(1, asked // 10), asked, longest, *short, *range(step, longest, step)})
 
 
 def _even_at(curve: Sequence[TimedRequest]) -> int | None:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tuner.advice.plan.what_if import WhatIf
+from tuner.commands.catalogue import FLAGS
 from tuner.commands.knobs import DEFAULT_BATCH
 from tuner.engines.embedded import OWN_DIALECT
-from tuner.engines.info import Dialect, EngineInfo
+from tuner.engines.info import EngineInfo
 from tuner.errors import InputError
 from tuner.memory.placement import NO_DEVICES, devices_of
 from tuner.models.model import Model
@@ -17,11 +18,10 @@ from tuner.preparation import assemble
 from tuner.setup import Setup, Survey
 
 CACHE_IN_RAM = {"-nkvo", "--no-kv-offload"}
-_TENSOR_RULES = {"-ot", "--override-tensor"}
 _SPLIT_MODE, _MAIN_GPU = ("-sm", "--split-mode"), ("-mg", "--main-gpu")
 _CONTEXT, _USERS, _FIT = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-fit", "--fit")
-_SWITCHES = (*CACHE_IN_RAM, "-kvu", "--kv-unified", "--swa-full", "-cmoe", "--cpu-moe")
-_FLAG = re.compile(r"--?[A-Za-z]")
+# With no llama-server to ask, any flag that some build has will do.
+_ANY_BUILD = replace(OWN_DIALECT, flags={word: bool(flag.values) for word, flag in FLAGS.items()} | OWN_DIALECT.flags)
 _LEAST_RESERVE_MIB = 256  # a placement of the user's own fits if it leaves this much
 
 
@@ -36,16 +36,17 @@ class Situation:
 
 def situate(options: Options, model: Model, found: Survey, what_if: WhatIf) -> Situation:
     options, fit_is_off = _take_own_flags(options)
-    planned, notes = what_if.applied_to(found), []
+    planned = what_if.applied_to(found)
     engine = planned.engine
     if engine.kind != "server":
-        engine = EngineInfo("server", engine.version, engine.devices, _lenient_dialect(options.fixed_flags))
-    setup = _on_main_gpu(assemble(options, model, replace(planned, engine=engine)))
+        engine = EngineInfo("server", engine.version, engine.devices, _ANY_BUILD)
+    setup = _on_main_gpu(assemble(options, model, replace(planned, engine=engine, warnings=())))
+    notes = [warning for warning in setup.warnings if model.architecture not in warning or model.is_known]
     pinned, names = setup.fixed.pinned, [device.name for device in engine.devices]
     if pinned.devices and not set(pinned.devices.split(",")) <= {*names, NO_DEVICES}:
         raise InputError(f"-dev names a device that is not here. Choose from {', '.join([*names, NO_DEVICES])}.")
     placing = pinned.ngl, pinned.ncmoe, pinned.ncffn, pinned.split
-    is_fixed = fit_is_off or any(value is not None for value in placing) or bool(_TENSOR_RULES & {*setup.fixed.kept})
+    is_fixed = fit_is_off or any(value is not None for value in placing) or bool(setup.fixed.overrides)
     if is_fixed and options.vram_reserve is None:
         setup = replace(setup, reserve_mib=(_LEAST_RESERVE_MIB,) * len(names))
     if (pinned.ubatch or 0) > (batch := pinned.batch or DEFAULT_BATCH):
@@ -84,16 +85,6 @@ def _take_own_flags(options: Options) -> tuple[Options, bool]:
     if options.ctx not in (None, ctx):
         raise InputError(f"-c gives each user {ctx:,} tokens, not {options.ctx:,}. Leave one of them out.")
     return replace(options, ctx=ctx, users=users, fixed_flags=tuple(rest)), own.get(_FIT) == "off"
-
-
-def _lenient_dialect(words: Sequence[str]) -> Dialect:
-    """With no llama-server to ask, a flag is taken to have a value if one follows it."""
-    seen = {
-        word.partition("=")[0].replace("_", "-"): "=" in word or not _FLAG.match(following)
-        for word, following in itertools.pairwise([*words, "--end"])
-        if _FLAG.match(word)
-    }
-    return replace(OWN_DIALECT, flags=seen | dict.fromkeys(_SWITCHES, False) | OWN_DIALECT.flags)
 
 
 def _on_main_gpu(setup: Setup) -> Setup:

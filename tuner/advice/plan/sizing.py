@@ -9,7 +9,7 @@ from typing import Any
 from tuner.advice.plan.figures import Limits
 from tuner.advice.plan.situation import CACHE_IN_RAM
 from tuner.advice.preview import DeviceUse
-from tuner.commands.argv import server_argv
+from tuner.commands.argv import export_argv
 from tuner.commands.knobs import Config
 from tuner.memory.host_caches import host_caches
 from tuner.memory.placement import devices_of
@@ -49,7 +49,7 @@ class Layout:
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return *server_argv(self.setup, self.config), *self.setup.fixed.export_only
+        return export_argv(self.setup, self.config)
 
     def total(self, size_of: Callable[[DeviceUse], float]) -> float:
         return sum(map(size_of, self.devices.values()))

@@ -4,21 +4,22 @@ The search's speed model gives the terms. Each kind of term gets its rate from s
 and otherwise from a bandwidth that the user gave, or from what is usual in hardware of that size.
 """
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from tuner.advice.figures import Estimate
+from tuner.advice.plan.any_physics import AnyPhysics, CrowdPhysics, Situated
 from tuner.advice.plan.calibration import Source, same_devices
 from tuner.advice.plan.situation import Situation
 from tuner.commands.knobs import Config
+from tuner.memory.placement import is_remote
 from tuner.records import Phase
 from tuner.search.gp import Array
-from tuner.search.physics import TERMS, Description, Physics, Stretch
+from tuner.search.physics import TERMS, Physics, Stretch
 from tuner.search.speed_model import SpeedModel, observations_of
 from tuner.setup import Setup
 from tuner.workload import Request
@@ -29,13 +30,16 @@ _CPU_KINDS: frozenset[Kind] = frozenset({"ram", "cores"})
 _SIGMAS = 1.96
 _NOMINAL_VRAM, _NOMINAL_RAM = 300, 50  # the GB/s at which Physics states its terms
 _EFFICIENCY = 0.8  # of a data sheet's bandwidth, what llama.cpp usually reaches
+# Cards have about this bandwidth for each GiB. Beyond that size it may be a server's card or a laptop's shared RAM.
+_VRAM_GBS_PER_GIB, _FASTEST_USUAL_VRAM, _LARGEST_USUAL_GIB, _LARGE_VRAM_GBS = 36, 1000, 50, 550
+_GENERATION_ARITHMETIC = 2.0  # a GPU reaches about half its rate on a batch of only a few tokens
 _BETWEEN_SESSIONS = 1e6  # seconds; keeps their heat and background load apart
 # Standard deviations of log times.
 _SD_OF_KIND: dict[Kind, float] = {
-    "vram": 0.4, "gpu": 0.55, "bus": 0.6, "ram": 0.4, "cores": 0.6, "links": 0.7, "fixed": 0.6,
+    "vram": 0.4, "gpu": 0.8, "bus": 0.7, "ram": 0.4, "cores": 0.6, "links": 1.0, "fixed": 0.9,
 }  # fmt: skip
-_SD_OF_GIVEN_BANDWIDTH = 0.15
-_SD_UNCALIBRATED, _SD_ANOTHER_DAY, _SD_OTHER_MODEL, _SD_PER_DOUBLING_OF_USERS = 0.15, 0.03, 0.12, 0.04
+_SD_OF_GIVEN_BANDWIDTH, _SD_OF_LARGE_VRAM = 0.2, 0.7
+_SD_UNCALIBRATED, _SD_ANOTHER_DAY, _SD_OTHER_MODEL, _SD_PER_DOUBLING_OF_USERS = 0.2, 0.03, 0.12, 0.04
 
 
 def _kind_of(term: str, phase: Phase) -> Kind:
@@ -44,6 +48,10 @@ def _kind_of(term: str, phase: Phase) -> Kind:
     named: dict[str, Kind] = {"transfer": "bus", "cpu_weights": "ram", "cpu_cache": "ram", "hops": "links"}
     by_start: dict[str, Kind] = {"gpu": "gpu", "other": "gpu", "cpu": "cores", "remote": "links"}
     return named.get(term) or by_start.get(term.partition("_")[0], "fixed")
+
+
+def _largest_card_gib(setup: Setup) -> float:
+    return max((device.total_mib for device in setup.engine.devices if not is_remote(device)), default=0) / 1024
 
 
 class Times(NamedTuple):
@@ -68,37 +76,16 @@ def span_of(request: Request, phase: Phase) -> tuple[int, int]:
     return (request.prompt, request.cached) if phase == "pp" else (request.gen, request.cached + request.prompt)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Situated(Config):
-    """A configuration that carries its model, machine and users, so that one speed model can serve them all."""
-
-    plain: Config
-    physics: Physics
-    scales: tuple[float, ...] = (1.0,) * len(TERMS)
-
-
-class _AnyPhysics(Physics):
-    def __init__(self) -> None:
-        self.describe = functools.cache(self._describe)
-
-    def _describe(self, stretch: Stretch) -> Description:
-        situated = stretch.config
-        assert isinstance(situated, _Situated)
-        plain = situated.physics.describe(replace(stretch, config=situated.plain))
-        terms = (max(term * scale, 1e-15) for term, scale in zip(plain.terms, situated.scales, strict=True))
-        return replace(plain, terms=tuple(terms), identity=hash((plain.identity, situated.physics)))
-
-
 class Speedometer:
     def __init__(self, situation: Situation, sources: Sequence[Source]) -> None:
         self._situation, self.sources = situation, sources
         self._physics: dict[object, Physics] = {}
-        self._blank, self._fitted = SpeedModel(_AnyPhysics()), SpeedModel(_AnyPhysics())
+        self._blank, self._fitted = SpeedModel(AnyPhysics()), SpeedModel(AnyPhysics())
         self._fitted.fit(
             [
                 replace(
                     seen,
-                    config=_Situated(plain=seen.config, physics=self._physics_of(source.session.setup)),
+                    config=Situated(plain=seen.config, physics=self._physics_of(source.session.setup)),
                     timing=replace(seen.timing, at=seen.timing.at + _BETWEEN_SESSIONS * index),
                     run=seen.run * len(sources) + index,
                 )
@@ -115,12 +102,12 @@ class Speedometer:
 
         def stretches(scales: Mapping[Kind, float]) -> list[Stretch]:
             each = tuple(scales.get(kind, 0) / (2 if kind == faster else 1) for kind in kinds)
-            situated = _Situated(plain=config, physics=self._physics_of(setup), scales=each)
+            situated = Situated(plain=config, physics=self._physics_of(setup), scales=each)
             return [Stretch(situated, phase, tokens, depth) for tokens, depth in spans]
 
         assumed = {
             kind: (self._blank.forecast(stretches({kind: scale})).seconds, sd)
-            for kind, (scale, sd) in self._assumptions(setup).items()
+            for kind, (scale, sd) in self._assumptions(setup, phase).items()
         }
 
         def with_measured(measured: frozenset[Kind]) -> Times:
@@ -154,20 +141,21 @@ class Speedometer:
 
     def bandwidths(self, setup: Setup) -> tuple[float, float]:
         """Of VRAM and RAM, in GB/s: as given, or else usual for a card of that size and a CPU of that many cores."""
-        what_if, largest = self._situation.what_if, max((d.total_mib for d in setup.engine.devices), default=8192)
-        vram = what_if.vram_bandwidth or min(38 * largest / 1024, 1100)
-        return vram, what_if.ram_bandwidth or 60 * math.sqrt(max(4, setup.machine.cpu.fast_cores) / 8)
+        what_if, gib = self._situation.what_if, max(4, _largest_card_gib(setup))
+        vram = min(_VRAM_GBS_PER_GIB * gib, _FASTEST_USUAL_VRAM) if gib <= _LARGEST_USUAL_GIB else _LARGE_VRAM_GBS
+        ram = 60 * math.sqrt(max(4, setup.machine.cpu.fast_cores) / 8)  # more cores come with more channels
+        return what_if.vram_bandwidth or vram, what_if.ram_bandwidth or ram
 
-    def _assumptions(self, setup: Setup) -> dict[Kind, tuple[float, float]]:
+    def _assumptions(self, setup: Setup, phase: Phase) -> dict[Kind, tuple[float, float]]:
         """For each kind: its time over the nominal one, and the doubt about that."""
         what_if, (vram, ram) = self._situation.what_if, self.bandwidths(setup)
         gpu = _NOMINAL_VRAM / (_EFFICIENCY * vram)  # a card's arithmetic grows with its bandwidth, roughly
-        scales: dict[Kind, float] = {"vram": gpu, "gpu": gpu, "ram": _NOMINAL_RAM / (_EFFICIENCY * ram)}
+        arithmetic = gpu * (_GENERATION_ARITHMETIC if phase == "tg" else 1)
+        scales = {"vram": gpu, "gpu": arithmetic, "ram": _NOMINAL_RAM / (_EFFICIENCY * ram)}
+        sds = {"vram": _SD_OF_LARGE_VRAM} if _largest_card_gib(setup) > _LARGEST_USUAL_GIB else {}
         given = {"vram": what_if.vram_bandwidth, "ram": what_if.ram_bandwidth}
-        return {
-            kind: (scales.get(kind, 1.0), _SD_OF_GIVEN_BANDWIDTH if given.get(kind) else sd)
-            for kind, sd in _SD_OF_KIND.items()
-        }
+        sds |= {kind: _SD_OF_GIVEN_BANDWIDTH for kind, bandwidth in given.items() if bandwidth}
+        return {kind: (scales.get(kind, 1.0), sds.get(kind, sd)) for kind, sd in _SD_OF_KIND.items()}
 
     def _measurable(self, setup: Setup, phase: Phase) -> frozenset[Kind]:
         """The kinds whose hardware is that of the sessions."""
@@ -187,7 +175,7 @@ class Speedometer:
         )
 
     def _physics_of(self, setup: Setup) -> Physics:
-        shape = setup.model, setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides
-        if shape not in self._physics:
-            self._physics[shape] = Physics(*shape)
-        return self._physics[shape]
+        rest = setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides
+        if (key := (id(setup.model), rest)) not in self._physics:  # a model is slow to hash, and its physics keeps it
+            self._physics[key] = CrowdPhysics(setup.model, *rest)
+        return self._physics[key]

@@ -45,7 +45,7 @@ class WhatIf:
             machine = replace(machine, cpu=Cpu("imagined CPU", self.cores, 0, 2 * self.cores))
         if self.vram_gib is not None:
             cards = (
-                Device(f"CUDA{index}", f"imagined {gib:g} GiB GPU", gib * 1024, gib * 1024 - _CONTEXT_MIB)
+                Device(f"CUDA{index}", "an imagined GPU", gib * 1024, gib * 1024 - _CONTEXT_MIB)
                 for index, gib in enumerate(self.vram_gib)
             )
             machine, engine = replace(machine, gpus=()), replace(engine, devices=tuple(cards))

@@ -1,31 +1,17 @@
 """A plan's findings as sentences."""
 
-from tuner.advice.figures import Estimate
 from tuner.advice.plan.figures import Limits, Speed
+from tuner.advice.plan.rounding import rate_text
 from tuner.advice.plan.sizing import Layout
 from tuner.advice.plan.speed import Speedometer
 from tuner.advice.plan.what_if import WhatIf
 from tuner.records import HOST
-from tuner.units import figure_text, size_text
+from tuner.units import size_text
 from tuner.workload import MAX_USERS
 
 
 def users_text(users: int) -> str:
     return f"{users} user{'s' * (users != 1)}"
-
-
-def rough_text(value: float) -> str:
-    """Two significant digits, which is all that a prediction supports."""
-    rounded = float(f"{value:.2g}")
-    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:g}"
-
-
-def rate_text(rate: Estimate) -> str:
-    return f"about {rough_text(rate.value)} tokens/s ({rough_text(rate.low)} to {rough_text(rate.high)})"
-
-
-def seconds_text(seconds: float) -> str:
-    return f"{figure_text(seconds)} s"
 
 
 def verdict(layout: Layout) -> str:
@@ -94,8 +80,10 @@ def basis(layout: Layout, speedometer: Speedometer, what_if: WhatIf, sessions: t
     vram, ram = speedometer.bandwidths(layout.setup)
     memories = [("VRAM", vram, what_if.vram_bandwidth)] * bool(layout.gpus)
     memories += [("RAM", ram, what_if.ram_bandwidth)] * bool(layout.in_ram_mib)
-    rates = " and ".join(f"{name} at {'' if given else 'a guessed '}{gbs:,.0f} GB/s" for name, gbs, given in memories)
-    remedies = ["Give the real bandwidth"] * (not all(given for *_, given in memories))
-    remedies += ["tune a model on this machine"] * (what_if == WhatIf())
-    remedy = f" {', or '.join(remedies)}{',' * (len(remedies) > 1)} to narrow the ranges." if remedies else ""
+    parts = [f"{name} at {'' if given else 'a guessed '}{gbs:,.0f} GB/s" for name, gbs, given in memories]
+    parts += [f"{layout.setup.machine.cpu.cores} CPU cores"] * bool(layout.in_ram_mib)
+    rates = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    remedies = ["give the real bandwidth"] * (not all(given for *_, given in memories))
+    remedies += ["tune a model here"] * (what_if == WhatIf())
+    remedy = f" To narrow the ranges, {' or '.join(remedies)}." if remedies else ""
     return f"Nothing was measured: this assumes {rates}.{remedy}"
