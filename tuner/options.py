@@ -8,6 +8,19 @@ Goal = Literal["request", "tg", "pp"]
 
 
 @dataclass(frozen=True, kw_only=True)
+class OwnCommand:
+    """The command that the user runs now, as PastedCommand.for_tuning() gives it. It holds no key or token."""
+
+    model: str = ""  # a path, or a repository as for -hf
+    source: tuple[str, ...] = ()  # the words that name the model, unless it is a plain file
+    ctx: int | None = None  # per user
+    flags: tuple[tuple[str, ...], ...] = ()  # all others, each with its values
+    environment: dict[str, str] = field(default_factory=dict)
+    folders: tuple[str, ...] = ()  # where relative paths may start
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
     model: str
     preset: str = "chat"
@@ -26,5 +39,12 @@ class Options:
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # knob -> lowest and highest value to try
     allow_cache_quantisation: bool = False
     fixed_flags: tuple[str, ...] = ()  # llama-server flags to hold fixed
+    command: OwnCommand | None = None  # a second baseline; its flags that are not tuned are held fixed too
     use_earlier_sessions: bool = True  # of the same model on this machine
     seed: int = 0
+
+    def context(self, trained: int) -> int | None:
+        """As given, or else that of the user's command, which llama-server caps at what the model was trained for."""
+        if self.ctx is not None or not (self.command and self.command.ctx):
+            return self.ctx
+        return min(self.command.ctx, trained or self.command.ctx)

@@ -4,8 +4,12 @@ import math
 from dataclasses import replace
 
 from tuner.commands.argv import flag_for
-from tuner.commands.fixed_flags import sort_flags
+from tuner.commands.companions import with_companions
+from tuner.commands.hidden import check_config_files, hidden_variables
 from tuner.commands.knobs import KNOBS, Config
+from tuner.commands.locating import locate_model, with_files_found
+from tuner.commands.own_command import sort_all
+from tuner.commands.variables import inherited
 from tuner.engines.info import Device, EngineInfo
 from tuner.errors import InputError
 from tuner.hardware.machine import Machine
@@ -24,27 +28,42 @@ _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
 
 def prepare(options: Options) -> Setup:
     _check_numbers(options)
+    if options.command and not options.model:
+        options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
     _workload(options, model)  # refuses what it can before any engine is started
-    setup = assemble(options, model, survey(options.engine, options.server))
+    of_files = check_config_files() if options.engine != "embedded" else []
+    with inherited(options.command.environment if options.command else {}):
+        setup = assemble(options, model, survey(options.engine, options.server))
+    cleared, of_variables = hidden_variables()
+    fixed = replace(setup.fixed, environment=setup.fixed.environment | cleared)
+    setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *of_files, *of_variables))
     Space(setup, MemoryPredictor(setup)).require_room()
     return setup
 
 
 def assemble(options: Options, model: Model, found: Survey) -> Setup:
-    """Touches no file and starts no process, so a form can call it as the user types."""
+    """Starts no process, so a form can call it as the user types."""
     _check_numbers(options)
     workload, engine = _workload(options, model), found.engine
-    fixed = sort_flags(options.fixed_flags, engine, len(model.layers))
+    if options.command:
+        options = replace(options, command=with_files_found(options.command, model.path))
+    flags = sort_all(options, engine, len(model.layers))
+    fixed = flags.fixed
     options = replace(options, ranges=_usable_ranges(options, model, engine, fixed.pinned))
     asked = options.vram_reserve
     reserve = _default_reserve(found.machine, engine.devices) if asked is None else (asked,) * len(engine.devices)
-    warnings = found.warnings
+    warnings = (*found.warnings, *flags.warnings)
+    if options.command and not options.ctx and options.command.ctx != workload.ctx:
+        cause = "sets no context" if not options.command.ctx else "asks for more context than the model was trained for"
+        warnings += (f"Your command {cause}, so it is run with {workload.ctx:,} tokens, like all the others.",)
     if not model.is_known:
         warnings += (
             f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
         )
-    return Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings)
+    return with_companions(
+        Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings, flags.yours)
+    )
 
 
 def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: Config) -> dict[str, tuple[int, int]]:
@@ -69,7 +88,9 @@ def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: C
 
 def _workload(options: Options, model: Model) -> Workload:
     request = options.prompt_tokens, options.gen_tokens, options.cached_tokens
-    return make_workload(model.trained_context, options.preset, options.ctx, options.users, *request)
+    return make_workload(
+        model.trained_context, options.preset, options.context(model.trained_context), options.users, *request
+    )
 
 
 def _default_reserve(machine: Machine, devices: tuple[Device, ...]) -> tuple[int, ...]:

@@ -95,11 +95,12 @@ class Trial:
     peak_ram_mib: float | None = None
     argv: tuple[str, ...] = ()
     log: str = ""  # its end
+    yours: bool = False  # it ran the user's own command
 
 
 @dataclass(frozen=True)
 class Gain:
-    """How many times as fast as the defaults, with a 95% interval."""
+    """How many times as fast as a baseline, with a 95% interval."""
 
     ratio: float
     low: float
@@ -124,3 +125,5 @@ class Result:
     stopped: bool = False  # by the user
     trials: int
     elapsed_s: float
+    yours: Speeds | None = None  # of the user's own command, if there is one and it runs
+    gain_over_yours: Gain | None = None  # None until confirmed

@@ -28,6 +28,15 @@ class FixedFlags:
     # Whatever starts the exported command must see to these two.
     environment: dict[str, str] = field(default_factory=dict)  # variables to set; an empty value unsets one
     secrets: tuple[str, ...] = ()  # variables that hold a key or token; without them the server must not start
+    translations: tuple[str, ...] = ()  # a sentence for each flag that was rewritten for this llama-server
+
+
+@dataclass(frozen=True)
+class Yours:
+    """The user's own command, as a trial runs it."""
+
+    config: Config  # what it sets of the knobs; Config() if it comes to the same as the defaults
+    flags: tuple[str, ...]  # all after the model and the context, in the user's order
 
 
 @dataclass(frozen=True)
@@ -40,3 +49,4 @@ class Setup:
     fixed: FixedFlags
     reserve_mib: tuple[int, ...]  # for each of engine.devices
     warnings: tuple[str, ...] = ()
+    yours: Yours | None = None

@@ -8,6 +8,7 @@ from dataclasses import replace
 from threadpoolctl import threadpool_limits
 
 from tuner.commands.knobs import Config
+from tuner.commands.variables import inherited
 from tuner.control import Control
 from tuner.errors import InputError
 from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded, TrialStarted
@@ -104,10 +105,13 @@ def _run(
     yield Started(clock.now(), session_id, setup)
     for warning in setup.warnings:
         yield Notice(clock.now(), "warning", warning)
+    for translation in setup.fixed.translations:
+        yield Notice(clock.now(), "info", translation)
     if earlier:
         count = sum(map(len, earlier))
         yield Notice(clock.now(), "info", f"Starting from {count} earlier trials of this model on this machine.")
-    with threadpool_limits(1):  # idle BLAS threads spin, and would take cores from the trial
+    # Idle BLAS threads spin, and would take cores from the trial.
+    with threadpool_limits(1), inherited(setup.fixed.environment):
         knowledge = Knowledge(setup, earlier)
         knowledge.tell(*past)
         yield from _while_unchanged(setup.model, loop.run(Bench(knowledge, clock, control, begins_at), chosen))

@@ -1,4 +1,4 @@
-"""A setting's speeds beside those of llama-server's defaults, as labelled bars."""
+"""A setting's speeds beside those of llama-server's defaults and the user's command, as labelled bars."""
 
 from PySide6.QtCore import QLineF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
@@ -32,6 +32,7 @@ class Comparison(QWidget):
         baseline: Speeds | None,
         each_request: bool = False,
         attribution: Attribution | None = None,
+        yours: Speeds | None = None,
     ) -> None:
         """`attribution` brings the intervals."""
         clear(self._grid)
@@ -39,13 +40,15 @@ class Comparison(QWidget):
         for index, (title, unit) in enumerate(measures):
             before, after = (attribution.before[index], attribution.after[index]) if attribution else (None, None)
             sides = [("Defaults", "before", baseline, before), (name, "after", best, after)]
+            if yours:
+                sides.insert(1, ("Yours", "before", yours, None))
             bars = QWidget()
             grid = QGridLayout(bars)
             grid.setContentsMargins(0, 0, 0, 0)
             grid.setVerticalSpacing(0)
             grid.setColumnMinimumWidth(2, 58)
             grid.addWidget(Label(title), 0, 0, 1, -1)
-            values = [figures_of(speeds)[index] for speeds in (baseline, best) if speeds]
+            values = [figures_of(speeds)[index] for speeds in (baseline, yours, best) if speeds]
             longest = max(values + [span.high for span in (before, after) if span])
             for line, (side, role, speeds, span) in enumerate(sides, 1):
                 value = figures_of(speeds)[index] if speeds else 0
@@ -59,7 +62,7 @@ class Comparison(QWidget):
                     grid.addWidget(Label(range_text(span), "small"), line, 3)
             self._grid.addWidget(bars, *divmod(index, self._columns))
         legends = [_interval_legend(attribution.rounds)] if attribution else []
-        if any(speeds and speeds.basis == "scaled" for speeds in (best, baseline)):
+        if any(speeds and speeds.basis == "scaled" for speeds in (best, baseline, yours)):
             legends.append(ESTIMATE_LEGEND)
         if legends:  # in what is left of the last row, where that saves a line
             line, place = divmod(len(measures), self._columns)

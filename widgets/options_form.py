@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 from tuner.commands.knobs import KNOBS
 from tuner.errors import InputError
 from tuner.models.model import Model
-from tuner.options import EngineChoice, Goal, Options
+from tuner.options import EngineChoice, Goal, Options, OwnCommand
 from tuner.workload import PRESETS, make_workload
+from widgets.command_box import CommandBox
 from widgets.fields import Fold, NumberField, form
 from widgets.knob_ranges import KnobRanges
 from widgets.parts import Card, Item, Paragraph, button, choice, column, plain_tip, row
@@ -28,13 +29,18 @@ class OptionsForm(QWidget):
     changed = Signal()
     engine_changed = Signal()
     server_browse_requested = Signal()
+    model_named = Signal(OwnCommand)  # by a pasted command
 
     def __init__(self) -> None:
         super().__init__()
         self._model: Model | None = None
         workload = self._workload_card()
         self.goal_fold, self.knobs_fold, self.engine_fold = self._goal_fold(), self._knobs_fold(), self._engine_fold()
-        self.setLayout(column(workload, self.goal_fold, self.knobs_fold, self.engine_fold, gap=8))
+        self.command = CommandBox()
+        self.command_fold = Fold("Start from the command that you run now", self.command)
+        self.command.changed.connect(self.changed)
+        self.command.model_named.connect(self.model_named)
+        self.setLayout(column(self.command_fold, workload, self.goal_fold, self.knobs_fold, self.engine_fold, gap=8))
         for field in self.findChildren(NumberField):
             field.textChanged.connect(self.changed)
         for box in self.findChildren(QComboBox):
@@ -95,6 +101,7 @@ class OptionsForm(QWidget):
 
     def show_model(self, model: Model) -> None:
         self._model = model
+        self.command.show_model(model.path)
         self._describe_workload()
 
     def show_server(self, path: str) -> None:
@@ -106,14 +113,15 @@ class OptionsForm(QWidget):
         return self.engine.currentData(), self.server.text().strip() or None
 
     def options(self, model: str) -> Options:
-        """Raises InputError for text that is no number."""
+        """Raises InputError for text that is no number, or no command."""
         engine, server = self.engine_choice()
-        users = self.users.number()
+        users, command = self.users.number(), self.command.command()
         return Options(
             model=model,
             preset=self.preset.currentData(),
             ctx=self.ctx.number(),
-            users=1 if users is None else users,
+            command=command,
+            users=self.command.users if users is None else users,
             prompt_tokens=self.prompt_tokens.number(),
             gen_tokens=self.gen_tokens.number(),
             cached_tokens=self.cached_tokens.number(),
@@ -133,11 +141,12 @@ class OptionsForm(QWidget):
             asked = self.options("")
             counts = asked.prompt_tokens, asked.gen_tokens, asked.cached_tokens
             trained = self._model.trained_context if self._model else 0
-            workload = make_workload(trained, asked.preset, asked.ctx, asked.users, *counts)
+            workload = make_workload(trained, asked.preset, asked.context(trained), asked.users, *counts)
         except InputError:  # perhaps half typed; the verdict reports it
             self._workload.say("")
         else:
             self.ctx.setPlaceholderText(f"{workload.ctx:,}")
+            self.users.setPlaceholderText(str(self.command.users))
             self._workload.say(f"{workload.describe()}.")
 
     def _server_edited(self) -> None:

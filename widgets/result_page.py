@@ -10,7 +10,7 @@ from widgets.command_card import CommandCard
 from widgets.comparison import Comparison
 from widgets.flag_table import FlagTable
 from widgets.parts import STRETCH, Card, Facts, Messages, Paragraph, column, row, scrolling
-from widgets.wording import gain_text, proof_text
+from widgets.wording import gain_over_yours_text, gain_text, proof_text
 
 _UNFINISHED = "The best so far of an unfinished run"
 _UNCONFIRMED = "Until the run reaches its end, this is neither confirmed against the defaults nor proved."
@@ -56,7 +56,9 @@ class ResultPage(QWidget):
         """Of the result that is shown."""
         self._attribution = attribution
         if self._session and (result := self._session.result):
-            self._comparison.compare("Tuned", result.best, result.baseline, each_request=True, attribution=attribution)
+            self._comparison.compare(
+                "Tuned", result.best, result.baseline, each_request=True, attribution=attribution, yours=result.yours
+            )
             self._flags.show_flags(result.config, attribution)
         elif self._session and (so_far := self._session.best):
             self._comparison.compare("Best", so_far.speeds, so_far.baseline, each_request=True)
@@ -66,7 +68,10 @@ class ResultPage(QWidget):
 def _evidence(session: Session) -> dict[str, str]:
     facts, result = {}, session.result
     if result:
-        facts = {"Gain": gain_text(result), "Proved to": proof_text(result, session.setup.workload.ctx)}
+        facts = {"Gain": gain_text(result)}
+        if session.setup.yours:
+            facts = {"Over yours": gain_over_yours_text(result), "Over defaults": gain_text(result)}
+        facts["Proved to"] = proof_text(result, session.setup.workload.ctx)
         if result.free_vram_mib:
             free = (f"{size_text(mib)} on {device}" for device, mib in result.free_vram_mib.items())
             facts["VRAM left"] = f"{', '.join(free)}, at the peak"

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from tuner.commands.knobs import Config
-from tuner.records import Result, Speeds, Trial
+from tuner.records import Gain, Result, Speeds, Trial
 from tuner.units import figure_text
 
 ESTIMATE_LEGEND = "≈ estimated from a shorter probe, not measured in full"
@@ -32,13 +32,20 @@ def has_failed(trial: Trial) -> bool:
 
 
 def gain_text(result: Result) -> str:
-    gain = result.gain
-    if result.baseline is None:
-        return "Unknown: the defaults gave nothing to compare with"
+    return _gain_over("the defaults", result.baseline, result.gain)
+
+
+def gain_over_yours_text(result: Result) -> str:
+    return _gain_over("your command", result.yours, result.gain_over_yours)
+
+
+def _gain_over(whom: str, baseline: Speeds | None, gain: Gain | None) -> str:
+    if baseline is None:
+        return f"Unknown: {whom} gave nothing to compare with"
     if gain is None:
-        return "Not confirmed against the defaults"
+        return f"Not confirmed against {whom}"
     if gain.high < 1:
-        return "None: this is slower than the defaults"
+        return f"None: this is slower than {whom}"
     if gain.low <= 1:
         return "None that stands out from the noise"
     return f"{gain.ratio:.2f}× as fast (95% interval {gain.low:.2f} to {gain.high:.2f})"

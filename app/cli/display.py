@@ -25,7 +25,8 @@ def trial_line(trial: Trial) -> str:
         rates.append(f"{OUTCOME_TEXT[trial.outcome]}: {trial.detail}")
     elif trial.speeds:
         rates.append(f"request {_marked(trial.speeds, trial.speeds.seconds)} s")
-    return f"{trial.number:3} {trial.role:8} {trial.config.describe()}  |  {', '.join(rates)}"
+    role = "yours" if trial.yours and trial.role == "baseline" else trial.role
+    return f"{trial.number:3} {role:8} {trial.config.describe()}  |  {', '.join(rates)}"
 
 
 def print_entries(entries: Sequence[SessionEntry], search: str) -> None:
@@ -65,7 +66,7 @@ def print_result(session: Session) -> None:
     print(report["headline"] or "No trial has finished yet.")
     if result:
         table = Table("", "pp/s", "tg/s", *(f"{request.name}, s" for request in result.best.requests), box=None)
-        for name, speeds in (("defaults", result.baseline), ("result", result.best)):
+        for name, speeds in (("defaults", result.baseline), ("yours", result.yours), ("result", result.best)):
             if speeds:
                 figures = [speeds.pp, speeds.tg, *(request.seconds for request in speeds.requests)]
                 table.add_row(name, *(_marked(speeds, figure) for figure in figures))

@@ -1,12 +1,15 @@
 """`gguf-tuner tune`"""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
 from typing import get_args
 
 import tuner
 from app.cli.common import add_budget, add_json, add_model, follow, stopped_by_signals
-from tuner import Options
+from tuner import InputError, Options
+from tuner.commands.pasted import MOST_CHARACTERS, read_command
 from tuner.options import EngineChoice, Goal
+from tuner.text import read_text
 from tuner.workload import PRESETS
 
 
@@ -21,14 +24,19 @@ def _range(text: str) -> tuple[str, tuple[int, int]]:
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = "Searches for the fastest llama-server command. Flags after -- are held fixed in every trial."
-    add_model(parser, required=True)
+    add_model(parser, required=False)
+    parser.add_argument(
+        "--from-command",
+        metavar="FILE",
+        help="your present command, or - for standard input: the one to beat. It gives MODEL, --ctx and --users",
+    )
     use = parser.add_argument_group("how you use the model").add_argument
     use("--preset", choices=PRESETS, default="chat", help="a first turn mixed with follow-ups (default: chat)")
     use("--ctx", type=int, metavar="N", help="context per user (default: the preset's)")
     use("--prompt-tokens", type=int, metavar="N", help="tune for exactly one request with this long a prompt")
     use("--gen-tokens", type=int, metavar="N", help="... and this long a reply")
     use("--cached-tokens", type=int, metavar="N", help="... on top of this many tokens already cached")
-    use("--users", type=int, default=1, metavar="N", help="requests served at once")
+    use("--users", type=int, metavar="N", help="requests served at once")
     search = parser.add_argument_group("the search").add_argument
     search("--goal", choices=get_args(Goal), default="request", help="the quickest request, generation or prompt")
     search("--min-pp", type=float, metavar="T/S", help="the lowest prompt speed to accept")
@@ -46,14 +54,21 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def tune(arguments: Namespace) -> int:
+    model, command, users = str(tuner.sample_model()) if arguments.sample else arguments.model or "", None, 1
+    if (file := arguments.from_command) is not None:
+        pasted = read_command(read_text(file, 4 * MOST_CHARACTERS), model)
+        command, users = pasted.for_tuning(str(Path(file).absolute().parent)), pasted.users
+    elif not model:
+        raise InputError("Give a MODEL, --sample or --from-command. See `gguf-tuner tune --help`.")
     options = Options(
-        model=str(tuner.sample_model()) if arguments.sample else arguments.model,
+        model=model,
+        command=command,
         preset=arguments.preset,
         ctx=arguments.ctx,
         prompt_tokens=arguments.prompt_tokens,
         gen_tokens=arguments.gen_tokens,
         cached_tokens=arguments.cached_tokens,
-        users=arguments.users,
+        users=users if arguments.users is None else arguments.users,
         goal=arguments.goal,
         min_pp=arguments.min_pp,
         min_tg=arguments.min_tg,

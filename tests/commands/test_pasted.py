@@ -20,10 +20,12 @@ SAME = [
     *(
         f"{prompt}{LINE}"
         for prompt in (
-            "$ ", "% ", "# ", "> ", "\u276f ", "\u279c  llama git:(main) ", "(base) me@box:~/llama$ ", "[me@box llama]$ ",
+            "$ ", "% ", "# ", "> ", "\u276f ", "\u279c  llama git:(main) ", "(base) me@box:~/llama$ ",
+            "[me@box llama]$ ",
             "root@box:/app# ", "me@mac llama % ", "bash-5.2$ ", "PS C:\\My Tools> ", "C:\\My Tools>", "!", "~/src $ ",
             "sudo -u llm ", "time nice -n 5 ", "env -i A=b ", "Here's what I've got, and it isn't fast:\n\n",
-            "cd /opt && ", "numactl -C 0-3 -m 0 ", "timeout -s 9 60 ", "start \"my server\" /B ", "llama-server --version\n",
+            "cd /opt && ", "numactl -C 0-3 -m 0 ", "timeout -s 9 60 ", "start \"my server\" /B ",
+            "llama-server --version\n",
         )
     ),
     f"I run `{LINE}` and it's slow.",
@@ -63,7 +65,8 @@ SAME = [
     f"sudo docker run --rm --entrypoint '' -t llama-server {LINE}",
     "services:\n  db:\n    image: db\n    command: db -c x=1\n  llm:\n    image: llama.cpp\n    environment:\n"
     "      - LLAMA_ARG_CTX_SIZE=4096\n    command: >\n      -m a.gguf\n      -ngl ${N:-20}",
-    "containers:\n- image: llama.cpp\n  args: [-m, a.gguf, -ngl, 20]\n  env:\n  - {name: LLAMA_ARG_CTX_SIZE, value: 4096}",
+    "containers:\n- image: llama.cpp\n  args: [-m, a.gguf, -ngl, 20]\n"
+    "  env:\n  - {name: LLAMA_ARG_CTX_SIZE, value: 4096}",
     "[Service]\nExecStart=\nExecStart=-/bin/llama-server -m ${M} \\\n# -c 1 \\\n  -ngl 20\n"
     'Environment=M=a.gguf "LLAMA_ARG_CTX_SIZE=4096"\nExecStop=/bin/kill -t 9',
     "version = 1\n[*]\nc = 4096 ; shared\n[a]\nmodel=a.gguf\nLLAMA_ARG_N_GPU_LAYERS = 20\n[b]\nmodel = b.gguf\nngl = 1",
@@ -145,6 +148,8 @@ def test_traps_are_named_with_their_figures():
         f"{LINE} --api_key=hunter2 -hft hunter2 --connect-code hunter2",
         f"{LINE} \u2013api-key -hunter2 hunter2",
         f"{LINE} --apikey hunter2",
+        f"{LINE} --api-key'hunter2'",
+        f"{LINE} --header 'Authorization: Bearer hunter2'",
         f"{LINE} --api-key $(echo hunter2)",
         f"{LINE} --api-key ${{KEY:-hunter2}}",
         f"KEY=hunter2\n{LINE} --api-key $KEY",

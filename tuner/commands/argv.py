@@ -1,5 +1,7 @@
 """From a setting of the knobs to llama-server's words. Trials and exports share them, so they cannot differ."""
 
+from collections.abc import Sequence
+
 from tuner.commands.knobs import KNOBS, Config
 from tuner.engines.info import Dialect
 from tuner.setup import Setup
@@ -16,13 +18,25 @@ def server_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
     """Config() gives llama-server's defaults at the user's context, with the user's fixed flags."""
     dialect, workload, explicit = setup.engine.dialect, setup.workload, config != Config()
     argv = [*dialect.start, "-m", setup.model.path, "-c", str(workload.ctx * workload.users)]
+    if explicit and setup.yours and config == setup.yours.config:
+        return [*argv, *setup.yours.flags]
     if explicit or workload.users > 1:
         argv += ["-np", str(workload.users)]
     if explicit and "--fit" in dialect.flags:
         argv += ["--fit", "on" if fit else "off"]
+    knobs = []
     for knob, value in (config if explicit else setup.fixed.pinned).settings().items():
-        argv += [flag_for(knob, dialect) or KNOBS[knob].flags[0], str(value)]
-    return [*argv, *setup.fixed.kept]
+        knobs += [flag_for(knob, dialect) or KNOBS[knob].flags[0], str(value)]
+    # -ncmoe adds rules like -ot's, and the first that matches wins.
+    return [*argv, *setup.fixed.kept, *knobs] if setup.fixed.overrides else [*argv, *knobs, *setup.fixed.kept]
+
+
+def export_argv(setup: Setup, config: Config, limits: Sequence[str] = ()) -> tuple[str, ...]:
+    """With the flags that trials leave out, and the model named as the user named it."""
+    argv, start, own = server_argv(setup, config), len(setup.engine.dialect.start), setup.options.command
+    if own and own.source:
+        argv[start : start + 2] = own.source
+    return *argv, *limits, *setup.fixed.export_only
 
 
 def trial_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:

@@ -76,7 +76,8 @@ _SERVES = """
 --slot-save-path _; --media-path _; --media-allow-private-urls; --cache-ram -cram _; --hf-token -hft _
 --n-predict -n --predict _; --verbosity -lv --log-verbosity _; --verbose -v --log-verbose
 --log-prefix; --no-log-prefix; --log-timestamps; --no-log-timestamps; --no-log-jsonl; --log-colors ?
---models-max _; --models-memory-margin _; --models-autoload; --no-models-autoload; --no-ui-mcp-proxy --no-webui-mcp-proxy
+--models-max _; --models-memory-margin _; --models-autoload; --no-models-autoload
+--no-ui-mcp-proxy --no-webui-mcp-proxy
 """
 # These download, write, start tools or open a tunnel, or make a server that a trial cannot talk to.
 _ACTS = """

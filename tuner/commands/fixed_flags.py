@@ -1,9 +1,13 @@
 """Sorting the llama-server flags that the user wants held fixed."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from tuner.commands.catalogue import FLAGS, Option, effect_of, name_of
 from tuner.commands.knobs import KNOBS, Config
+from tuner.commands.translation import Translation, translate
 from tuner.engines.info import Dialect, EngineInfo
 from tuner.errors import InputError
 from tuner.setup import FixedFlags
@@ -18,57 +22,86 @@ _SET_ELSEWHERE = {
     "It would be saved with the session, so add it to the exported command": "-hft --hf-token --connect-code "
     "--mcp-servers-json",
 }
-# Starts of the flags that make a server listen, write files or start tools, or would upset how trials talk to it.
-_EXPORT_ONLY = (
-    "--host", "--port", "--reuse-port", "--path", "--api-", "--ssl-", "--cors-", "--connect", "--tools", "--mcp-",
-    "--allow-unauthenticated", "-ag", "--agent", "--ui", "--webui", "--props", "--media-", "--slot-save-path",
-    "--log-", "-lv", "-v", "--verbos", "-lcd", "--lookup-cache-dynamic", "--sleep-idle", "-to", "--timeout",
-    "-cram", "--cache-ram", "-n", "--predict", "--n-predict", "-r", "--reverse-prompt",
-)  # fmt: skip
-_KNOB_OF = {flag: name for name, knob in KNOBS.items() for flag in knob.flags}
+KNOB_OF = {flag: name for name, knob in KNOBS.items() for flag in knob.flags} | {"-cmoe": "ncmoe", "--cpu-moe": "ncmoe"}
 
 
 def sort_flags(words: Sequence[str], engine: EngineInfo, layers: int) -> FixedFlags:
+    options = checked_options(words, engine.dialect)
+    fixed = sort_options(options.options, layers)
+    if engine.kind == "embedded" and fixed.kept:
+        raise InputError(f"The embedded engine cannot apply {fixed.kept[0]}. Tune on a llama-server, or leave it out.")
+    return replace(fixed, translations=tuple(options.changes))
+
+
+def sort_options(options: Sequence[Option], layers: int) -> FixedFlags:
+    """For flags that the llama-server accepts as they are."""
     pinned: dict[str, Any] = {}
     kept: list[str] = []
     export_only: list[str] = []
-    for flag, *values in _options(words, engine.dialect):
-        if flag in ("-cmoe", "--cpu-moe"):
-            pinned["ncmoe"] = layers
-        elif flag in _KNOB_OF and values:
-            pinned[_KNOB_OF[flag]] = _knob_value(flag, values[0], layers)
-        elif any(flag.startswith(start) if start.startswith("--") else flag == start for start in _EXPORT_ONLY):
-            export_only += [flag, *values]
-        elif engine.kind == "embedded":
-            raise InputError(f"The embedded engine cannot apply {flag}. Tune on a llama-server, or leave it out.")
+    rules: list[str] = []
+    for option in options:
+        if is_knob(option):
+            pinned[KNOB_OF[option[0]]] = knob_value(option, layers)
         else:
-            kept += [flag, *values]
-    return FixedFlags(Config(**pinned), tuple(kept), tuple(export_only))
+            (kept if reaches_trials(option) else export_only).extend(option)
+        if name_of(option[0]) == "--override-tensor":
+            rules += option[1].split(",")
+    return FixedFlags(Config(**pinned), tuple(kept), tuple(export_only), overrides=tuple(rules))
 
 
-def _options(words: Sequence[str], dialect: Dialect) -> Iterator[list[str]]:
+def is_knob(option: Option) -> bool:
+    """Not an old build's -fa, which takes no value and so cannot be varied."""
+    return option[0] in KNOB_OF and (len(option) > 1 or name_of(option[0]) == "--cpu-moe")
+
+
+def reaches_trials(option: Option) -> bool:
+    return effect_of(option[0]) in ("computes", "harmless")
+
+
+def checked_options(words: Sequence[str], dialect: Dialect) -> Translation:
+    options = translate(list(_options(words, dialect)), dialect.flags)
+    if options.lost:
+        raise _not_accepted(options.lost[0], dialect)
+    return options
+
+
+def remedy_for(flag: str) -> str | None:
+    """For a flag that cannot be held fixed."""
+    return next((remedy for remedy, flags in _SET_ELSEWHERE.items() if {flag, name_of(flag)} & {*flags.split()}), None)
+
+
+def _not_accepted(flag: str, dialect: Dialect) -> InputError:
+    return InputError(f"{dialect.program} does not accept {flag} here. Check it against llama-server --help.")
+
+
+def _options(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
     """Each flag with its value. A message never repeats a value, which may be a secret."""
-    remaining = iter(words)
-    for word in remaining:
-        flag, glued, value = word.partition("=")
+    pending = deque(words)
+    while pending:
+        flag, glued, value = pending.popleft().partition("=")
         flag = flag.replace("_", "-") if flag.startswith("--") else flag
-        for remedy, flags in _SET_ELSEWHERE.items():
-            if flag in flags.split():
-                raise InputError(f"{flag} cannot be held fixed. {remedy}.")
+        if remedy := remedy_for(flag):
+            raise InputError(f"{flag} cannot be held fixed. {remedy}.")
         if not flag.startswith("-"):
             raise InputError("One of the fixed flags has a word too many after it. Quote values that hold spaces.")
-        if flag not in dialect.flags:
-            raise InputError(f"{dialect.program} does not accept {flag} here. Check it against llama-server --help.")
-        if glued and not dialect.flags[flag]:
+        if flag not in dialect.flags and flag not in FLAGS:
+            raise _not_accepted(flag, dialect)
+        count = FLAGS[flag].values if flag in FLAGS else int(dialect.flags[flag])
+        if glued and not count:
             raise InputError(f"{flag} takes no value. Leave out the part from '='.")
-        values = [value if glued else next(remaining, None)] if dialect.flags[flag] else []
-        if None in values:
+        pending.extendleft([value] if glued else [])
+        if flag in FLAGS and FLAGS[flag].value_is_optional and not glued and (not pending or pending[0][:1] == "-"):
+            count = 0
+        if len(pending) < count:
             raise InputError(f"{flag} needs a value. Add one after it.")
-        yield [flag, *map(str, values)]
+        yield flag, *(pending.popleft() for _ in range(count))
 
 
-def _knob_value(flag: str, text: str, layers: int) -> int | str | None:
-    name = _KNOB_OF[flag]
+def knob_value(option: Option, layers: int) -> int | str | None:
+    if len(option) == 1:
+        return layers
+    flag, text = option
+    name = KNOB_OF[flag]
     knob = KNOBS[name]
     if not knob.is_number:
         if not knob.accepts(text):

@@ -4,9 +4,10 @@ import re
 import shlex
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from tuner.commands import preambles
 from tuner.errors import InputError
 
 Shell = Literal["bash", "powershell", "cmd"]
@@ -23,30 +24,42 @@ def native_shell() -> Shell:
     return "cmd" if sys.platform == "win32" else "bash"
 
 
-def command_line(argv: Sequence[str], shell: Shell) -> str:
-    """One line to paste at the shell's prompt."""
+def command_line(
+    argv: Sequence[str], shell: Shell, environment: Mapping[str, str] = {}, secrets: Sequence[str] = ()
+) -> str:
+    """One line to paste at the shell's prompt. `environment` and `secrets` are as in FixedFlags."""
     _check(argv, shell)
     if shell == "bash":
-        return _bash_command(argv)
+        first = preambles.for_bash(environment, secrets)
+        return f"( {'; '.join(first)}; exec {_bash_command(argv)} )" if first else _bash_command(argv)
     if shell == "powershell":
         command = _powershell_command(argv)
         # The block keeps the setting out of the user's session.
-        return f"& {{ {_POWERSHELL_LEGACY}; {command} }}" if any(map(_powershell_garbles, argv[1:])) else command
-    return _cmd_prompt_command(argv)
+        first = preambles.for_powershell(environment, secrets)
+        first += [_POWERSHELL_LEGACY] * any(map(_powershell_garbles, argv[1:]))
+        return f"& {{ {'; '.join(first)}; {command} }}" if first else command
+    return _within_cmd_limit(preambles.for_cmd_prompt(environment, secrets) + _cmd_prompt_command(argv))
 
 
-def script(argv: Sequence[str], shell: Shell, comments: Sequence[str] = ()) -> bytes:
+def script(
+    argv: Sequence[str],
+    shell: Shell,
+    comments: Sequence[str] = (),
+    environment: Mapping[str, str] = {},
+    secrets: Sequence[str] = (),
+) -> bytes:
     """A script file that runs the command, passes its own arguments on and returns the program's exit code."""
     _check(argv, shell)
     comment_lines = [
         line for comment in comments for line in textwrap.wrap(_CONTROL.sub(" ", comment), _COMMENT_WIDTH) or [""]
     ]
     if shell == "bash":
-        return _text(_bash_script(argv, comment_lines), "\n").encode()
+        return _text(_bash_script(argv, comment_lines, preambles.for_bash(environment, secrets)), "\n").encode()
     if shell == "powershell":
         # Without a byte order mark, Windows PowerShell reads the file in the ANSI code page.
-        return _text(_powershell_script(argv, comment_lines), "\r\n").encode("utf-8-sig")
-    return _text(_cmd_script(argv, comment_lines), "\r\n").encode()
+        lines = _powershell_script(argv, comment_lines, preambles.for_powershell(environment, secrets))
+        return _text(lines, "\r\n").encode("utf-8-sig")
+    return _text(_cmd_script(argv, comment_lines, preambles.for_cmd_script(environment, secrets)), "\r\n").encode()
 
 
 def _text(lines: Sequence[str], line_end: str) -> str:
@@ -83,8 +96,13 @@ def _bash_command(argv: Sequence[str]) -> str:
     return " ".join(map(_bash_word, argv))
 
 
-def _bash_script(argv: Sequence[str], comments: Sequence[str]) -> list[str]:
-    return ["#!/usr/bin/env bash", *(f"# {comment}" for comment in comments), f'exec {_bash_command(argv)} "$@"']
+def _bash_script(argv: Sequence[str], comments: Sequence[str], first: Sequence[str]) -> list[str]:
+    return [
+        "#!/usr/bin/env bash",
+        *(f"# {comment}" for comment in comments),
+        *first,
+        f'exec {_bash_command(argv)} "$@"',
+    ]
 
 
 def _windows_quoted(word: str) -> str:
@@ -147,7 +165,7 @@ def _powershell_comment(comment: str) -> str:
     return f"<# {comment.replace('#>', '# >')} #>"
 
 
-def _powershell_script(argv: Sequence[str], comments: Sequence[str]) -> list[str]:
+def _powershell_script(argv: Sequence[str], comments: Sequence[str], first: Sequence[str]) -> list[str]:
     command = _powershell_command(argv)
     if any(map(_powershell_garbles, argv[1:])):
         run = [_POWERSHELL_LEGACY, _POWERSHELL_QUOTE_ARGUMENTS, f"{command} @quoted"]
@@ -156,6 +174,7 @@ def _powershell_script(argv: Sequence[str], comments: Sequence[str]) -> list[str
     return [
         *map(_powershell_comment, comments),
         "$global:LASTEXITCODE = 1  # Stays if the program cannot be started.",
+        *first,
         *run,
         "exit $LASTEXITCODE",
     ]
@@ -190,7 +209,7 @@ def _cmd_prompt_command(argv: Sequence[str]) -> str:
         program = program.replace("%", "%%cd:~,%")
     command = _cmd_command([program, *arguments])
     _refuse(argv, r"[\x00-\x1f\x7f]", "cmd's prompt takes it for a key; save a script, or use PowerShell")
-    return _within_cmd_limit(command)
+    return command
 
 
 def _cmd_comment(comment: str) -> str:
@@ -198,7 +217,7 @@ def _cmd_comment(comment: str) -> str:
     return "rem " + re.sub(r"[%^]", r"\g<0>\g<0>", comment).replace("/?", "/ ?")
 
 
-def _cmd_script(argv: Sequence[str], comments: Sequence[str]) -> list[str]:
+def _cmd_script(argv: Sequence[str], comments: Sequence[str], first: Sequence[str]) -> list[str]:
     program, *arguments = argv
     if re.fullmatch(r"[\w-]+", program):
         # cmd looks in the current folder first, where a script saved as llama-server.cmd would find itself.
@@ -206,6 +225,7 @@ def _cmd_script(argv: Sequence[str], comments: Sequence[str]) -> list[str]:
     return [
         "@echo off",
         "setlocal EnableExtensions DisableDelayedExpansion",
+        *first,
         # cmd rejects a byte order mark and reads each line in the console's code page, so only ASCII may come earlier.
         """for /f "tokens=2 delims=:." %%p in ('chcp') do set "previous_code_page=%%p\"""",
         "chcp 65001 >nul",

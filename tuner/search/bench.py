@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from tuner.commands.argv import server_argv
+from tuner.commands.argv import export_argv
 from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.engines.embedded import EmbeddedEngine
@@ -59,19 +59,21 @@ class Bench:
         memory.learn_buffers(config, (yield from self._runner.dry_run(config, self.schedule.patience())))
         return True
 
-    def probe(self, role: Role, config: Config, why: str, effort: Effort) -> Watched[Trial]:
+    def probe(self, role: Role, config: Config, why: str, effort: Effort, yours: bool = False) -> Watched[Trial]:
         cold = not any(trial.timings for trial in self.knowledge.trials)
         return (
             yield from self.run(
-                role, config, why, lambda: self.knowledge.probes.probe(config, effort, self.depth, cold)
+                role, config, why, lambda: self.knowledge.probes.probe(config, effort, self.depth, cold), yours
             )
         )
 
-    def run(self, role: Role, config: Config, why: str, plan: Callable[[], Iterable[Step]]) -> Watched[Trial]:
+    def run(
+        self, role: Role, config: Config, why: str, plan: Callable[[], Iterable[Step]], yours: bool = False
+    ) -> Watched[Trial]:
         """A trial that a pause or the machine's sleep cut short is recorded as stopped, and run again."""
         yield from self._wait_while_paused()
         while True:
-            trial = yield from self._attempt(role, config, why, plan())
+            trial = yield from self._attempt(role, config, why, plan(), yours)
             for warning in self._runner.watcher.disturbances.new_warnings():
                 yield Notice(self.clock.now(), "warning", warning)
             yield from self._wait_while_paused()
@@ -87,11 +89,13 @@ class Bench:
             self.clock.give_back(self.clock.now() - since)
             yield Paused(self.clock.now(), False)
 
-    def _attempt(self, role: Role, config: Config, why: str, steps: Iterable[Step]) -> Watched[Trial]:
+    def _attempt(self, role: Role, config: Config, why: str, steps: Iterable[Step], yours: bool) -> Watched[Trial]:
         knowledge, number = self.knowledge, len(self.knowledge.trials) + 1
         so_far: list[Timing] = []
 
         def loaded(report: LoadReport) -> Config:
+            if config in knowledge.model.yours:
+                return knowledge.spell_out_yours(report)
             return knowledge.spell_out_defaults(report) if config == Config() else config
 
         def timed(timing: Timing, warm_up: bool) -> None:
@@ -100,14 +104,16 @@ class Bench:
                 so_far[:] = [*(seen for seen in so_far if seen.at >= 0), replace(timing, at=-1) if warm_up else timing]
                 knowledge.tell_in_passing(knowledge.explicit(config), so_far)
 
-        # The defaults are timed even if they break the user's reserve; they just cannot be the result then.
-        guarded = role == "proof" or not (role == "baseline" or knowledge.is_defaults(config))
+        # A baseline is timed even if it breaks the user's reserve; it just cannot be the result then.
+        guarded = role == "proof" or not (role == "baseline" or config in knowledge.rivals)
         reserve = knowledge.reserve_for(config) if guarded else {}
         load, patience = knowledge.load_seconds(config), self.schedule.patience()
         losing_pp = self._losing_pp() if role == "search" else 0.0
         yield TrialStarted(self.clock.now(), number, role, config, why)
         order = Order(number, role, config, why, steps, load, patience, loaded, timed, reserve, losing_pp)
         trial = yield from self._runner.run(order)
+        if yours or (knowledge.is_yours(config) and not knowledge.is_defaults(config)):
+            trial = replace(trial, yours=True)
         if trial.outcome in ("ok", "tight"):
             trial = replace(trial, speeds=knowledge.objective.speeds(config, trial.timings))
         yield TrialEnded(self.clock.now(), trial)
@@ -130,6 +136,4 @@ class Bench:
                 trial.number for trial in knowledge.trials if trial.config == config and trial.outcome == "ok"
             )
             baseline = knowledge.speeds(knowledge.baseline.config) if knowledge.baseline else None
-            yield BestSoFar(
-                self.clock.now(), number, config, tuple(server_argv(knowledge.setup, config)), speeds, baseline
-            )
+            yield BestSoFar(self.clock.now(), number, config, export_argv(knowledge.setup, config), speeds, baseline)

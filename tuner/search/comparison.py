@@ -1,4 +1,4 @@
-"""The gain over the defaults, from fresh runs in pairs. The search's own trials would flatter the winner."""
+"""The gain over a baseline, from fresh runs in pairs. The search's own trials would flatter the winner."""
 
 import math
 import statistics
@@ -34,17 +34,21 @@ class Comparison:
 
 
 class Pairing:
-    def __init__(self, knowledge: Knowledge, config: Config) -> None:
+    def __init__(self, knowledge: Knowledge, config: Config, yours: bool = False) -> None:
+        """Against the defaults, or with `yours` against the user's own command."""
         self._knowledge, self._config = knowledge, config
-        baseline = knowledge.baseline
+        self._baseline = baseline = knowledge.yours if yours else knowledge.baseline
         self.contenders = list(dict.fromkeys([config, baseline.config] if baseline else [config]))
 
     def runs_of(self, config: Config) -> list[Trial]:
-        """Only from whole rounds, whose runs followed each other directly and so share any drift."""
+        """Only from whole rounds, whose runs followed each other closely and so share any drift."""
         runs: list[Trial] = []
         current: dict[Config, Trial] = {}
         for trial in self._knowledge.trials:
-            counts = (trial.role, trial.outcome) == ("confirm", "ok") and trial.config in self.contenders
+            is_turn = (trial.role, trial.outcome) == ("confirm", "ok")
+            if is_turn and trial.config not in self.contenders and len(self._knowledge.rivals) > 1:
+                continue  # the round's third contender
+            counts = is_turn and trial.config in self.contenders
             current = current | {trial.config: trial} if counts else {}
             if len(current) == len(self.contenders):
                 runs.append(current[config])
@@ -85,7 +89,7 @@ class Pairing:
             # A few short probes give the ratio, but the long proof knows the level better.
             level = objective.level_against(sides[0][0], sides[0][2])
             sides = [(config, timings, objective.slowed(speeds, level)) for config, timings, speeds in sides]
-        best, baseline = sides[0][2], sides[-1][2] if knowledge.baseline else None
+        best, baseline = sides[0][2], sides[-1][2] if self._baseline else None
         if not baseline or not paired:
             return Comparison(best, baseline, Gain(1.0, 1.0, 1.0) if baseline and len(sides) == 1 else None)
         ratios = [

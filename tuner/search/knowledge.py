@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from tuner.commands.argv import server_argv
-from tuner.commands.knobs import Config
+from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.engines.llama_log import LoadReport
 from tuner.memory.placement import devices_of
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
@@ -20,7 +20,8 @@ from tuner.search.objective import Objective
 from tuner.search.physics import Physics, Stretch
 from tuner.search.probes import PROOF_SLACK, Effort, Probes
 from tuner.search.space import Space
-from tuner.search.speed_model import Observation, SpeedModel, observations_of
+from tuner.search.speed_model import Observation, observations_of
+from tuner.search.yours import ModelWithYours, places_itself, spelt_out
 from tuner.setup import Setup
 from tuner.units import MIB
 
@@ -31,6 +32,10 @@ _SLOW_DISK_MIB_PER_SECOND = 400
 _LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load apart from this one's
 
 
+def _with_threads(config: Config, report: LoadReport) -> Config:
+    return replace(config, threads=report.threads[0], batch_threads=report.threads[1]) if report.threads else config
+
+
 class Knowledge:
     def __init__(self, setup: Setup, earlier: Sequence[Sequence[Trial]] = ()) -> None:
         """`earlier` holds the trials of other sessions with the same model, engine, machine and context."""
@@ -38,7 +43,7 @@ class Knowledge:
         self.memory = MemoryPredictor(setup)
         self.space = Space(setup, self.memory)
         devices, users = setup.engine.devices, setup.workload.users
-        self.model = SpeedModel(Physics(setup.model, devices, setup.machine.cpu, users, setup.fixed.overrides))
+        self.model = ModelWithYours(Physics(setup.model, devices, setup.machine.cpu, users, setup.fixed.overrides))
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
         self.trials: list[Trial] = []
@@ -57,6 +62,8 @@ class Knowledge:
             self.memory.learn_trial(trial)
         self.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
         self.model.defaults = self.space.like_defaults()
+        if setup.yours and setup.yours.config != Config():
+            self.spell_out_yours(LoadReport())
         self._refit()
 
     @property
@@ -66,7 +73,23 @@ class Knowledge:
     @property
     def baseline(self) -> Trial | None:
         """The first run of the defaults, if they run."""
-        return next((trial for trial in self.trials if trial.role == "baseline" and trial.outcome == "ok"), None)
+        return next((trial for trial in self.baseline_runs(yours=False) if trial.outcome == "ok"), None)
+
+    @property
+    def yours(self) -> Trial | None:
+        """The first run of the user's own command, if there is one and it runs."""
+        return next((trial for trial in self.baseline_runs(yours=True) if trial.outcome == "ok"), None)
+
+    @property
+    def rivals(self) -> list[Config]:
+        """What a result is compared with: the user's command and the defaults, as far as they run."""
+        return list(dict.fromkeys(trial.config for trial in (self.yours, self.baseline) if trial))
+
+    def baseline_runs(self, yours: bool) -> list[Trial]:
+        """Of the defaults or of the user's command, which may be the defaults."""
+        if yours and self.setup.yours and self.setup.yours.config == Config():
+            yours = False
+        return [trial for trial in self.trials if trial.role == "baseline" and trial.yours == yours]
 
     def tell(self, *trials: Trial) -> None:
         for trial in trials:
@@ -75,11 +98,14 @@ class Knowledge:
             self.memory.learn_trial(trial)
             if trial.config == Config() and trial.timings:
                 self.model.defaults = trial.effective
+            if trial.config in self.model.yours and trial.timings:
+                self.model.yours[trial.config] = trial.effective
         if spills.may_spill_unseen(self.setup):
             for trial in self.trials:
                 if self._is_nearly_full(trial.effective) and spills.fell_off_a_cliff(trial, self.trials):
                     self.memory.learn_spill(trial.effective)
-        self.space.learn_failures(self.trials)
+        # The user's command may simply not fit, which says nothing against its single values.
+        self.space.learn_failures([trial for trial in self.trials if not trial.yours or trial.outcome == "ok"])
         self._refit()
 
     def tell_in_passing(self, config: Config, timings: Sequence[Timing]) -> None:
@@ -88,12 +114,18 @@ class Knowledge:
 
     def spell_out_defaults(self, report: LoadReport) -> Config:
         """The explicit setting nearest to what llama.cpp chose for itself."""
-        on_gpus = sum(sizes.weights_mib for name, sizes in report.buffers.items() if name != HOST)
-        config = self.space.like_loaded(on_gpus) if report.buffers else self.space.like_defaults()
-        if report.threads:
-            config = replace(config, threads=report.threads[0], batch_threads=report.threads[1])
-        self.model.defaults = config
+        self.model.defaults = _with_threads(self._placed_as(report), report)
+        return self.model.defaults
+
+    def spell_out_yours(self, report: LoadReport) -> Config:
+        assert self.setup.yours
+        config = _with_threads(spelt_out(self.setup, self._placed_as(report)), report)
+        self.model.yours = {self.setup.yours.config: config}
         return config
+
+    def _placed_as(self, report: LoadReport) -> Config:
+        on_gpus = sum(sizes.weights_mib for name, sizes in report.buffers.items() if name != HOST)
+        return self.space.like_loaded(on_gpus) if report.buffers else self.space.like_defaults()
 
     def ask(self, effort: Effort) -> Choice | None:
         """Placement, micro-batch and the rest first; then the threads, so that one trial tests them all."""
@@ -117,7 +149,9 @@ class Knowledge:
 
     def spill_check(self, config: Config) -> Config | None:
         """The same command with room to spare, if it could be spilling unseen and that has not been tried."""
-        if config == Config() or not (spills.may_spill_unseen(self.setup) and self._is_nearly_full(config)):
+        if config != self.explicit(config) or not (
+            spills.may_spill_unseen(self.setup) and self._is_nearly_full(config)
+        ):
             return None
         if any(spills.is_roomier(t.config, config) and not self._is_nearly_full(t.config) for t in self.trials):
             return None
@@ -138,12 +172,12 @@ class Knowledge:
         )[0]
 
     def pick(self) -> Config | None:
-        """The best, unless the defaults are practically as good."""
-        best, baseline = self.best(), self.baseline
-        if best and baseline and self.is_usable(baseline.config):
-            gain, sd = self.predicted_gain(best, baseline.config)
+        """The best, unless the user's command or the defaults are practically as good."""
+        best = self.best()
+        for rival in filter(self.is_usable, self.rivals if best else ()):
+            gain, sd = self.predicted_gain(best or rival, rival)
             if gain < max(WORTH_CHANGING, sd / 2):
-                return baseline.config
+                return rival
         return best
 
     def predicted_gain(self, config: Config, over: Config) -> tuple[float, float]:
@@ -157,8 +191,18 @@ class Knowledge:
         if not own or not all(trial.outcome == "ok" and self._kept_reserve(trial) for trial in own):
             return False
         proved = any(trial.role == "proof" for trial in own)
-        fits = proved or config == Config() or self.memory.fits_gpus(config)
-        return fits and self.space.is_within_ranges(self.explicit(config))
+        explicit = self.explicit(config)
+        fits = proved or self._is_left_to_fit(config) or self.memory.fits_gpus(explicit)
+        held = self.setup.fixed.pinned.settings().items()
+        keeps_pins = not self.is_yours(config) or config == Config() or held <= config.settings().items()
+        is_wide_enough = (explicit.ubatch or DEFAULT_UBATCH) >= self.setup.fixed.least_ubatch
+        return fits and keeps_pins and is_wide_enough and self.space.is_within_ranges(explicit)
+
+    def is_yours(self, config: Config) -> bool:
+        return self.yours is not None and self.yours.config == config
+
+    def _is_left_to_fit(self, config: Config) -> bool:
+        return config == Config() or (config in self.model.yours and places_itself(self.setup))
 
     def is_defaults(self, config: Config) -> bool:
         return self.baseline is not None and self.baseline.config == config
@@ -174,7 +218,9 @@ class Knowledge:
         return proof is not None and proof.depth >= self.setup.workload.ctx - PROOF_SLACK
 
     def explicit(self, config: Config) -> Config:
-        return self.model.defaults if config == Config() and self.model.defaults else config
+        return (
+            self.model.defaults if config == Config() and self.model.defaults else self.model.yours.get(config, config)
+        )
 
     def timings_of(self, config: Config) -> list[Timing]:
         return [
@@ -216,7 +262,7 @@ class Knowledge:
 
     def reserve_for(self, config: Config) -> dict[str, float]:
         """--fit measures anew at each start, so the defaults need not keep a reserve that the user never asked for."""
-        lenient = config == Config() and self.setup.options.vram_reserve is None
+        lenient = self._is_left_to_fit(config) and self.setup.options.vram_reserve is None
         reserves = zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
         used = devices_of(self.setup.engine.devices, config)
         return {device.name: FULL_MIB if lenient else max(mib, FULL_MIB) for device, mib in reserves if device in used}
@@ -243,4 +289,6 @@ class Knowledge:
 
     def _refit(self, extra: Sequence[Observation] = ()) -> None:
         sound = [trial for trial in (*self._earlier, *self.trials) if not self.memory.spills(trial.effective)]
+        # Nothing stops the user's command when it fills a GPU, and its timings then are those of a spill.
+        sound = [t for t in sound if not t.yours or min(t.least_free_mib.values(), default=FULL_MIB) >= FULL_MIB]
         self.model.fit([*observations_of(sound), *extra])

@@ -1,4 +1,4 @@
-"""One tuning run: a first guess, the defaults, the search, proof of the pick at full depth, and its gain confirmed.
+"""One tuning run: a first guess, the baselines, the search, proof of the pick at full depth, and its gain confirmed.
 
 The proof comes before the confirmation, so that the gain reported is that of the command that held.
 """
@@ -9,7 +9,7 @@ from tuner.records import OUTCOME_TEXT
 from tuner.search.bench import Bench
 from tuner.search.confirming import confirm
 from tuner.search.proving import prove_best
-from tuner.search.searching import measure_defaults, search, try_best_guess
+from tuner.search.searching import measure_defaults, measure_yours, search, try_best_guess
 from tuner.search.verdict import result_for
 from tuner.search.watcher import Watched
 
@@ -22,6 +22,7 @@ def run(bench: Bench, chosen: Config | None = None) -> Watched[None]:
         if not chosen:
             yield from try_best_guess(bench)
         yield from measure_defaults(bench)
+        yield from measure_yours(bench)
         if not (chosen or searched):
             yield from search(bench)
         pick = yield from prove_best(bench, bool(chosen or searched), chosen)

@@ -74,10 +74,10 @@ class Schedule:
         return sum(self._knowledge.trial_seconds(config, effort or self.effort()) for config in contenders)
 
     def confirm_seconds(self, config: Config, rounds: int = 4) -> float:
-        baseline = self._knowledge.baseline
-        if not baseline or baseline.config == config:
+        contenders = list(dict.fromkeys([config, *self._knowledge.rivals]))
+        if len(contenders) == 1:
             return 0.0  # with nothing to compare, further runs only sharpen the figures, and take what time is left
-        one = self.round_seconds([config, baseline.config])
+        one = self.round_seconds(contenders)
         return min(rounds * one, max(_CONFIRM_SHARE * self.span, min(1.1 * one, self.span / 2)))
 
     def has_time_for(self, candidate: Config, best: Config) -> bool:

@@ -1,4 +1,4 @@
-"""The first stages of a run: a first guess, the defaults, and the search for something faster."""
+"""The first stages of a run: a first guess, the defaults, the user's command, and the search for something faster."""
 
 from tuner.commands.knobs import Config
 from tuner.events import Notice, Planned
@@ -27,7 +27,7 @@ def try_best_guess(bench: Bench) -> Watched[None]:
 
 def measure_defaults(bench: Bench) -> Watched[None]:
     knowledge, config = bench.knowledge, Config()
-    tried = any(trial.role == "baseline" and trial.outcome != "stopped" for trial in knowledge.trials)
+    tried = any(trial.outcome != "stopped" for trial in knowledge.baseline_runs(yours=False))
     if knowledge.baseline or (tried and knowledge.best()):
         return
     if not knowledge.setup.engine.fits_itself:
@@ -35,11 +35,23 @@ def measure_defaults(bench: Bench) -> Watched[None]:
             if not (yield from bench.check_memory(knowledge.space.like_defaults())):
                 break
         config = knowledge.space.like_defaults()
-    why = "Measuring llama-server's defaults, which are the ones to beat."
-    # A hang or crash may be chance, and without the defaults there is no gain to report.
+    yield from _measure(bench, config, "Measuring llama-server's defaults, which are the ones to beat.", yours=False)
+
+
+def measure_yours(bench: Bench) -> Watched[None]:
+    knowledge, setup = bench.knowledge, bench.knowledge.setup
+    tried = any(trial.outcome != "stopped" for trial in knowledge.baseline_runs(yours=True))
+    if setup.yours and setup.yours.config != Config() and not tried:
+        # The embedded engine cannot choose for itself.
+        config = setup.yours.config if setup.engine.kind == "server" else knowledge.explicit(setup.yours.config)
+        yield from _measure(bench, config, "Measuring your own command, which is the one to beat.", yours=True)
+
+
+def _measure(bench: Bench, config: Config, why: str, yours: bool) -> Watched[None]:
+    # A hang or crash may be chance, and without a baseline there is no gain to report.
     for _ in range(2):
         if bench.may_go_on():
-            trial = yield from bench.probe("baseline", config, why, bench.schedule.effort())
+            trial = yield from bench.probe("baseline", config, why, bench.schedule.effort(), yours)
             if trial.outcome not in ("crash", "timeout"):
                 break
 

@@ -2,10 +2,10 @@
 
 import math
 
-from tuner.commands.argv import server_argv
+from tuner.commands.argv import export_argv
 from tuner.commands.knobs import Config
 from tuner.memory.host_caches import cache_limits
-from tuner.records import FAILURES, OUTCOME_TEXT, Result, Speeds
+from tuner.records import FAILURES, OUTCOME_TEXT, Gain, Result, Speeds, Trial
 from tuner.search.comparison import Comparison, Pairing
 from tuner.search.knowledge import Knowledge
 from tuner.search.space import FIT_MARGIN_MIB
@@ -28,16 +28,32 @@ def result_for(
     cut_short = knowledge.has_much_to_gain()
     if is_defaults and (cut_short or not proof):  # there may yet be something to gain
         comparison = Comparison(comparison.best, comparison.baseline, None)
-    notes = [*_notes(knowledge, config, comparison), *filter(None, [limits_note])]
+    over_yours = Pairing(knowledge, config, yours=True).compare() if knowledge.yours else None
+    if (
+        over_yours
+        and knowledge.is_yours(config)
+        and (cut_short or not proof or (knowledge.baseline and not comparison.gain))
+    ):
+        over_yours = Comparison(over_yours.best, over_yours.baseline, None)
+    notes = [*_notes(knowledge, config, comparison), *filter(None, [limits_note]), *setup.fixed.translations]
     warnings = [*_proof_warnings(knowledge, config), *_speed_warnings(knowledge, config, comparison, is_defaults)]
+    if over_yours and over_yours.baseline and len(setup.workload.requests) > 1 and config not in knowledge.rivals:
+        warnings += _slower_requests(over_yours.best, over_yours.baseline, "your command")
+    if setup.fixed.secrets:
+        notes.append(f"Set {' and '.join(setup.fixed.secrets)} before you run the command. No key or token was saved.")
     if cut_short and not stopped:
         warnings.append(
             "The time ran out while the search still had promising settings. Resume the session to try them."
         )
-    settled = comparison.gain is not None or _defaults_failed(knowledge)
+    settled = comparison.gain is not None or _failure(knowledge, yours=False) is not None
+    if setup.yours and not (over_yours and over_yours.gain) and not _failure(knowledge, yours=True):
+        settled = False
+    headline = _headline(knowledge, comparison, is_defaults, stopped, chosen)
+    if setup.yours:
+        headline = f"{_against_yours(knowledge, config, over_yours)} {headline}".strip()
     return Result(
         config=config,
-        argv=(*server_argv(setup, config), *limits, *setup.fixed.export_only),
+        argv=export_argv(setup, config, limits),
         best=comparison.best,
         baseline=comparison.baseline,
         gain=comparison.gain,
@@ -45,40 +61,77 @@ def result_for(
         proved_tokens=proof.depth if proof else 0,
         full_depth=proved,
         free_vram_mib={name: round(mib) for name, mib in peak.least_free_mib.items()},
-        headline=_headline(knowledge, comparison, is_defaults, stopped, chosen),
+        headline=headline,
         notes=tuple(notes),
         warnings=tuple(warnings),
         complete=proved and settled and not (stopped or cut_short),
         stopped=stopped,
         trials=len(knowledge.trials),
         elapsed_s=round(elapsed, 1),
+        yours=over_yours.baseline if over_yours else None,
+        gain_over_yours=over_yours.gain if over_yours else None,
     )
 
 
-def _defaults_failed(knowledge: Knowledge) -> bool:
-    return not knowledge.baseline and any(t.role == "baseline" and t.outcome in FAILURES for t in knowledge.trials)
+def _failure(knowledge: Knowledge, yours: bool) -> Trial | None:
+    """Of a baseline that never ran well."""
+    runs = knowledge.baseline_runs(yours)
+    failed = [trial for trial in runs if trial.outcome in FAILURES]
+    return failed[-1] if failed and all(trial.outcome != "ok" for trial in runs) else None
+
+
+def _faster_than(whom: str, gain: Gain) -> str:
+    if gain.ratio >= 1.5:
+        return f"{gain.ratio:.2f} times as fast as {whom} (95% interval {gain.low:.2f} to {gain.high:.2f})"
+    return f"{gain.ratio - 1:.1%} faster than {whom} (95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%})"
+
+
+def _against_yours(knowledge: Knowledge, config: Config, comparison: Comparison | None) -> str:
+    gain, yours = comparison.gain if comparison else None, knowledge.yours
+    if failure := _failure(knowledge, yours=True):
+        return f"Your own command did not run: {OUTCOME_TEXT[failure.outcome]}."
+    if not (gain and yours):
+        return (
+            "Nothing has beaten your command yet."
+            if knowledge.is_yours(config)
+            else "Not confirmed against your command."
+        )
+    if yours.config == config:
+        return "Keep your command: nothing was measurably faster."
+    if knowledge.is_defaults(yours.config):
+        return "Your command comes to the defaults."
+    if gain.low > 1:
+        return f"{_faster_than('your command', gain)}."
+    speed = f"{1 - gain.ratio:.0%} slower than" if gain.high < 1 else "Within the noise of"
+    short = [
+        f"{mib:,.0f} MiB on {name}"
+        for name, mib in yours.least_free_mib.items()
+        if mib < knowledge.reserve_for(yours.config).get(name, 0)
+    ]
+    if short:
+        return f"{speed} your command, which leaves only {' and '.join(short)} free."
+    return f"{speed} your command{'' if knowledge.is_usable(yours.config) else ', which does not keep your limits'}."
 
 
 def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, stopped: bool, chosen: bool) -> str:
     gain, setup, baseline = comparison.gain, knowledge.setup, knowledge.baseline
     goal = _GOAL_TEXT[setup.options.goal]
     defaults = "the defaults" + (" with your flags" if setup.fixed.pinned.settings() or setup.fixed.kept else "")
-    if _defaults_failed(knowledge):
+    if _failure(knowledge, yours=False):
         return f"This command runs, where {defaults} did not."
     if not (gain and baseline and comparison.baseline):
         return f"{'Stopped' if stopped else 'Cut short'}: this is the best so far, not confirmed against {defaults}."
-    times = f"{gain.ratio:.2f} times as fast as {defaults} (95% interval {gain.low:.2f} to {gain.high:.2f}) {goal}"
     if gain.low > 1:
-        interval = f"95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%}"
-        return f"{times}." if gain.ratio >= 1.5 else f"{gain.ratio - 1:.1%} faster than {defaults} ({interval}) {goal}."
+        return f"{_faster_than(defaults, gain)} {goal}."
     if is_defaults and chosen:
         return f"These are {defaults}, as you chose."
     if is_defaults:
-        return f"Nothing worth changing: no setting was measurably faster than {defaults}."
+        return f"{'No' if setup.yours else 'Nothing worth changing: no'} setting was measurably faster than {defaults}."
     speed = f"{1 - gain.ratio:.0%} slower than" if gain.high < 1 else "within the noise of"
     if not knowledge.is_usable(baseline.config) or knowledge.objective.floors_missed(comparison.baseline):
         return f"This command is {speed} {defaults} {goal}, but they do not keep your limits."
-    return f"{'' if gain.high < 1 or chosen else 'Nothing worth changing. '}This command is {speed} {defaults} {goal}."
+    advice = "" if gain.high < 1 or chosen or setup.yours else "Nothing worth changing. "
+    return f"{advice}This command is {speed} {defaults} {goal}."
 
 
 def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list[str]:
@@ -129,7 +182,7 @@ def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
 def _speed_warnings(knowledge: Knowledge, config: Config, comparison: Comparison, is_defaults: bool) -> list[str]:
     best, warnings = comparison.best, []
     if comparison.baseline and not is_defaults and len(best.requests) > 1:
-        warnings += _slower_requests(best, comparison.baseline)
+        warnings += _slower_requests(best, comparison.baseline, "the defaults")
     for phase, floor in knowledge.objective.floors_missed(best).items():
         speed = figure_text(getattr(best, phase))
         warnings.append(f"This command misses your lowest {phase} speed of {floor:g} tokens/s: it gives {speed}.")
@@ -140,10 +193,10 @@ def _speed_warnings(knowledge: Knowledge, config: Config, comparison: Comparison
     return warnings
 
 
-def _slower_requests(best: Speeds, baseline: Speeds) -> list[str]:
+def _slower_requests(best: Speeds, baseline: Speeds, whom: str) -> list[str]:
     return [
         f"A {ours.name} is {'slower' if ours.seconds > _SURELY_NOT_SLOWER * theirs.seconds else 'no faster'} "
-        "than with the defaults: "
+        f"than with {whom}: "
         f"{figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s."
         for ours, theirs in zip(best.requests, baseline.requests, strict=True)
         if ours.seconds * _SURELY_NOT_SLOWER > theirs.seconds

@@ -3,16 +3,18 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from tuner.commands.argv import server_argv
-from tuner.commands.fixed_flags import sort_flags
+from tuner.commands.argv import export_argv, server_argv
+from tuner.commands.hidden import is_cleared
 from tuner.commands.knobs import KNOBS, Config
+from tuner.commands.own_command import sort_all
 from tuner.errors import InputError
 from tuner.events import BestSoFar, Event, Finished, Sampled, Started, TrialEnded
 from tuner.models.model import MAX_LAYERS
 from tuner.records import Gain, Speeds, Timing
-from tuner.setup import Setup
+from tuner.setup import FixedFlags, Setup
 from tuner.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 
 MAX_TRIALS = 2000
@@ -59,7 +61,7 @@ def check_events(events: Sequence[Event]) -> None:
                 _check_command(setup, event.config, event.argv, event.speeds, event.baseline)
             elif isinstance(event, Finished):
                 result = event.result
-                _check_command(setup, result.config, result.argv, result.best, result.baseline)
+                _check_command(setup, result.config, result.argv, result.best, result.baseline, result.yours)
         except Implausible as cause:
             raise Implausible(f"event {number} has an impossible {cause}") from None
 
@@ -113,19 +115,29 @@ def _check_setup(setup: Setup, latest: Setup) -> None:
     _require(setup.machine.ram_mib and 0 < cpu.cores <= _MOST_UNITS and 0 < cpu.threads <= _MOST_UNITS, "machine")
     _require(all(device.total_mib for device in engine.devices), "GPU")
     try:
-        fixed = sort_flags(setup.options.fixed_flags, engine, len(model.layers))
+        flags = sort_all(setup.options, engine, len(model.layers))
     except InputError:
-        fixed = None
-    _require(fixed == setup.fixed == latest.fixed, "list of fixed flags")
+        raise Implausible("list of fixed flags") from None
+    _require(_as_given(flags.fixed) == _as_given(setup.fixed) == _as_given(latest.fixed), "list of fixed flags")
+    _require(setup.fixed.overrides in ((), flags.fixed.overrides), "list of tensor rules")  # none were stored at first
+    _require(flags.yours == setup.yours and setup.options.command == latest.options.command, "command of the user's")
+    _require(setup.fixed.least_ubatch <= MAX_CONTEXT, "micro-batch")
     _require(model.path == latest.model.path and workload == latest.workload, "change of model or workload")
     same_program = engine.dialect.start == latest.engine.dialect.start
     _require(same_program or engine.kind == latest.engine.kind == "embedded", "change of program")
 
 
+def _as_given(fixed: FixedFlags) -> FixedFlags:
+    """Without what depends on the files and the variables of the machine that tuned."""
+    environment = {name: value for name, value in fixed.environment.items() if value or not is_cleared(name)}
+    return replace(fixed, least_ubatch=0, companions_mib=0, overrides=(), translations=(), environment=environment)
+
+
 def _check_command(setup: Setup, config: Config, argv: Sequence[str], *speeds: Speeds | None) -> None:
-    expected = server_argv(setup, config)
-    added = "\0".join(["", *argv[len(expected) :]]).removesuffix("\0".join(["", *setup.fixed.export_only]))
-    _require(list(argv[: len(expected)]) == expected and _CACHE_LIMITS.fullmatch(added), "command for its settings")
+    start = len(export_argv(setup, config)) - len(setup.fixed.export_only)
+    limits = argv[start : len(argv) - len(setup.fixed.export_only)]
+    is_export = tuple(argv) == export_argv(setup, config, limits) and _CACHE_LIMITS.fullmatch("\0".join(["", *limits]))
+    _require(is_export or list(argv) == server_argv(setup, config), "command for its settings")
     for each in filter(None, speeds):
         _check_speeds(each, setup.workload.requests)
 

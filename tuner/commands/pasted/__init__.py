@@ -24,8 +24,8 @@ _FENCE = re.compile(r"^[ \t>]*+(?:```|~~~)[\w-]*+[ \t]*$", re.MULTILINE)
 _CODE_SPAN = re.compile(r"(?<![^\s(:])(`{1,3})([^`\n#]{0,300}llama[^`\n]*+)\1(?!\w)")
 _KEY_VARIABLE = re.compile(r"^[^#\n]*\bLLAMA_API_KEY\b", re.MULTILINE)
 _BROKEN_LINES = {
-    "comment": "A comment stands between continued lines. A real shell ends the command there, without the later flags.",
-    "unmarked": "A line is not joined to the one before it. A real shell ends the command there, without the later flags.",
+    "comment": "A comment stands between continued lines. A real shell ends the command there.",
+    "unmarked": "A line is not joined to the one before it. A real shell ends the command there.",
 }
 
 
@@ -50,6 +50,7 @@ def read_command(text: str, model: str = "") -> PastedCommand:
     if _KEY_VARIABLE.search(text) and not last_values(options).keys() & {"--api-key", "--api-key-file"}:
         options += options_in([], {"LLAMA_API_KEY": ""})[0]  # it is set or asked for in some way that is not read here
     values = "\n".join(value for option in options if not secret_of(option) for value in option[1:])
+    values += "\n".join(["", *launch.volumes])
     # To a driver, an empty list of devices hides them all; Windows cannot hold an empty variable.
     given = {name: value or "-1" * name.endswith("_DEVICES") for name, value in launch.environment.items()}
     carried = {name: value for name, value in given.items() if is_harmless(name, value)}

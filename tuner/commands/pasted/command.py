@@ -1,11 +1,14 @@
 """A pasted command, once it is read."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tuner.commands.catalogue import FALSE, MODEL_SOURCES, TRUE, Option, last_values, name_of
+from tuner.commands.catalogue import FALSE, MODEL_SOURCES, TRUE, Option, last_values, name_of, secret_of
 from tuner.commands.pasted.launch import Launch
+from tuner.errors import InputError
+from tuner.options import OwnCommand
 
 Settings = dict[str, int | str]
 SETTING_OF = {
@@ -24,6 +27,26 @@ SETTING_OF = {
     "--cache-type-k": "cache_type_k",
     "--cache-type-v": "cache_type_v",
 }
+_SHORT = {"--hf-repo": "-hf", "--hf-file": "-hff"}
+_NOT_AMONG_FLAGS = (
+    *MODEL_SOURCES,
+    "--hf-file",
+    "--ctx-size",
+    "--kv-unified-per-slot",
+    "--models-dir",
+    "--models-preset",
+)
+_BEARING_ON_TUNING = (
+    "several-commands", "continuation-broken", "stray-words", "variable-left-out", "wrapper-left-out", "ubatch-cut",
+    "context-divided", "context-shared", "secret-removed", "open-to-network", "value-cut-short",
+)  # fmt: skip
+# What needs no script to be known.
+_EVERYWHERE = (
+    (r"(?i)\$\{?(env:)?(HOME|USERPROFILE)\}?|%USERPROFILE%", os.path.expanduser("~")),  # noqa: PTH111 (never raises)
+    (r"\$\(pwd\)|\$\{?(PWD|PSScriptRoot)\}?|%CD%", "."),
+    ("%~dp0", "./"),
+    (r"\$\(nproc\)|%NUMBER_OF_PROCESSORS%", str(os.cpu_count() or 1)),
+)
 _LEADING_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,9}(?![0-9])")  # all that llama-server reads of a number
 
 
@@ -66,6 +89,49 @@ class PastedCommand:
         per_slot = last_values(self.options).get("--kv-unified-per-slot", "")
         total = int(self.settings.get("ctx", 0))
         return total // self.users if total > 0 else int(per_slot) if re.fullmatch("[0-9]{1,9}", per_slot) else None
+
+    def for_tuning(self, folder: str = "") -> OwnCommand:
+        """Relative paths may start in `folder`. Raises InputError for a value that the text leaves open."""
+        flags = [self._on_the_host(option) for option in self.options]
+        warnings = [remark.text for remark in self.remarks if remark.id in _BEARING_ON_TUNING]
+        for option in flags[:]:
+            unknown = next((text for text in self.unknown if text in "\n".join(option[1:])), None)
+            if unknown and not secret_of(option):
+                if name_of(option[0]) not in ("--port", "--alias", "--model"):
+                    raise InputError(f"The command does not say what {unknown} is. Put its value after {option[0]}.")
+                if name_of(option[0]) != "--model":
+                    flags.remove(option)
+                    warnings.append(f"{' '.join(option)} is left out, as the text does not say what it stands for.")
+        given = last_values(flags)
+        source = next(([flag, given[flag]] for flag in MODEL_SOURCES if given.get(flag)), ["--model", ""])
+        naming = [
+            word for flag in ("--hf-repo", "--hf-file") if given.get(flag) for word in (_SHORT[flag], given[flag])
+        ]
+        flags = [option for option in flags if name_of(option[0]) not in _NOT_AMONG_FLAGS]
+        if mask := self.launch.cpu_mask():
+            flags += [("--cpu-mask", mask), ("--cpu-mask-batch", mask)]
+            warnings.append(f"The command's CPU affinity ({self.launch.affinity}) is written --cpu-mask {mask}.")
+        if self.launch.in_container:
+            replaced = self.launch.address(given.get("--port"))
+            flags = [option for option in flags if option[0] not in dict(replaced)] + replaced
+            warnings.append("The command runs in a container. Trials and the export run outside it, at its address.")
+        return OwnCommand(
+            model=source[1],
+            source=tuple(naming if source[0] == "--hf-repo" else ()),
+            ctx=self.ctx,
+            flags=tuple(flags),
+            environment=self.env,
+            folders=tuple(filter(None, (self.launch.folder, folder))),
+            warnings=tuple(warnings),
+        )
+
+    def _on_the_host(self, option: Option) -> Option:
+        flag, *values = option
+        values = list(map(self.launch.host_path, values))
+        for text in self.unknown:
+            if meaning := next((meaning for names, meaning in _EVERYWHERE if re.fullmatch(names, text)), None):
+                values = [value.replace(text, meaning) for value in values]
+        return flag, *values
 
 
 def settings_of(options: Sequence[Option]) -> Settings:

@@ -94,6 +94,7 @@ def _entry(node: dict[str, Any], name: str, macros: dict[str, Any], reading: Rea
     environment = _environment(node.get("environment") or node.get("env"))
     launch = Launch([], name=name, environment=environment, volumes=_texts(node.get("volumes")))
     launch.ports, launch.in_container = _texts(node.get("ports")), "llama" in "".join(_texts(node.get("image")))
+    launch.shares_network = node.get("network_mode") == "host"
     words: list[str] = []
     for part in map(node.get, ("entrypoint", "cmd", "command", "args")):
         for text in _texts(part):

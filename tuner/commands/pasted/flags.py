@@ -9,8 +9,9 @@ from tuner.commands.pasted.lexer import DASHES
 _PLAIN_DASHES = str.maketrans(dict.fromkeys(DASHES, "-"))
 _FLAG = re.compile(r"(-{1,3})([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _GLUED_NUMBER = re.compile(r"(-[a-z]+)([0-9]+)")
+_RUN_TOGETHER = re.compile(r"-+api[-_]key(?![-_]file$).")  # the key has lost the space before it
 _OPTIONAL_VALUES = (*TRUE, *FALSE, "auto", "-1", "distribute", "isolate", "numactl")
-_SOUNDS_SECRET = re.compile(r"key|token(?!s|i)|secret|passw|auth|bearer|credential", re.IGNORECASE)
+_SOUNDS_SECRET = re.compile(r"api.?key|-key$|token(?!s|i)|secret|passw|auth|bearer|credential", re.IGNORECASE)
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*")
 
 
@@ -27,14 +28,18 @@ def options_in(words: Sequence[str], environment: Mapping[str, str]) -> tuple[li
         while pending and len(option) <= (known.values if known else 1) and _is_value(pending[-1], option[0]):
             value = pending.pop()
             option += (value.translate(_PLAIN_DASHES) if re.fullmatch(f"[{DASHES}][0-9.]+", value) else value,)
+        if option[0].endswith("-scaled") and option[1:] and pending and re.fullmatch(r"-?[0-9.]+", pending[-1]):
+            option = option[0], f"{option[1]}:{pending.pop()}"  # older builds took the scale as a second value
         if known and not known.values and option[1:]:  # --jinja=true
             option = option_for(*option) or ()
         options += [option] if option else []
-    return list(map(_without_secret, options)), strays
+    return list(map(without_secret, options)), strays
 
 
 def _flag(word: str) -> Option | None:
     head, equals, value = word.partition("=")
+    if _RUN_TOGETHER.match(head.translate(_PLAIN_DASHES)):
+        return "--api-key", ""
     if not (found := _FLAG.fullmatch(head.translate(_PLAIN_DASHES))):
         return None
     dashes, name = found[1], found[2].replace("_", "-")
@@ -56,10 +61,10 @@ def _is_value(word: str, flag: str) -> bool:
     return not following or bool(takes_anything and following[0] not in FLAGS)
 
 
-def _without_secret(option: Option) -> Option:
+def without_secret(option: Option) -> Option:
     flag, *values = option
     name = name_of(flag)
-    if flag not in FLAGS and values and _SOUNDS_SECRET.search(flag):  # a slip such as --apikey must not leak either
+    if flag not in FLAGS and values and any(map(_SOUNDS_SECRET.search, option)):  # a slip such as --apikey
         flag = name = "--hf-token" if "hf" in flag else "--api-key"
     if name in SECRETS and (name != "--ui-config" or _SOUNDS_SECRET.search("".join(values))):
         return flag, f"${SECRETS[name]}"

@@ -1,6 +1,9 @@
 """One start of llama-server, as some script or configuration file describes it."""
 
+import re
 from dataclasses import dataclass, field
+
+_PUBLISHED = re.compile(r"(?:(?P<address>[0-9.]+|\[[0-9a-f:]+\]):)?(?P<outside>[0-9]+):(?P<inside>[0-9]+)(?:/tcp)?")
 
 
 @dataclass
@@ -13,5 +16,34 @@ class Launch:
     affinity: str = ""  # a list of CPUs such as 0-7, or a mask such as 0xff
     wrappers: list[str] = field(default_factory=list)  # those that change its speed, and are not carried over
     in_container: bool = False
+    shares_network: bool = False  # with the host
     volumes: list[str] = field(default_factory=list)  # HOST:CONTAINER
     ports: list[str] = field(default_factory=list)  # [ADDRESS:]HOST:CONTAINER
+
+    def host_path(self, path: str) -> str:
+        for volume in self.volumes:
+            if found := re.fullmatch(r"(.+?):(/[^:]*?)/?(?::[\w,]+)?", volume):
+                outside, inside = found.groups()
+                if path == inside or path.startswith(f"{inside}/"):
+                    return outside + path[len(inside) :]
+        return path
+
+    def address(self, port: str | None) -> list[tuple[str, str]]:
+        """The flags that make a server on the host reachable as the container is, and no further."""
+        published = [found for text in self.ports if (found := _PUBLISHED.fullmatch(text))]
+        found = next((each for each in published if port in (None, each["inside"])), None)
+        if not found:
+            return [] if self.shares_network else [("--host", "127.0.0.1")]
+        host = [("--host", found["address"].strip("[]"))] if found["address"] else []
+        return [*host, ("--port", found["outside"])]
+
+    def cpu_mask(self) -> str:
+        """In llama.cpp's form. Empty if there is no affinity, or it cannot be read."""
+        if re.fullmatch("0x[0-9a-fA-F]{1,128}", self.affinity):
+            return self.affinity
+        mask = 0
+        for part in self.affinity.split(","):
+            if not (span := re.fullmatch("([0-9]{1,3})(?:-([0-9]{1,3})(?::([1-9]))?)?", part)):
+                return ""
+            mask |= sum(1 << cpu for cpu in range(int(span[1]), int(span[2] or span[1]) + 1, int(span[3] or 1)))
+        return hex(mask) if mask else ""

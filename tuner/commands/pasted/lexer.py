@@ -113,6 +113,8 @@ class Lexer:
             self._end_word()
         elif char.isspace() or (char == "," and self._list_end and self._ends_item(following)):
             self._end_word()
+        elif char in "(){}" and self._word is None and not following.strip():
+            pass  # it only groups commands
         elif char == self._escape and following:
             self._at += 1
             self._add(following)
@@ -214,6 +216,6 @@ class Lexer:
         self._word = (self._word or "") + text
 
     def _end_word(self) -> None:
-        if self._word not in (None, "(", ")", "{", "}"):
-            self._words.append(self._word or "")
+        if self._word is not None:
+            self._words.append(self._word)
         self._word = None

@@ -10,7 +10,7 @@ from tuner.commands.pasted.lexer import DASHES, Lexer, Reading, shell_of
 
 _PROMPT = re.compile(
     r"^[^\S\n]{0,80}+(?:\([\w .-]{1,40}\) )?(?:"
-    r"PS(?: [^>\n]{0,200})?>|[A-Za-z]:\\[^>\n\"]{0,200}(?<! )(?<! 2)>|More\?|(?:\w{0,9}quote)?>>?(?= )"  # Windows; continuations
+    r"PS(?: [^>\n]{0,200})?>|[A-Za-z]:\\[^>\n\"]{0,200}(?<! )(?<! 2)>|More\?|(?:\w{0,9}quote)?>>?(?= )"
     r"|\[?[\w.-]{1,64}@[\w.-]{1,64}[^$#%>\n]{0,200}[$#%>](?= )|(?:ba|z)?sh-[\d.]{1,9}[$#]"  # user@host:~$
     r"|(?:[~/][^\s$]{0,200} ?)?[$%\u276f\u279c\u03bb\u00bb](?= )|\u2514\u2500[$#]|!(?=[\w./])"
     r") ?",
@@ -135,6 +135,8 @@ def _container(words: list[str], reading: Reading, around: Launch, depth: int) -
             launch.volumes.append(f"{parts.get('source', parts.get('src'))}:{parts.get('target', parts.get('dst'))}")
         elif flag in ("-p", "--publish"):
             launch.ports.append(value)
+        elif flag in ("--network", "--net"):
+            launch.shares_network = value == "host"
         elif flag == "--cpuset-cpus":
             launch.affinity = value
     else:

@@ -1,0 +1,94 @@
+"""Finding the files that a pasted command names. Nothing is downloaded."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from tuner.commands.catalogue import Option, last_values, name_of
+from tuner.errors import InputError
+from tuner.models.discovery import find_models
+from tuner.options import OwnCommand
+
+_READ_IN_TRIALS = ("--mmproj", "--model-draft", "--chat-template-file", "--lora", "--control-vector")
+_OTHER_PATHS = (
+    "--api-key-file", "--ssl-key-file", "--ssl-cert-file", "--grammar-file", "--json-schema-file", "--path",
+    "--ui-config-file", "--mcp-servers-config", "--slot-save-path", "--media-path", "--log-file",
+)  # fmt: skip
+_USUAL_QUANTISATION = "Q4_K_M"
+
+
+def locate_model(command: OwnCommand) -> str:
+    if not command.model:
+        raise InputError("The command names no model. Give the model too.")
+    found = _downloaded(command.model, _file_of(command)) if command.source else _existing(command.model, command)
+    if not found:
+        where = "has not been downloaded to this machine" if command.source else "is no file on this machine"
+        raise InputError(f"The command's model, {command.model}, {where}. Give the model's file too.")
+    return found
+
+
+def with_files_found(command: OwnCommand, model: str) -> OwnCommand:
+    """With full paths, so that the export runs from anywhere, and with what -hf would add by itself."""
+    flags = [_located(option, command) for option in command.flags]
+    if not (command.source and _is_from(model, command.model, _file_of(command))):
+        return replace(command, flags=tuple(flags), source=())
+    if not last_values(flags).keys() & {"--mmproj", "--no-mmproj"} and (projector := _projector_beside(Path(model))):
+        flags.append(("--mmproj", projector))
+    return replace(command, flags=tuple(flags))
+
+
+def _located(option: Option, command: OwnCommand) -> Option:
+    name = name_of(option[0])
+    if name == "--hf-repo-draft" and option[1:] and (draft := _downloaded(option[1], "")):
+        return "--model-draft", draft
+    if name not in (*_READ_IN_TRIALS, *_OTHER_PATHS) or len(option) != 2:
+        return option
+    found = [_existing(path, command) for path in (option[1].split(",") if name == "--lora" else option[1:])]
+    if all(found):
+        return option[0], ",".join(found)
+    if name in _READ_IN_TRIALS:
+        raise InputError(
+            f"The command's {option[0]} names {option[1]}, which is not here. Correct it, or leave it out."
+        )
+    return option[0], os.path.expanduser(option[1])  # noqa: PTH111 (never raises)
+
+
+def _existing(path: str, command: OwnCommand) -> str:
+    own, *others = command.folders or ("",)
+    for folder in (own, *(str(Path(other, own)) for other in others), "", *others):
+        candidate = Path(os.path.expanduser(folder), os.path.expanduser(path))  # noqa: PTH111
+        if path and os.path.exists(candidate):  # noqa: PTH110 (False for any path that cannot be looked at)
+            return str(candidate.absolute())
+    return ""
+
+
+def _file_of(command: OwnCommand) -> str:
+    return "".join(command.source[3:])
+
+
+def _downloaded(reference: str, file: str) -> str:
+    paths = [model.path for model in find_models() if _is_from(model.path, reference, file)]
+    return min(paths, key=lambda path: (_USUAL_QUANTISATION not in path.upper(), len(path)), default="")
+
+
+def _is_from(path: str, reference: str, file: str) -> bool:
+    """In the Hugging Face cache the repository names a folder; in llama.cpp's older one it starts the file's name."""
+    repository, _, quantisation = reference.lower().partition(":")
+    *folders, name = Path(path.lower()).parts
+    in_cache = f"models--{repository.replace('/', '--')}" in folders or name.startswith(
+        repository.replace("/", "_") + "_"
+    )
+    if file:
+        return in_cache and name.endswith(Path(file.lower()).name)
+    return in_cache and (quantisation in ("", "latest") or bool(re.search(f"{re.escape(quantisation)}[.-]", name)))
+
+
+def _projector_beside(model: Path) -> str | None:
+    snapshot = next((folder for folder in model.parents if folder.parent.name == "snapshots"), None)
+    if snapshot:
+        found = [*model.parent.glob("*mmproj*.gguf"), *snapshot.glob("*mmproj*.gguf")]
+    else:
+        start = "_".join(model.name.split("_")[:2])
+        found = [path for path in model.parent.glob("*mmproj*.gguf") if path.name.startswith(f"{start}_")]
+    return str(min(found)) if found else None
