@@ -9,9 +9,9 @@ import pyqtgraph as pg
 
 from tuner.advice.explain.findings import Chart, Series
 from tuner.units import figure_text
-from widgets.explore.marks import Legend, Mark, line_pen
+from widgets.explore.marks import VERMILION, Legend, Mark, line_pen
 from widgets.explore.plot import Plot, Spot
-from widgets.parts import column, plain_tip
+from widgets.parts import Paragraph, column, plain_tip
 from widgets.theme import SERIES_COLOURS, current_theme
 
 _HALF_BAR = 0.3
@@ -24,12 +24,13 @@ class FindingPlot(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.chart: Chart | None = None
-        self._plot, self._legend = Plot(self._draw), Legend()
-        self.setLayout(column(self._plot, self._legend, gap=4))
+        self._plot, self._legend, self._basis = Plot(self._draw), Legend(), Paragraph(role="small")
+        self.setLayout(column(self._plot, self._legend, self._basis, gap=4))
 
     def show_chart(self, chart: Chart) -> None:
         self.chart = chart
         self._legend.show_marks(_mark(*each) for each in enumerate(chart.series))
+        self._basis.say(_basis_text(chart))
         self.setAccessibleName(f"Chart: {chart.title}")
         rows = (
             f"{label}: {', '.join(_value_text(chart, series, index) for series in chart.series)}."
@@ -51,9 +52,11 @@ class FindingPlot(QWidget):
                 y, tip = count - 1 - index, plain_tip(chart.labels[index], _value_text(chart, series, index))
                 plot.add_box((ends[index], ends[index] + value), (y - _HALF_BAR, y + _HALF_BAR), brush, tip)
                 ends[index] += value
+        limit = chart.limit[1] if chart.limit else 0
+        longest = max(*ends, limit) or 1
         for index, end in enumerate(ends):
-            text = _number_text(end)
-            plot.add_text(end, count - 1 - index, text, (6 + 3 * len(text), 0))
+            text, is_by_the_line = _number_text(end), 0 < limit - end < longest / 6
+            plot.add_text(limit if is_by_the_line else end, count - 1 - index, text, (6 + 3 * len(text), 0))
         margin = max(0, _LEAST_ROWS - count) / 2 + 0.5
         top = count - 1 + margin
         if chart.limit:
@@ -62,7 +65,6 @@ class FindingPlot(QWidget):
             plot.view.addItem(pg.PlotCurveItem([value, value], [-margin, top], pen=pen))
             plot.add_text(value, top, f"{name} {_number_text(value)}", (0, -8))
             top += max(count, _LEAST_ROWS) * 0.14
-        longest = max(*ends, chart.limit[1] if chart.limit else 0) or 1
         labels = [_shortened(label) for label in reversed(chart.labels)]
         plot.show_axis("left", "", -margin, top, labels)
         plot.view.getAxis("left").setWidth(max(map(self.fontMetrics().horizontalAdvance, labels), default=0) + 8)
@@ -87,8 +89,15 @@ class FindingPlot(QWidget):
 
 def _mark(number: int, series: Series, symbol: str = "s") -> Mark:
     fill = Qt.BrushStyle.Dense4Pattern if series.basis == "predicted" else Qt.BrushStyle.SolidPattern
-    colour = SERIES_COLOURS[number % len(SERIES_COLOURS)]
-    return Mark(f"{series.name}, {series.basis}", symbol, 11 if symbol == "s" else 9, colour, fill)
+    colour = VERMILION if series.is_lacking else SERIES_COLOURS[number % len(SERIES_COLOURS)]
+    return Mark(series.name, symbol, 11 if symbol == "s" else 9, colour, fill)
+
+
+def _basis_text(chart: Chart) -> str:
+    names: dict[str, list[str]] = {}
+    for series in chart.series:
+        names.setdefault(series.basis, []).append(series.name.lower())
+    return " ".join(f"{basis.capitalize()}: {', '.join(each)}." for basis, each in names.items())
 
 
 def _value_text(chart: Chart, series: Series, index: int) -> str:

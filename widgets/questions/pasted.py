@@ -161,9 +161,8 @@ def _cards(explanation: Explanation | None) -> list[Card]:
 
 def _finding_card(finding: Finding) -> Card:
     title = Paragraph(finding.title, "warning" if finding.level == "problem" else "strong")
-    return Card(
-        "", title, Paragraph(finding.text.replace("`", "")), Paragraph("\n".join(finding.figure_lines()), "small")
-    )
+    figures = "\n".join(finding.figure_lines()).replace(" ", "\xa0").replace(";\xa0", "; ")  # lines break between them
+    return Card("", title, Paragraph(finding.text.replace("`", "")), Paragraph(figures, "small"))
 
 
 def _file_in(source: QMimeData) -> str | None:

@@ -17,6 +17,8 @@ from tuner.units import MIB
 __all__ = ["LIMIT_BYTES", "Explanation", "Finding", "explain"]
 
 LIMIT_BYTES = 8 * MIB
+_MOST_LINES = 250_000
+_LOAD_FAULTS = ("out-of-memory", "load-failed", "gpu-unused")
 _SECONDS = (0.001, 1e6)
 _NOT_UNDERSTOOD = Finding(
     "not-understood",
@@ -44,20 +46,24 @@ def explain(text: str, request_seconds: float | None = None, target_seconds: flo
     if len(text) > LIMIT_BYTES:
         raise InputError(f"The text is larger than {LIMIT_BYTES // MIB} MiB. Cut it down to the part that matters.")
     text = tidy(text)
+    if text.count("\n") > _MOST_LINES:
+        raise InputError(f"The text has more than {_MOST_LINES:,} lines. Cut it down to the part that matters.")
     if not text.strip():
         raise InputError("There is no text to explain. Give a command, a log or a table.")
 
     log = as_log(text)
     is_llama = is_llama_log(log)
     bench_settings, findings = read_bench_tables(text)
+    is_benchmark = bool(findings) or "S_TG t/s" in text
     findings = findings or read_batch_tables(text)
     findings += [*read_vllm(log, request_seconds), *read_max_serve(log), *read_triton(text)]
     command = find_command(text, has_output=is_llama or bool(findings))
     given, kept = (command.settings, command.kept) if command else ({}, ())
     settings, logged = read_llama(log, given, kept, request_seconds, target_seconds) if is_llama else ({}, [])
-    findings += logged
+    # A benchmark's slots and timings are its own, not a server's.
+    findings += [finding for finding in logged if not is_benchmark or finding.id in _LOAD_FAULTS]
     if command:  # what the log shows outranks what the command suggests
-        shown = {finding.id for finding in findings}
+        shown = {finding.id.replace("fit-gave-up", "fit-gives-up") for finding in findings}
         findings += [finding for finding in command_findings(command) if finding.id not in shown]
     if not findings:
         return Explanation(settings, kept, [_NOTHING_FOUND if is_llama else _NOT_UNDERSTOOD])

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tuner.advice.batching import verdict
-from tuner.advice.explain.findings import Chart, Finding, Series, sentences
+from tuner.advice.explain.findings import Chart, Finding, Series, counted, sentences
 from tuner.advice.explain.tables import Table, find_records, find_tables
 from tuner.errors import InputError
 
@@ -20,8 +20,8 @@ _RATE = re.compile(r"throughput|/ ?s(ec)?\b|per[ _]sec|\b[qrt]ps\b|speed_tg")
 _TIME = re.compile(r"time|latency|duration|elapsed|seconds|\(m?s\)")
 _NOT_THE_WHOLE = re.compile(r"first|ttft|tpot|\bitl\b|per[ _]token|stamp|s_pp|std")
 _EACH = re.compile(r"(per|/)[ _]?(user|request|req|item|sample|image|input|client|stream)\b")
-_UNIT = re.compile(r"(?<![a-z])(ms|msec|milliseconds|[uµ]s|usec|min|minutes|s|sec|seconds)(?![a-z])")
-_UNIT_SECONDS = {"ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "µs": 1e-6, "usec": 1e-6}
+_UNIT = re.compile(r"(?<![a-z])(ms|msec|milliseconds|[uμ]s|usec|min|minutes|s|sec|seconds)(?![a-z])")
+_UNIT_SECONDS = {"ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "μs": 1e-6, "usec": 1e-6}
 _UNIT_SECONDS |= {"min": 60.0, "minutes": 60.0}
 _FALLING = 0.75  # a time that ends below this share of its start cannot be that of one batch
 _MOST_TABLES = 4
@@ -36,7 +36,7 @@ _ADVICE = {
 
 def read_batch_tables(text: str) -> list[Finding]:
     tables = find_records(text, "speed_tg") or find_tables(text, _HINT, lambda names: bool(_columns(names)))
-    return [finding for table in tables[:_MOST_TABLES] if (finding := _judged(table))]
+    return [finding for table in tables if table.rows and (finding := _judged(table))][:_MOST_TABLES]
 
 
 def _columns(names: Sequence[str]) -> tuple[str, str] | None:
@@ -55,28 +55,34 @@ def _is_of_each(name: str) -> bool:
     return bool(_EACH.search(name))
 
 
-def _results(table: Table, size_name: str, name: str) -> dict[int, float]:
-    """By size, in seconds if they are times. Repeats give their median."""
+def _results(table: Table, size_name: str, name: str) -> tuple[dict[int, float], int]:
+    """By size, in seconds if they are times; and the count of rows without one. Repeats give their median."""
+    rows = [
+        (row, int(sizes[0]), values)
+        for row, sizes, values in zip(table.rows, table.numbers(size_name), table.numbers(name), strict=True)
+        if len(sizes) == 1 and 1 <= sizes[0] < 1e9 and sizes[0].is_integer()
+    ]
+    # llama-batched-bench goes through the sizes again for each length of prompt and reply.
+    rows = [each for each in rows if all(each[0].get(key) == rows[0][0].get(key) for key in ("pp", "tg"))]
+    heading = " ".join([name, *(row.get(name, "") for row in table.rows[:1] if not row.get(size_name))])
     results = defaultdict(list)
-    lengths = {(row.get("pp"), row.get("tg")): None for row in table.rows if row.get(size_name, "").isdigit()}
-    for row, sizes, values in zip(table.rows, table.numbers(size_name), table.numbers(name), strict=True):
-        is_first_test = (row.get("pp"), row.get("tg")) == next(iter(lengths), (None, None))
-        if is_first_test and len(sizes) == 1 and sizes[0] >= 1 and sizes[0].is_integer() and values:
-            if not 1e-9 < values[0] < 1e15 or row[name].startswith(("-", "\u2212")):
-                raise InputError(f"The table's {name} for {sizes[0]:g} at once is out of range. Correct or remove it.")
-            unit = None if _RATE.search(name) else _UNIT.search(row[name].lower()) or _UNIT.search(name)
-            results[int(sizes[0])].append(values[0] * _UNIT_SECONDS.get(unit[1] if unit else "", 1))
-    return {size: statistics.median(values) for size, values in sorted(results.items())}
+    for row, size, values in rows:
+        if values and (not 1e-9 < values[0] < 1e15 or row[name].startswith(("-", "\u2212"))):
+            raise InputError(f"The table's {name} for {size} at once is out of range. Correct it, or remove the row.")
+        if values:
+            unit = None if _RATE.search(name) else _UNIT.search(row[name].lower()) or _UNIT.search(heading)
+            results[size].append(values[0] * _UNIT_SECONDS.get(unit[1] if unit else "", 1))
+    medians = {size: statistics.median(values) for size, values in sorted(results.items())}
+    return medians, sum(not values for _, _, values in rows)
 
 
 def _judged(table: Table) -> Finding | None:
-    columns = _columns(table.names)
-    results = _results(table, *columns) if columns else {}
-    if not (columns and results):
+    if not (columns := _columns(table.names)):
         return None
+    results, blanks = _results(table, *columns)
     if len(results) < 2:
-        text = "The table has only one batch size. Add the time for one request alone, and for several at once."
-        return Finding("batching-unknown", "One row shows no gain", text)
+        text = "The table needs a figure for at least two batch sizes: one request alone, and several at once."
+        return Finding("batching-unknown", "Too few rows to judge", text) if results or blanks else None
     name, first, last = columns[1], min(results), max(results)
     is_rate = bool(_RATE.search(name))
     is_shared_out = not is_rate and results[last] < _FALLING * results[first]
@@ -95,6 +101,7 @@ def _judged(table: Table) -> Finding | None:
         "The times were taken to be for the same amount of work in every row."
         if is_shared_out
         else f"Each request takes {last / first / gains[last]:.1f} times as long.",
+        blanks and f"Left out for want of a number: {counted(blanks, 'row')}.",
         _ADVICE[judgement],
     )
     unit = "throughput" if is_rate else "seconds"

@@ -15,16 +15,20 @@ _PROBLEMS = ("context-divided", "ubatch-cut", "continuation-broken", "cache-need
 
 def find_command(text: str, has_output: bool) -> PastedCommand | None:
     """`has_output` says that the text is known to hold a log or a table."""
-    if has_output:
-        # A command stands near one end of its log.
-        half = MOST_CHARACTERS // 2 - 1
-        ends = text if len(text) <= MOST_CHARACTERS else f"{text[:half]}\n{text[-half:]}"
-        text = "\n".join(line for line in ends.split("\n") if not _LOG_LINE.search(line[:200]))
-    if not looks_like_command(text):
-        return None
-    command = read_command(text)
-    is_servers = "bench" not in command.launch.program and (command.launch.program or "model" in command.settings)
-    return command if is_servers or command.launch.in_container or not has_output else None
+    if not has_output:
+        return read_command(text) if looks_like_command(text) else None
+    half = MOST_CHARACTERS // 2 - 1  # a command stands near one end of its log
+    lines = (text if len(text) <= MOST_CHARACTERS else f"{text[:half]}\n{text[-half:]}").split("\n")
+    is_logged = [bool(_LOG_LINE.search(line[:200])) for line in lines]
+    others = [line for line, logged in zip(lines, is_logged, strict=True) if not logged]
+    ends = [lines[: is_logged.index(True)], lines[len(lines) - is_logged[::-1].index(True) :]] if any(is_logged) else []
+    commands = map(read_command, filter(looks_like_command, map("\n".join, [*ends, others])))
+    return max(filter(_starts_a_server, commands), key=lambda command: len(command.options), default=None)
+
+
+def _starts_a_server(command: PastedCommand) -> bool:
+    launch = command.launch
+    return "bench" not in launch.program and bool(launch.program or launch.in_container or "model" in command.settings)
 
 
 def command_findings(command: PastedCommand) -> list[Finding]:

@@ -27,6 +27,7 @@ class Series:
     name: str
     basis: Basis
     values: Sequence[float]  # one for each of the chart's labels
+    is_lacking: bool = False
 
 
 @dataclass(frozen=True)

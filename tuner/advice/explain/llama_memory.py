@@ -7,6 +7,7 @@ from tuner.engines.llama_log import out_of_memory_line
 from tuner.records import HOST, Buffers
 from tuner.units import MIB, size_text
 
+_MOST_LINES = 1000  # about memory, from each end of the log
 _FEWER_LAYERS = "keep more weights on the CPU (a lower -ngl, or --n-cpu-moe for a mixture of experts)"
 # By the words that follow the failure. Later stages come first, since each failure ends in "failed to load".
 _STAGES = {
@@ -29,11 +30,17 @@ _NO_DEVICE = (
 _GPU_BUILD = ("loaded (CUDA|ROCm|HIP|Vulkan|SYCL|MUSA|Metal|MTL|OpenCL) backend", r"\| (CUDA|ROCm|Metal|MUSA) :")
 
 
-def out_of_memory(start: Start) -> Finding | None:
+def _failed_allocation(log: Log) -> str | None:
     # A verbose log repeats users' prompts, which may speak of anything.
-    lines = start.loaded.lines_with("memory", "Memory", "alloc", "ALLOC")
+    lines = log.lines_with("memory", "Memory", "alloc", "ALLOC")
     lines = [line for line in lines if not any(map(line.__contains__, ('"content"', '"prompt"', "<|", "mlock")))]
-    line = out_of_memory_line("\n".join(lines))
+    text = "\n".join(lines[:_MOST_LINES] + lines[_MOST_LINES:][-_MOST_LINES:])
+    return out_of_memory_line(text) or Log(text).word(r"(memory allocation of size \d{1,12} failed)")
+
+
+def out_of_memory(start: Start) -> Finding | None:
+    # A failure at work matters more than one that the load got over.
+    line = _failed_allocation(Log(start.loaded.text.partition("model loaded")[2])) or _failed_allocation(start.loaded)
     if not line:
         return None
     before, _, rest = start.loaded.text.partition(line)
@@ -79,7 +86,9 @@ def gpu_unused(start: Start) -> Finding | None:
     if start.gpu_weights_mib:
         return None
     backend = log.word(*_GPU_BUILD)
-    has_gpu = bool(start.free_mib) or log.has(r"found [1-9]\d? \w{1,8} devices", r"Found [1-9]\d? Vulkan")
+    has_gpu = bool(start.free_mib or start.buffers.keys() - {HOST}) or log.has(
+        r"found [1-9]\d? \w{1,8} devices", r"Found [1-9]\d? Vulkan"
+    )
     if has_gpu and start.number("ngl") == 0:
         cause = "It sees a GPU, but put no layer on it. Remove -ngl 0 or --device none; an old build needs -ngl 99, "
         cause += "and llama-cpp-python needs n_gpu_layers=-1."
@@ -171,6 +180,10 @@ def _chart(start: Start, refused_mib: dict[str, float], free_mib: float | None) 
         "Compute": [each.compute_mib for each in held],
         "Refused": list(refused_mib.values()),
     }
-    series = [Series(name, "measured", [mib / 1024 for mib in sizes]) for name, sizes in parts.items() if any(sizes)]
+    series = [
+        Series(name, "measured", [mib / 1024 for mib in sizes], is_lacking=name == "Refused")
+        for name, sizes in parts.items()
+        if any(sizes)
+    ]
     title = "Memory when it ran out" if refused_mib else "Memory"
     return Chart("bars", title, "GiB", names, series, limit=("Free", free_mib / 1024) if free_mib else None)

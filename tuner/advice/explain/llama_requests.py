@@ -11,7 +11,7 @@ _TIMING = r"time = <number> ms(?: / <int> (?:tokens|runs))?"
 _TASK = r"\| task <int> \|"
 _EVENTS = (
     f"{_TASK} (?:new prompt, [^\n]{{0,80}}?(?:n_prompt_tokens|n_tokens) = <int>|stop processing: n_\\w{{4,6}} = <int>)?"
-    f"|(prompt eval|eval|total) {_TIMING}|: <int> prefix-match hit"
+    f'|(prompt eval|eval|total) {_TIMING}|: <int> prefix-match hit|p0"?[=:]<int>'
 )
 _LEAST_CONVERSATION_TOKENS = 128  # shorter prompts cost nothing to read again
 _EVERY_TURN_SHARE = 0.7
@@ -42,13 +42,13 @@ def read_requests(log: Log) -> list[Request]:
     ends: dict[str | None, int] = {}
     task, cached, last = None, None, None
     for event in log.each(_EVENTS):
-        event_task, prompt, end, kind, milliseconds, tokens, prefix = event.groups()
+        event_task, prompt, end, kind, milliseconds, tokens, prefix, position = event.groups()
         if event_task:
             task = event_task
             if prompt or end:
                 (prompts if prompt else ends)[task] = int(prompt or end)
-        elif prefix:
-            cached = int(prefix)
+        elif prefix or position:  # llama-cpp-python's, or that of servers from 2024, where the first batch starts
+            cached = int(prefix or position) if cached is None or prefix else cached
         elif kind == "prompt eval":
             last = Request(int(tokens or 0), decimal(milliseconds) / 1000)
             last.prompt_tokens, cached = cached and cached + last.read_tokens, None

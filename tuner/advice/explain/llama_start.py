@@ -9,7 +9,7 @@ from tuner.engines.llama_log import read_load
 from tuner.records import HOST, Buffers
 
 _SIGNS = (
-    *(rf"{name}_[a-z_]{{2,40}}:" for name in ("llama", "llm_load", "ggml", "common")),
+    *(rf"{name}_[a-z_]{{2,40}}:[^\S\n]" for name in ("llama", "llm_load", "ggml", "common")),
     r"load_(?:tensors|backend|model):",
     r"\| task -?\d",
     r"eval time = \d",

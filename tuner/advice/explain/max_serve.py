@@ -85,7 +85,7 @@ def _chart(sizes: dict[str, float | None], missing_gib: float | None) -> Chart:
     parts = {"Weights": sizes["weights_gib"], "Cache": sizes["cache_gib"]}
     series = [Series(name, "calculated", [gib] * len(labels)) for name, gib in parts.items() if gib]
     if missing_gib:
-        series.append(Series("Missing cache", "calculated", [0, missing_gib]))
+        series.append(Series("Missing cache", "calculated", [0, missing_gib], is_lacking=True))
     free = sizes["free_gib"]
     return Chart("bars", "Memory", "GiB", labels, series, limit=("Free", free) if free else None)
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,10 +13,9 @@ MOST_ROWS = 5000
 _MOST_HEADERS = 2000  # lines that are tried as one
 _LONGEST_ROW = 8000
 _DELIMITERS = ("|", "\t", ";", ",", "  ")
-_NUMBER = re.compile(
-    r"(?<![\w.,])(\d{1,3}(?:[ '’\xa0\u202f]\d{3}){1,4}(?:[.,]\d{1,18})?|[.,]?\d[\d.,]{0,30})([eE][-+]?\d\d?)?"
-)
+_NUMBER = re.compile(r"(?<![\w.,])(\d{1,3}(?:[ '’]\d{3}){1,4}(?:[.,]\d{1,18})?|[.,]?\d[\d.,]{0,30})([eE][-+]?\d\d?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3}){0,4}")
+_LOGGED = re.compile(r": \S| = ")  # a line of a log, not of a table
 _FLAT_OBJECT = re.compile(r"\{[^{}]{2,8000}\}")
 _INSERT = re.compile(r"INSERT INTO \w{1,40} \(([\w, ]{1,2000})\) VALUES \(")
 
@@ -30,7 +30,8 @@ class Table:
 
     def numbers(self, name: str) -> list[list[float]]:
         """Those in each cell of a column. The column as a whole says whether 1,200 is more than a thousand."""
-        cells = [_NUMBER.findall(row.get(name, "")[:80]) for row in self.rows]
+        texts = (row.get(name, "")[:80] for row in self.rows)
+        cells = [[] if text.startswith("#") else _NUMBER.findall(text) for text in texts]  # as in #DIV/0!
         words = [word.rstrip(".,") for cell in cells for word, _ in cell]
         point = self._decimal_mark(words)
         return [[value for each in cell if (value := _number(*each, point)) is not None] for cell in cells]
@@ -64,7 +65,7 @@ def find_tables(text: str, hint: re.Pattern[str], is_wanted: Callable[[Sequence[
         if tables and (row := _row(line, tables[-1])):
             tables[-1].rows.append(row)
             _check_count(count := count + 1)
-    return [table for table in tables if table.rows]
+    return tables
 
 
 def find_records(text: str, key: str) -> list[Table]:
@@ -93,9 +94,12 @@ def _check_count(rows: int) -> None:
 
 
 def _table_under(line: str, is_wanted: Callable[[Sequence[str]], bool]) -> Table | None:
-    for delimiter in _DELIMITERS:
-        names = [" ".join(cell.lower().split()) for cell in _cells(line, delimiter)]
-        if len(names) > 1 and is_wanted(names):
+    # Copied from a page, two columns may have only a single space between them.
+    words = line.split(maxsplit=2)
+    halved = [f"{' '.join(words[:count])}  {' '.join(words[count:])}" for count in (2, 1) if len(line) < 60]
+    for delimiter, header in [*((each, line) for each in _DELIMITERS), *(("  ", each) for each in halved)]:
+        names = [" ".join(cell.lower().split()) for cell in _cells(header, delimiter)]
+        if len(names) > 1 and not _LOGGED.search(names[0]) and is_wanted(names):
             return Table(names, delimiter)
     return None
 
@@ -104,7 +108,7 @@ def _row(line: str, table: Table) -> Row | None:
     cells = _cells(line, table.delimiter)
     if table.delimiter.isspace() and len(cells) != len(table.names) and len(line.split()) == len(table.names):
         cells = line.split()
-    if len(cells) < 2 or not any(character.isdigit() for character in line):
+    if len(cells) < 2 or _LOGGED.search(cells[0]):
         return None
     if table.delimiter == "," and any(cells[len(table.names) :]) and all(cell.isdigit() for cell in cells):
         raise InputError(
@@ -115,7 +119,7 @@ def _row(line: str, table: Table) -> Row | None:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    line = line.replace("│", "|").replace("┃", "|")
+    line = unicodedata.normalize("NFKC", line).replace("│", "|").replace("┃", "|")
     if delimiter not in line:
         return []
     if delimiter == "|":

@@ -24,6 +24,7 @@ _BATCH_AXIS = (
 
 
 def read_triton(text: str) -> list[Finding]:
+    text = text.replace("\xa0", " ")
     first = _FIRST_FIELD.search(text) if len(text) <= _LONGEST and _OWN_WORDS.search(text) else None
     if not first:
         return []
