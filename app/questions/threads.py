@@ -1,0 +1,60 @@
+"""Works the CPU threads page, for the model and the engine of the Set up page."""
+
+from collections.abc import Generator
+
+from PySide6.QtCore import QObject
+from PySide6.QtWidgets import QWidget
+
+from app.questions.desk import Desk
+from app.questions.measurement import Measurement, Work
+from tuner.advice.threads.records import ThreadScaling
+from tuner.control import Control
+from tuner.events import Notice
+from tuner.options import Options
+from widgets.questions.threads import ThreadsPage
+
+
+def open_page(desk: Desk) -> QWidget:
+    page = ThreadsPage()
+    _Threads(desk, page)
+    return page
+
+
+class _Threads(QObject):
+    def __init__(self, desk: Desk, page: ThreadsPage) -> None:
+        super().__init__(page)
+        self._desk, self._page = desk, page
+        self._measurement = Measurement(desk, page.bar, "threads")
+        desk.setting_up.changed.connect(self._show_subject)
+        page.open_requested.connect(desk.setting_up.browse_model)
+        page.bar.start_requested.connect(self._start)
+        self._show_subject()
+
+    def _show_subject(self) -> None:
+        model, found = self._desk.setting_up.model, self._desk.setting_up.found
+        self._page.show_subject(model.name if model else None, found.machine.cpu if found else None)
+
+    def _start(self) -> None:
+        if self._measurement.start(self._plan, self._page.show_findings):
+            self._page.show_findings(None)
+
+    def _plan(self) -> Work[ThreadScaling]:
+        page, model = self._page, self._desk.setting_up.model
+        assert model  # the button is hidden without one
+        engine, server = self._desk.workspace.setup_page.form.engine_choice()
+        options = Options(
+            model=model.path,
+            prompt_tokens=page.prompt_tokens.number(),
+            gen_tokens=page.gen_tokens.number(),
+            budget=page.budget.decimal(),
+            engine=engine,
+            server=server,
+        )
+        target = page.target.decimal()
+        return lambda control: _measure(options, target, control)
+
+
+def _measure(options: Options, target: float | None, control: Control) -> Generator[Notice | ThreadScaling, None, None]:
+    from tuner.advice.threads.measuring import measure_threads  # in the worker, because it brings scipy
+
+    return measure_threads(options, target, control=control)

@@ -1,0 +1,62 @@
+"""Reading a prompt under one command, and generating under another."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from tuner.advice.handoff.checks import check, expected_tokens, setup_now
+from tuner.advice.handoff.choosing import Candidates
+from tuner.advice.handoff.records import HandoffOptions
+from tuner.advice.handoff.relay import Relay, Told
+from tuner.advice.ubatch.reckoning import replay_for_prompt
+from tuner.commands.variables import inherited
+from tuner.control import Control
+from tuner.engines.protocol import EngineFailure
+from tuner.engines.slots import Refusal, SlotEngine
+from tuner.errors import JobError
+from tuner.paths import data_dir
+from tuner.records import OUTCOME_TEXT
+from tuner.sessions.database import unusable
+from tuner.sessions.lock import sole_run
+from tuner.sessions.session import Session
+
+
+def hand_off(session: Session, options: HandoffOptions | None = None, control: Control | None = None) -> Told[None]:
+    """Yields progress, each reply as it ends, and a Handoff after each round. The last item is the result."""
+    options = options or HandoffOptions()
+    check(session, options)
+    with sole_run(), threadpool_limits(1), inherited(session.setup.fixed.environment), _private_folder() as folder:
+        setup = setup_now(session, options.server)
+        tokens = expected_tokens(session, options)
+        knowledge, centre = replay_for_prompt(replace(session, setup=setup), tokens)
+        knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+        with contextlib.closing(SlotEngine(setup, folder)) as engine:
+            relay = Relay(setup, options, engine, Candidates(knowledge, centre), control or Control())
+            try:
+                yield from relay.run(session.id, tokens)
+            except Refusal as refusal:
+                raise JobError(f"The server would not restore the prompt again: {refusal}. Try once more.") from None
+            except EngineFailure as failure:
+                if failure.outcome == "stopped":
+                    raise JobError(f"The handoff was stopped ({failure.detail}).") from None
+                cause = f"{OUTCOME_TEXT[failure.outcome]} ({failure.detail})"
+                raise JobError(f"The server failed: {cause}. Close other programs, or tune afresh.") from None
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[Path]:
+    """The slot holds the prompt. There is one run at a time, so whatever lies here was left by one that was killed."""
+    folder = data_dir() / "handoff"
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder.mkdir(mode=0o700)
+    except OSError as error:
+        raise unusable(folder, error) from None
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
