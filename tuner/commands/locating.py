@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tuner.commands.catalogue import Option, last_values, name_of
 from tuner.errors import InputError
-from tuner.models.discovery import find_models
+from tuner.models.discovery import models_in
+from tuner.models.stores import model_stores
 from tuner.options import OwnCommand
 
 _READ_IN_TRIALS = ("--mmproj", "--model-draft", "--chat-template-file", "--lora", "--control-vector")
@@ -68,7 +69,8 @@ def _file_of(command: OwnCommand) -> str:
 
 
 def _downloaded(reference: str, file: str) -> str:
-    paths = [model.path for model in find_models() if _is_from(model.path, reference, file)]
+    stored = (model.path for source, root in model_stores() for model in models_in(root, source))
+    paths = [path for path in stored if _is_from(path, reference, file)]
     return min(paths, key=lambda path: (_USUAL_QUANTISATION not in path.upper(), len(path)), default="")
 
 
