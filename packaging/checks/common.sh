@@ -1,0 +1,78 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# What the checks share. Sourced, not run.
+. "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
+
+here=$packaging/checks
+shots=$dist/checks
+work=$(mktemp -d)
+small=(--sample --ctx 512 --prompt-tokens 128 --gen-tokens 32 --budget "${BUDGET:-60}" --json)
+at_exit=()
+unset GGUF_TUNER_HOME QT_QPA_PLATFORM WAYLAND_DISPLAY
+
+clean_up() {
+  local step
+  for step in "${at_exit[@]}"; do $step 2>/dev/null || true; done
+  rm -rf --one-file-system "$work"
+}
+trap clean_up EXIT
+trap 'echo "Failed: ${BASH_SOURCE[0]##*/}, line $LINENO: $BASH_COMMAND" >&2' ERR
+
+# `! COMMAND` would not stop the script.
+refute() { if "$@"; then fail "this should not hold: $*"; fi; }
+
+eventually() {
+  local deadline=$((SECONDS + 240))
+  until "$@" >/dev/null 2>&1; do
+    [ $SECONDS -lt $deadline ] || fail "this did not come to hold: $*"
+    sleep 2
+  done
+}
+
+is_small_enough() {
+  [ -e "$1" ] || fail "$1 is not built yet."
+  local megabytes=$(($(stat -c %s "$1") / 1000000))
+  say "${1##*/}: $megabytes MB"
+  [ $megabytes -lt 150 ]
+}
+
+# tuned ENGINE COMMAND...: runs a tuning, checks its result, and keeps that in $work/report.json.
+tuned() {
+  "${@:2}" >"$work/report.json" 2>"$work/progress" || fail "$(tail "$work/progress")"
+  jq -e --arg kind "$1" '.engine.kind == $kind and .best.pp > 0 and .best.tg > 0 and .proved_tokens > 0' \
+    "$work/report.json" >/dev/null || fail "$(cat "$work/report.json")"
+  jq -r '"   \(.trials) trials in \(.elapsed_s) s; pp \(.best.pp | round)/s, tg \(.best.tg | round)/s"' "$work/report.json"
+}
+
+reported() { jq -r "$1" "$work/report.json"; }
+
+start_display() {
+  need xvfb xdotool imagemagick fonts-dejavu-core
+  Xvfb -displayfd 3 -screen 0 1400x900x24 -nolisten tcp -noreset 3>"$work/display" 2>/dev/null &
+  at_exit+=("kill $!")
+  eventually test -s "$work/display"
+  DISPLAY=:$(cat "$work/display")
+  export DISPLAY
+}
+
+window() { xdotool search --onlyvisible --name '^GGUF Tuner$'; }
+
+# tune_in_window NAME COMMAND...: presses Tune in the open window, until the command lists a session with trials.
+tune_in_window() {
+  local name=$1 command=("${@:2}")
+  sessions() { "${command[@]}" sessions list --json | jq -e "$1"; }
+  press_tune() { xdotool windowfocus "$(window)" sleep 1 key ctrl+Return sleep 3 && sessions '.sessions != []'; }
+  eventually window
+  eventually press_tune
+  has_trials() {
+    "${command[@]}" sessions show "$(sessions '.sessions[0].id' | tr -d '"')" --json |
+      jq -e '[.trial_list[] | select(.outcome == "ok")] | length >= 2'
+  }
+  eventually has_trials
+  mkdir -p "$shots"
+  import -window root "$shots/$name.png"
+  say "The window is in dist/checks/$name.png"
+}
+
+# The ids of the embedded engine's workers that have this text in their command line.
+workers() { pgrep -f -- "$1.*tuner[.]engines[.]worker"; }
+no_workers() { ! workers "$1"; }

@@ -1,0 +1,15 @@
+"""Steps round two things that Wine 8 lacks. The check puts this into the installed copy; no installer carries it."""
+
+import sys
+
+sys.modules["_wmi"] = None  # type: ignore[assignment]
+
+
+def before_the_window(event: str, arguments: tuple[object, ...]) -> None:
+    if event == "import" and arguments[0] == "app.appearance":
+        from PySide6.QtWidgets import QApplication
+
+        QApplication.setDesktopSettingsAware(False)
+
+
+sys.addaudithook(before_the_window)

@@ -1,0 +1,19 @@
+"""Run by a bundle's Python: fails if trimming has taken something that the app needs, or a dependency is missing."""
+
+import importlib
+import pkgutil
+import sys
+
+import httpx
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QApplication
+
+import resources
+
+application = QApplication(["whole", "-platform", "offscreen"])
+assert not QIcon(str(resources.ICON)).pixmap(32).isNull(), "Qt cannot draw SVG"
+httpx.Client().close()  # loads OpenSSL and the certificates
+for package in map(importlib.import_module, ("app", "tuner", "widgets")):
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        if sys.platform == "win32" or "windows" not in module.name:
+            importlib.import_module(module.name)
