@@ -43,6 +43,7 @@ class Faulty(ThreadingHTTPServer):
     """Streams a word for each token. `fault(handler)` may answer a request itself, and then returns True."""
 
     request_queue_size = 64
+    daemon_threads = False  # so that closing waits for them
 
     def __init__(self, fault=None, slots=8, models=("only",), usage=True, field="content"):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -51,8 +52,6 @@ class Faulty(ThreadingHTTPServer):
         self.url = f"127.0.0.1:{self.server_port}"
         self._thread = threading.Thread(target=self.serve_forever, args=(0.01,))
         self._thread.start()
-
-    daemon_threads = False  # so that closing waits for them
 
     def __exit__(self, *_):
         self.shutdown()
@@ -100,7 +99,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(content if isinstance(content, bytes) else json.dumps(content).encode())
         return True
 
-    def stream(self, tokens=None, finish="length", reading_seconds=0, takes_turns=False):
+    def stream(self, tokens=None, finish="length", reading_seconds=0):
         """Without `finish`, the connection just closes. Reading a prompt holds up every other stream."""
         server, tokens = self.server, tokens or self.tokens
         self.answer(200, b": ping\n\n")
@@ -110,8 +109,8 @@ class Handler(BaseHTTPRequestHandler):
                 time.sleep(reading_seconds)
             for _ in range(tokens):
                 with server.compute:
-                    time.sleep(TOKEN_SECONDS * takes_turns)
-                time.sleep(0.0005 if takes_turns else TOKEN_SECONDS)
+                    pass
+                time.sleep(TOKEN_SECONDS)
                 piece = {"delta": {server.field: " word"}} if "messages" in self.body else {"text": " word"}
                 self._event({"choices": [piece]})
         if finish:

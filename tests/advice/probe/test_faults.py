@@ -128,6 +128,7 @@ def test_dropped_streams_and_refused_prompts_are_counted_and_left_out():
     (failures,) = [finding.text for finding in report.findings if finding.id == "failures"]
     assert "1 dropped" in failures and "1 refused (HTTP 400: over the [31mcontext size)" in failures
     assert report.verdict and report.levels[1].failed == 1 and report.levels[-1].request_s is None
+    assert "too-long" in ids(report) and report.stall.prompt_tokens == 256
 
 
 @pytest.mark.parametrize(
@@ -181,6 +182,14 @@ def test_stop_hangs_up_and_keeps_the_figures_even_inside_an_event_loop():
         report = asyncio.run(notebook())
         returned.set()
     assert len(report.levels) == 2 and "stopped" in report.findings[-1].text
+
+
+def test_unreadable_certificates_are_explained(monkeypatch, tmp_path):
+    with Faulty() as server:
+        options = ProbeOptions(url=f"https://{server.url}")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        with pytest.raises(InputError, match="SSL_CERT_FILE"):
+            probe(options)
 
 
 def test_a_redirect_is_not_followed_and_no_proxy_is_used(monkeypatch):

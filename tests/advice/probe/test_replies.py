@@ -74,6 +74,7 @@ def test_the_figures_of_two_slots():
     [
         ([[(0.1 + 1.1 * turn, 1.1 + 1.1 * turn) for turn in range(4)]], "serial"),
         ([[(0.6 * turn, 0.61 + 0.6 * turn) for turn in range(4)]], "serial"),  # in turn, and faster by chance
+        ([[(0.6 + 0.8 * turn, 0.8 + 0.8 * turn) for turn in range(4)]], "serial"),  # likewise, and mostly prompt
         ([[(0.4, 4.3)] * 4], "partly batched"),  # together, for no gain
         ([[(0.2, 1.4)] * 4], "batched"),
         ([[(0.2, 1.8)] * 4, [(0.2, 1.8)] * 4 + [(2, 3.6)] * 4], "batched"),  # four slots, and eight users

@@ -15,6 +15,7 @@ import httpx
 from tuner.advice.probe.address import CHAT, Address
 from tuner.advice.probe.replies import Reader, Reply, error_text
 from tuner.control import Control
+from tuner.errors import InputError
 
 T = TypeVar("T")
 _MOST_BYTES = 8 << 20
@@ -31,7 +32,10 @@ class Client:
     def __init__(self, address: Address, cap: int, timeout: float, control: Control) -> None:
         self.address, self.cap, self.sent = address, cap, 0
         self._timeout, self._control, self._is_abandoned = timeout, control, False
-        self._tls = httpx.create_ssl_context() if address.url.scheme == "https" else False  # slow to make
+        try:
+            self._tls = httpx.create_ssl_context() if address.url.scheme == "https" else False  # slow to make
+        except OSError:
+            raise InputError("The certificates that SSL_CERT_FILE names cannot be read. Mend or unset it.") from None
         # Settled by the opening requests.
         self.base, self.endpoint, self.model = address.bases[0], address.endpoints[0], ""
         self.limit_field, self.refused_fields = "max_tokens", set[str]()

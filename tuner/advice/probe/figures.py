@@ -95,7 +95,7 @@ def make_level(prompt_tokens: int, rounds: Sequence[Round], alone: Sequence[Roun
     bases = [_throughput([reply]) for reply in whole(alone) if reply.tokens]
     has_range = bool(bases) and users > 1 and len(rates) + len(bases) > 2
     counted = median(reply.prompt_tokens for reply in replies)
-    waits = [wait for reply in replies if (wait := reply.first_token_seconds) is not None and is_streamed]
+    waits = [[r.arrivals[0] - r.sent for r in whole([each]) if r.arrivals and is_streamed] for each in rounds]
     overlaps = [_overlap(each) for each in rounds]
     return Level(
         users=users,
@@ -103,8 +103,8 @@ def make_level(prompt_tokens: int, rounds: Sequence[Round], alone: Sequence[Roun
         counted_prompt_tokens=round(counted) if counted else None,
         total_s=statistics.median(map(_seconds, _cleanest(rounds))),
         request_s=median(reply.seconds for reply in replies),
-        first_token_s=median(waits),
-        slowest_first_token_s=max(waits, default=None),
+        first_token_s=median(itertools.chain(*waits)),
+        slowest_first_token_s=median(max(each, default=None) for each in waits),
         user_tokens_per_s=median(reply.rate for reply in replies) if is_streamed else None,
         total_tokens_per_s=statistics.median(rates),
         gain=statistics.median(rates) / statistics.median(bases) if bases else None,

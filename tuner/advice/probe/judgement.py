@@ -42,9 +42,10 @@ def judge(levels: Sequence[Level]) -> tuple[Verdict | None, str, list[Finding]]:
         verdict = "partly batched" if verdict == "serial" else verdict
         queue = f" For more, raise the server's limit ({_SETTINGS})." if width < _served(top) else ""
         findings.append(Finding("overlap", f"Of {top.users} replies, up to {width} were arriving at once.{queue}"))
-    elif width == 1 and (verdict == "serial" or top.streaming_share >= _TOOK_TURNS):
+    elif width == 1 and (verdict != "batched" or top.streaming_share >= _TOOK_TURNS):
         verdict = "serial"
-        findings.append(Finding("overlap", f"No two replies overlapped. Raise the server's limit ({_SETTINGS})."))
+        remedy = f"Raise the server's limit ({_SETTINGS}). llama-cpp-python's server cannot batch."
+        findings.append(Finding("overlap", f"No two replies overlapped. {remedy}"))
     else:
         text = "The replies came too abruptly to show whether they overlap, so the verdict rests on throughput alone."
         findings.append(Finding("overlap", text, "caveat"))

@@ -102,6 +102,8 @@ class _Sweep:
             back_off(client, replies)
         elif not whole([replies]):
             check_access(client, replies[0])
+            if step.users == 1 and step.prompt_tokens > self._plan.short_prompt:
+                self._note("too-long", "A long prompt failed even alone. It may not fit the server's context.")
 
     def _note(self, name: str, text: str) -> None:
         if (finding := Finding(name, text, "caveat")) not in self._caveats:

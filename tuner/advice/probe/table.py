@@ -11,7 +11,7 @@ COLUMNS = {
     "Total time, s": "Seconds until the last reply had ended.",
     "Request time, s": "Seconds for the median request.",
     "First token, s": "The median wait for a first token.",
-    "Slowest first, s": "The longest wait for a first token.",
+    "Slowest first, s": "The longest wait for a first token in a round.",
     "Tokens/s each": "One user's speed, once the reply has begun.",
     "Tokens/s total": "All generated tokens, over the total time.",
     "Gain": "Total tokens/s, over that of one user with such a prompt. Calculated.",
