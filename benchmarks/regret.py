@@ -39,7 +39,7 @@ def measure(case: rig.Case, *flags: object, home: str) -> dict[str, Any]:
         "verified": report["verified"],
         "gain": {key: value and round(value, 3) for key, value in report["gain"].items()},
         "errors": {phase: round(report["best"][phase] / scored[phase] - 1, 3) for phase in ("pp", "tg")},
-        "notices": [[round(notice.at), notice.text] for notice in tuned.session.notices],
+        "notices": [[round(notice.at), notice.text] for notice in tuned.session.notices if "may take" in notice.text],
     }
 
 
