@@ -43,15 +43,16 @@ def log_of(rig, tmp_path):
     return serve
 
 
-@pytest.mark.parametrize("verbosity", [[], ["-lv", 4], ["-v", "--log-jsonl"]], ids=["usual", "trace", "verbose json"])
+@pytest.mark.parametrize("verbosity", [[], ["-v", "--log-jsonl"]], ids=["usual", "verbose json"])
 def test_fit_gives_up_and_the_weights_do_not_fit(rig, log_of, verbosity):
-    findings = found(log_of(rig.MODELS_DIR / "qwen3-32b.gguf", "-ngl", 99, "-c", 4096, *verbosity))
+    small = "desktop-12g,vram_mib=3072"
+    findings = found(log_of(rig.MODELS_DIR / "mistral-7b.gguf", "-ngl", 99, "-c", 4096, *verbosity, machine=small))
     assert "because -ngl was set" in findings["fit-gave-up"].text and "gpu-unused" not in findings
     assert "CUDA0 ran out of memory while making room for the weights" in findings["out-of-memory"].text
     figures = findings["out-of-memory"].figures
-    assert 17000 < figures["refused_mib"] < 20000
+    assert 3500 < figures["refused_mib"] < 4500
     if verbosity:
-        assert 11000 < figures["free_mib"] < 12288
+        assert 2000 < figures["free_mib"] < 3072
         assert figures["short_by_at_least_mib"] == pytest.approx(figures["refused_mib"] - figures["free_mib"])
 
 
@@ -67,6 +68,12 @@ def test_a_sound_server_has_no_problem(log_of, sample):
     assert [finding.id for finding in explanation.findings if finding.level == "problem"] == []
     assert {"ctx": 1024, "ubatch": 256, "parallel": 4, "flash_attn": "on"}.items() <= explanation.settings.items()
     assert explanation.findings[0].figures["prompt_tokens"] == 500
+
+
+def test_a_machine_without_a_gpu_has_no_problem_either(log_of, sample):
+    explanation = explain(log_of(sample, "-c", 1024, "-lv", 4, machine="cloud-64vcpu"))
+    assert [(finding.id, finding.level) for finding in explanation.findings] == [("no-gpu", "note"), ("memory", "note")]
+    assert "ngl" not in explanation.settings
 
 
 def test_a_changed_beginning_is_read_again(log_of, sample):

@@ -77,6 +77,13 @@ def test_a_difference_within_the_noise_is_no_gain():
     assert "bench-trade-off" not in [finding.id for finding in findings]
 
 
+def test_llama_benchs_csv_after_a_spreadsheet():
+    table = "N ubatch;N prompt;N gen;Avg ts\n512,0;2.048;0,0;1.000,5\n2.048;2.048;0,0;2.001,0\nTotal;4.096;0;3.001,5\n"
+    finding, _ = explain(table).findings
+    assert (finding.title, finding.chart.labels) == ("Prompt speed (pp2048)", ["ubatch 512", "ubatch 2048"])
+    assert finding.figures["gain_times"] == 2
+
+
 def test_depth_and_an_idle_gpu_are_seen_in_records():
     row = {"backends": "CUDA", "n_gpu_layers": 0, "n_prompt": 0, "n_gen": 32, "stddev_ts": 0.1}
     rows = [row | {"n_depth": 0, "avg_ts": 20.0}, row | {"n_depth": 4096, "avg_ts": 15.0}]

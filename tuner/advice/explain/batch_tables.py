@@ -41,7 +41,7 @@ def read_batch_tables(text: str) -> list[Finding]:
 
 def _columns(names: Sequence[str]) -> tuple[str, str] | None:
     """Those of the batch's size and of its result."""
-    short = [name for name in names if len(name) <= 50]
+    short = [name for name in names if len(name) <= 50 and not re.search("[=:].", name)]
     size = next((name for pattern in _SIZES for name in short if pattern.search(name)), None)
     others = [name for name in short if name != size and not _NOT_THE_WHOLE.search(name)]
     rates = [name for name in others if _RATE.search(name)]

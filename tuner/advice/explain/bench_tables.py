@@ -9,7 +9,7 @@ from tuner.advice.explain.findings import Chart, Finding, Series, Settings, sent
 from tuner.advice.explain.tables import Row, Table, find_records, find_tables
 from tuner.units import figure_text
 
-_HINT = re.compile(r"t/s|avg_ts")
+_HINT = re.compile(r"t/s|avg.ts")
 _TEST = re.compile(r"(pp|tg) ?\d{1,7}(\+tg\d{1,7})?( ?@ ?d\d{1,8})?")
 # Markdown's names and the other formats' names, as settings.
 _SETTINGS = {"ngl": "ngl", "n_gpu_layers": "ngl", "n_cpu_moe": "ncmoe", "threads": "threads", "n_threads": "threads"}
@@ -18,6 +18,7 @@ _SETTINGS |= {"type_k": "cache_type_k", "type_v": "cache_type_v", "model_type": 
 _NOT_SETTINGS = re.compile(
     r"^(test|t/s|size|params|model_(size|n_params|filename)|n_(prompt|gen|depth)|)$|_(ns|ts|time)$"
 )
+_WHOLE = re.compile(r"(-?[1-9]\d{0,2}(?:[., ]\d{3}){1,4}|-?\d{1,12})(?:[.,]0{1,2})?")
 _COUNTS = ("n_prompt", "n_gen", "n_depth")
 _FLASH_ATTENTION = {"0": "off", "1": "on", "-1": "auto"}
 _RUN_TO_RUN = 0.02  # the spread within one run understates it
@@ -38,16 +39,17 @@ class _Result:
 
 def read_bench_tables(text: str) -> tuple[Settings, list[Finding]]:
     tables = find_records(text, "avg_ts") or find_tables(
-        text, _HINT, lambda names: {"test", "t/s"} <= {*names} or "avg_ts" in names
+        text, _HINT, lambda names: {"test", "t/s"} <= {*names} or bool({"avg_ts", "avg ts"} & {*names})
     )
     tests: dict[str, list[_Result]] = defaultdict(list)
     for table in tables:
-        for test, result in _results(table):
+        for test, result in _results(_as_written(table)):
             tests[test].append(result)
     everything = [result.settings for results in tests.values() for result in results]
     if not everything:
         return {}, []
     names = list({name: None for settings in everything for name in settings})[:100]
+    names.sort(key=lambda name: (name != "model", name not in _SETTINGS.values(), name))
     varied = [name for name in names if len({settings.get(name) for settings in everything}) > 1]
     fixed = {name: value for name, value in everything[0].items() if name not in varied}
     findings = [_compared(test, results, varied) for test, results in list(tests.items())[:_MOST_TESTS]]
@@ -57,6 +59,18 @@ def read_bench_tables(text: str) -> tuple[Settings, list[Finding]]:
     findings.append(Finding("bench-limits", "A benchmark is not the server", text))
     known = {*_SETTINGS.values()} - {"model", "backend"}
     return {n: int(v) if re.fullmatch(r"-?[0-9]{1,9}", v) else v for n, v in fixed.items() if n in known}, findings
+
+
+def _as_written(table: Table) -> Table:
+    """Undoes what a spreadsheet does to llama-bench's names and whole numbers."""
+
+    def plain(name: str, cell: str) -> str:
+        cell = cell.strip().replace("\u2212", "-")
+        whole = None if name.endswith(("_ts", " ts", "t/s")) else _WHOLE.fullmatch(cell)
+        return re.sub("[., ]", "", whole[1]) if whole else cell
+
+    rows = [{name.replace(" ", "_"): plain(name, cell) for name, cell in row.items()} for row in table.rows]
+    return Table([name.replace(" ", "_") for name in table.names], table.delimiter, rows)
 
 
 def _results(table: Table) -> list[tuple[str, _Result]]:
@@ -72,7 +86,7 @@ def _results(table: Table) -> list[tuple[str, _Result]]:
 
 
 def _test(row: Row) -> str | None:
-    prompt, generated, depth = (re.sub(r"\D", "", row.get(name, "")).lstrip("0") for name in _COUNTS)
+    prompt, generated, depth = (row.get(name, "").lstrip("0") for name in _COUNTS)
     built = "+".join(filter(None, (prompt and f"pp{prompt}", generated and f"tg{generated}")))
     found = _TEST.fullmatch(row.get("test") or built + (depth and f"@d{depth}"))
     return found and found[0].replace(" ", "").replace("@", " @ ")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.advice.explain import llama_context, llama_memory, llama_speed
+from tuner.advice.explain import llama_context, llama_gpu, llama_memory, llama_speed
 from tuner.advice.explain.findings import Finding, Settings
 from tuner.advice.explain.llama_requests import prompt_reprocessed, read_requests
 from tuner.advice.explain.llama_start import Start, read_start, split_starts
@@ -41,7 +41,7 @@ def _findings(
     findings = [
         llama_memory.out_of_memory(start) or llama_memory.load_failed(start),
         llama_memory.fit_gave_up(start),
-        llama_memory.gpu_unused(start),
+        llama_gpu.gpu_unused(start),
         llama_context.context_divided(start, kept),
         llama_context.prompt_too_long(start),
         prompt_reprocessed(start.log, requests),

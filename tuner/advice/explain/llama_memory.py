@@ -12,7 +12,7 @@ _FEWER_LAYERS = "keep more weights on the CPU (a lower -ngl, or --n-cpu-moe for 
 # By the words that follow the failure. Later stages come first, since each failure ends in "failed to load".
 _STAGES = {
     "the compute buffer": (("compute (?:pp |tg )?buffers", "ggml_gallocr"), "Lower -ub or -c, turn flash attention on"),
-    "the cache": (("(?:kv|rs) cache", "attention cache"), "Lower -c, use -ctk q8_0 -ctv q8_0"),
+    "the cache": (("(?:kv|rs) cache", "attention cache"), "Lower -c, add -ctk q8_0 -ctv q8_0"),
     "the weights": (("unable to allocate", "error loading model"), "Take a smaller quantisation"),
 }
 _FIT_REASONS = {
@@ -22,12 +22,6 @@ _FIT_REASONS = {
     "SPLIT_MODE": "it cannot work with this --split-mode",
     "system memory": "the model does not fit the RAM even with a smaller context",
 }
-_NO_DEVICE = (
-    "failed to initialize (?:CUDA|ROCm|HIP|MUSA)",
-    "ggml_vulkan: No devices found",
-    "found 0 \\w{1,8} devices",
-)
-_GPU_BUILD = ("loaded (CUDA|ROCm|HIP|Vulkan|SYCL|MUSA|Metal|MTL|OpenCL) backend", r"\| (CUDA|ROCm|Metal|MUSA) :")
 
 
 def _failed_allocation(log: Log) -> str | None:
@@ -44,7 +38,8 @@ def out_of_memory(start: Start) -> Finding | None:
     if not line:
         return None
     before, _, rest = start.loaded.text.partition(line)
-    around = Log(f"{before[-300:]}{line}{rest[:1500]}")
+    later = Log(rest).lines_with("failed", "unable", "current device")[:8]
+    around = Log("\n".join([before[-300:] + line + rest.partition("\n")[0], *later]))
     size = around.number("buffer of size <int>", "allocation of size <int>")
     asked = around.mib("allocating", "attempted to allocate", "allocate buffer, size =") or (size and size / MIB)
     index = around.word("on device <int>", "current device: <int>")
@@ -81,36 +76,6 @@ def out_of_memory(start: Start) -> Finding | None:
     )
 
 
-def gpu_unused(start: Start) -> Finding | None:
-    log = start.log
-    if start.gpu_weights_mib:
-        return None
-    backend = log.word(*_GPU_BUILD)
-    has_gpu = bool(start.free_mib or start.buffers.keys() - {HOST}) or log.has(
-        r"found [1-9]\d? \w{1,8} devices", r"Found [1-9]\d? Vulkan"
-    )
-    if has_gpu and start.number("ngl") == 0:
-        cause = "It sees a GPU, but put no layer on it. Remove -ngl 0 or --device none; an old build needs -ngl 99, "
-        cause += "and llama-cpp-python needs n_gpu_layers=-1."
-    elif not has_gpu and (log.has(*_NO_DEVICE) or (backend and (start.host_weights_mib or log.has("device_info:")))):
-        reason = log.word(r"failed to initialize (?:CUDA|ROCm|HIP|MUSA): ([\w -]{1,90}?)(?:\n|$)")
-        cause = f"It was built for {backend or 'a GPU'}, but found no usable GPU{f' ({reason})' if reason else ''}. "
-        cause += "Check that the driver is loaded and new enough, that CUDA_VISIBLE_DEVICES or its like hides "
-        cause += "nothing, and that a container is given the GPU (--gpus all)."
-    elif not has_gpu and (log.has("no usable GPU found", "not compiled with GPU") or _only_claims_layers(start)):
-        cause = "GPU layers were asked for, but no GPU back end is loaded. Either this is a CPU build, or its GPU "
-        cause += "library did not load: a CUDA build needs the cudart files beside it. `gguf-tuner fetch` gets one."
-    else:
-        return None
-    figures = {"weights_on_cpu_mib": start.host_weights_mib or None}
-    return Finding("gpu-unused", "The model runs on the CPU, not the GPU", cause, "problem", figures)
-
-
-def _only_claims_layers(start: Start) -> bool:
-    """With the RPC back end loaded, llama.cpp reports layers as offloaded even where there is no GPU."""
-    return bool(start.number("ngl") and start.host_weights_mib and start.loaded.has("llama_context", "llama_new_cont"))
-
-
 def fit_gave_up(start: Start) -> Finding | None:
     failure = start.log.find("failed to fit params to free device memory[^\n]{0,200}")
     if not failure:
@@ -122,12 +87,13 @@ def fit_gave_up(start: Start) -> Finding | None:
         f"--fit saw that memory would be tight, but gave up{f' because {reason}' if reason else ''}.",
         "So the model was loaded as the flags say: it may run out of memory, or on Windows spill into RAM and crawl.",
         needed and free and f"It expected to use {size_text(needed)}, with {size_text(free)} free.",
+        len(start.free_mib) > 1 and needed and "Those are sums: one GPU can be full while another has room.",
         "Remove that flag and let --fit place the weights, or let `gguf-tuner tune` place them."
         if reason.endswith("set")
         else "Lower -c, or take a smaller quantisation.",
     )
     chart = None
-    if needed and free:
+    if needed and free and needed > free:
         series = [Series("Needed", "predicted", [needed / 1024])]
         chart = Chart("bars", "What --fit expected", "GiB", ["As started"], series, limit=("Free", free / 1024))
     figures = {"needed_mib": needed, "short_by_mib": needed - free if needed and free and needed > free else None}

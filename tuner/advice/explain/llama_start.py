@@ -21,8 +21,17 @@ _SIGNS = (
     "cudaMalloc failed",
     r"error: out of memory(?<!Error:.CUDA.error:.out.of.memory)",  # that one is PyTorch's
 )
-_BEGINS = ("ggml_cuda_init", "load_backend:", "verbosity =", "no usable GPU", "load_model: loading model '", "build: ")
-_BEGINS += ("llama_model_loader: loaded meta", "system_info:", "ggml_vulkan: Found")
+_BEGINS = (
+    "ggml_cuda_init",
+    "load_backend:",
+    "verbosity =",
+    "no usable GPU",
+    "load_model: loading model '",
+    "build: ",
+    "llama_model_loader: loaded meta",
+    "system_info:",
+    "ggml_vulkan: Found",
+)
 _RUNNING = ("model loaded", "starting the main loop", "all slots are idle", "| task ", "prompt eval time")
 _ENDED = (*_RUNNING, "exiting due to", "cleaning up before exit")
 _MOST_BUFFERS = 200
@@ -63,6 +72,11 @@ class Start:
     def host_weights_mib(self) -> float:
         return self.buffers.get(HOST, Buffers()).weights_mib
 
+    @property
+    def is_all_on_host(self) -> bool:
+        """Only once the context is made has every buffer of weights been logged."""
+        return list(self.buffers) == [HOST] and self.loaded.has("llama_(?:new_)?context")
+
     def number(self, setting: str) -> int | None:
         value = self.settings.get(setting)
         return value if isinstance(value, int) else None
@@ -97,7 +111,10 @@ def read_start(log: Log) -> Start:
         *log.each(r"- (\w{1,20}) ?: [^\n]{1,200} \([1-9]\d{0,9} MiB, <int> MiB free\)"),
     ]
     free_mib = {found[1]: int(found[2]) for found in reversed(free) if found[1] != "CPU"}
-    return Start(log, loaded, _buffers(loaded), free_mib, _settings(log, loaded))
+    start = Start(log, loaded, _buffers(loaded), free_mib, _settings(log, loaded))
+    if start.is_all_on_host and start.number("ngl"):
+        del start.settings["ngl"]  # a build with the RPC back end counts layers as offloaded even without a GPU
+    return start
 
 
 def _buffers(log: Log) -> dict[str, Buffers]:

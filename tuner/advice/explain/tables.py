@@ -15,7 +15,8 @@ _LONGEST_ROW = 8000
 _DELIMITERS = ("|", "\t", ";", ",", "  ")
 _NUMBER = re.compile(r"(?<![\w.,])(\d{1,3}(?:[ '’]\d{3}){1,4}(?:[.,]\d{1,18})?|[.,]?\d[\d.,]{0,30})([eE][-+]?\d\d?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3}){0,4}")
-_LOGGED = re.compile(r": \S| = ")  # a line of a log, not of a table
+_LOGGED = re.compile(r": \S| = |^\{")  # a line of a log, not of a table
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 _FLAT_OBJECT = re.compile(r"\{[^{}]{2,8000}\}")
 _INSERT = re.compile(r"INSERT INTO \w{1,40} \(([\w, ]{1,2000})\) VALUES \(")
 
@@ -34,7 +35,7 @@ class Table:
         cells = [[] if text.startswith("#") else _NUMBER.findall(text) for text in texts]  # as in #DIV/0!
         words = [word.rstrip(".,") for cell in cells for word, _ in cell]
         point = self._decimal_mark(words)
-        return [[value for each in cell if (value := _number(*each, point)) is not None] for cell in cells]
+        return [[value for word, power in cell if (value := _number(word, power, point)) is not None] for cell in cells]
 
     def _decimal_mark(self, words: list[str]) -> str:
         marked = [word for word in words if "." in word or "," in word]
@@ -108,7 +109,7 @@ def _row(line: str, table: Table) -> Row | None:
     cells = _cells(line, table.delimiter)
     if table.delimiter.isspace() and len(cells) != len(table.names) and len(line.split()) == len(table.names):
         cells = line.split()
-    if len(cells) < 2 or _LOGGED.search(cells[0]):
+    if len(cells) < 2 or _LOGGED.search(cells[0]) or any(map(_SUMMARY.fullmatch, cells)):
         return None
     if table.delimiter == "," and any(cells[len(table.names) :]) and all(cell.isdigit() for cell in cells):
         raise InputError(
