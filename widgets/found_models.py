@@ -26,13 +26,12 @@ class FoundModels(QWidget):
         self._fits: dict[str, Fit] = {}
         self.list = choice("Models on this PC", {})
         self.list.setMaxVisibleItems(16)
-        self.list.setPlaceholderText("Looking for models…")
-        self.list.setEnabled(False)
         self.list.activated.connect(lambda index: self.chosen.emit(self.list.itemData(index)))
         self.folders_button, self.folders_menu = button("Folders    "), QMenu(self)  # room for the arrow
         self.folders_button.setAccessibleName("Folders to look for models in")
         self.folders_button.setMenu(self.folders_menu)
         self.setLayout(row(self.list, self.folders_button, gap=8, stretches=(1, 0)))
+        self.hide()
 
     def show_models(self, models: Sequence[FoundModel], folders: Sequence[str]) -> None:
         self._models = {model.path: model for model in models}
@@ -40,6 +39,7 @@ class FoundModels(QWidget):
         count = f"{len(models)} model{'s' * (len(models) > 1)}" if models else "No models"
         self.list.setPlaceholderText(f"{count} found on this PC")
         self.list.setEnabled(bool(models))
+        self.show()
         for index, model in enumerate(models):
             self.list.addItem("", model.path)
             self._describe(index)

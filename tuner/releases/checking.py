@@ -15,7 +15,8 @@ from tuner.engines.places import server_in
 from tuner.engines.protocol import POLL_SECONDS, failure_of
 
 # Microsoft's C++ runtime. The official builds need it and do not carry it; our Python on Windows does.
-_RUNTIME = "vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll", "msvcp140_codecvt_ids.dll", "vcomp140.dll"
+_RUNTIME = "vcruntime140.dll", "vcruntime140_1.dll", "msvcp140.dll"
+_WHOLE_RUNTIME = "vcruntime140*.dll", "msvcp140*.dll", "vcomp140.dll"
 _PATIENCE_SECONDS = 300
 
 
@@ -39,10 +40,10 @@ def supply_runtime(folder: Path) -> list[str]:
     """Copies those of the runtime's DLLs that lie beside this Python and not yet in the folder, and names them."""
     copied = []
     for source in (Path(sys.executable).parent, Path(sys.base_prefix)):
-        for name in _RUNTIME:
-            if (source / name).exists() and not (folder / name).exists():
-                shutil.copyfile(source / name, folder / name)
-                copied.append(name)
+        for dll in (dll for pattern in _WHOLE_RUNTIME for dll in source.glob(pattern)):
+            if not (folder / dll.name).exists():
+                shutil.copyfile(dll, folder / dll.name)
+                copied.append(dll.name)
     return copied
 
 
