@@ -11,7 +11,7 @@ from tuner.errors import InputError
 from tuner.text import read_text
 from widgets.questions.pasted import PastedPage
 
-_JOB = "explain"
+_JOB, _READING = "explain", "read a text"
 _TYPING_MS = 250
 
 
@@ -40,7 +40,8 @@ class _Explaining(QObject):
 
     def _open(self, path: str) -> None:
         self._pause.stop()
-        self._bridge.call(_JOB, lambda: read_text(path, LIMIT_BYTES), self._page.box.show_text, self._fail)
+        self._bridge.forget(_JOB)
+        self._bridge.call(_READING, lambda: read_text(path, LIMIT_BYTES), self._page.box.show_text, self._fail)
 
     def _explain(self) -> None:
         page, text = self._page, self._page.box.text()

@@ -70,6 +70,7 @@ def test_paste_open_and_drop(qtbot, page, tmp_path):
 
     (tmp_path / "long.log").write_text("srv  update_slots: all slots are idle\n" * 9000 + SLOW_CPU)
     drop(page, str(tmp_path / "long.log"))
+    qtbot.keyClicks(page.target_seconds, "9")  # while the file is being read
     shows("84.5%")
     assert "363534" not in page.box.toPlainText()
     drop(page, str(tmp_path))

@@ -56,7 +56,8 @@ def explain(text: str, request_seconds: float | None = None, target_seconds: flo
     bench_settings, findings = read_bench_tables(text)
     is_benchmark = bool(findings) or "S_TG t/s" in text
     findings = findings or read_batch_tables(text)
-    findings += [*read_vllm(log, request_seconds), *read_max_serve(log), *read_triton(text)]
+    findings += read_vllm(log, request_seconds)
+    findings += read_max_serve(log) or read_triton(text)  # both have a max_batch_size
     command = find_command(text, has_output=is_llama or bool(findings))
     given, kept = (command.settings, command.kept) if command else ({}, ())
     settings, logged = read_llama(log, given, kept, request_seconds, target_seconds) if is_llama else ({}, [])
