@@ -39,7 +39,7 @@ class MemoryPage(PlanPage):
         self.flags = _text_field("llama-server flags", "none", "As in -ngl 20. The plan is for exactly these.")
         self.ram = _text_field("What-if RAM", "as here", "GiB of RAM.")
         self.vram = _text_field("What-if VRAM", "as here", "Each card's GiB, as in 24, 24+12 or 2x24. 0 for none.")
-        sheet = "As on the data sheet. Give it for this machine too: it narrows the predicted speed."
+        sheet = "As on the data sheet. It narrows the predicted speed, and takes the place of what sessions measured."
         self.ram_bandwidth = NumberField(
             "The RAM's bandwidth", "unknown", f"{sheet} Two channels of DDR5-5600 have 90."
         )

@@ -26,6 +26,11 @@ def test_each_user_is_slower_but_all_together_are_faster(llama):
     assert purchase(plan, "vram_bandwidth").tg.value > 1.3 * plan.speed.tg.value
 
 
+def test_a_crowd_on_a_cpu_never_generates_much_faster_than_it_reads(llama):
+    speed = ask(llama, found=pc(()), what_if={"ram_bandwidth": 400}, users=24, ctx=1024).speed
+    assert speed.tg.value < 1.1 * speed.pp.value
+
+
 def test_flags_that_the_speed_model_cannot_follow_get_no_speed(sample):
     plan = ask(sample, "-nkvo")
     assert (plan.speed, plan.request_times) == (None, None)
@@ -39,7 +44,7 @@ def test_flags_that_the_speed_model_cannot_follow_get_no_speed(sample):
 def test_the_lever_is_that_of_the_largest_part(llama, found, prompt, gen, dominant, lever):
     times = ask(llama, found=found, prompt_tokens=prompt, gen_tokens=gen).request_times
     assert (times.dominant, times.levers[0].id, times.measured) == (dominant, lever, ())
-    assert "Nothing was measured" in times.basis
+    assert "No saved session" in times.basis
     for each in times.by_prompt:
         assert sum(each.parts.values()) == pytest.approx(each.total.value)
         assert (each.parts["generation"] > each.total.value / 2) == (each.prompt_tokens < (times.even_at or 1e9))

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+from tuner.advice.plan.assumptions import Kind
 from tuner.advice.plan.figures import Lever, Part, TimedRequest
 from tuner.advice.plan.purchases import FASTER_PARTS, all_on_gpu
 from tuner.advice.plan.rounding import rough_text, seconds_text
 from tuner.advice.plan.sizing import Layout, Sizer
-from tuner.advice.plan.speed import Kind, Speedometer, span_of
+from tuner.advice.plan.speed import Speedometer, span_of
 from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH
 from tuner.search.speed_model import PHASES
-from tuner.workload import Request
+from tuner.workload import Request, Workload
 
 _WORTH_NAMING = 0.95  # of the time as it is
 _DOMINATES = 0.6
@@ -60,17 +61,18 @@ def levers(sizer: Sizer, speedometer: Speedometer, request: Request, may_retune:
 
 
 def verdict(
-    request: Request, asked: TimedRequest, shortest: TimedRequest, dominant: Part, is_sure: bool, even_at: int | None
+    workload: Workload, asked: TimedRequest, shortest: TimedRequest, dominant: Part, is_sure: bool, even_at: int | None
 ) -> str:
     total, share = asked.total, asked.parts[dominant] / asked.total.value
+    request, crowd = workload.requests[0], f" for each of {workload.users} users at once" * (workload.users > 1)
     text = (
-        f"With {request.prompt:,} tokens in and {request.gen:,} out, a request is predicted to take about "
+        f"With {request.prompt:,} tokens in and {request.gen:,} out{crowd}, a request is predicted to take about "
         f"{seconds_text(total.value)} ({rough_text(total.low)} to {rough_text(total.high)}). "
         f"{_SUBJECTS[dominant]} takes {share:.0%} of that."
     )
     least, lever = seconds_text(shortest.total.value), f"the lever is {'' if is_sure else 'probably '}"
     if share < _DOMINATES:
-        return f"{text} No part dominates, so no one lever does much. With no prompt at all it would take {least}."
+        return f"{text} No part dominates, so both prompt and reply are levers. With no prompt at all it would take {least}."
     if dominant == "prompt":
         even = f" Below about {rough_text(even_at)} tokens, generation takes over." if even_at else ""
         return f"{text} So {lever}the prompt: send less of it, reuse it, or read it faster.{even}"

@@ -110,13 +110,11 @@ def _load(sizer: Sizer, speedometer: Speedometer | None, users: int) -> Load:
 
 def _notes(situation: Situation, sizer: Sizer, layout: Layout) -> list[str]:
     setup, host, notes = layout.setup, layout.devices[HOST], []
-    if not sizer.checks and not setup.model.is_known:
+    if not setup.model.is_known and not (sizer.checks and situation.found.engine.kind == "server"):
         notes.append(
             f"The memory formula does not know {setup.model.architecture}, so the cache may be far off. "
-            "With a llama-server on PATH, its dry run would size it."
+            "Only a llama-server's dry run can size it."
         )
-    elif not setup.model.is_known and situation.found.engine.kind != "server":
-        notes.append(f"The memory formula does not know {setup.model.architecture}, so the cache may be far off.")
     if not sizer.checks and setup.fixed.overrides:
         notes.append("Without a llama-server's dry run, -ot is followed only for experts and feed-forward weights.")
     if layout.fits and host.needed_mib + host.host_caches_mib > host.room_mib:

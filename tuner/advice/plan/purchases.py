@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 
 from tuner.advice.figures import Estimate
+from tuner.advice.plan.assumptions import Kind
 from tuner.advice.plan.figures import Purchase
 from tuner.advice.plan.rounding import rate_text, rough_text
 from tuner.advice.plan.situation import Situation
 from tuner.advice.plan.sizing import Layout, Sizer
-from tuner.advice.plan.speed import Kind, Speedometer
+from tuner.advice.plan.speed import Speedometer
 from tuner.advice.plan.what_if import WhatIf
 from tuner.records import HOST
 from tuner.setup import Survey
@@ -95,7 +96,7 @@ def _more_vram(layout: Layout, whole: Layout, rate: Estimate | None) -> Purchase
     elif whole.fits:
         text, more = "The VRAM that is there would hold everything, with other flags", 0
     else:
-        more = max(more, *(use.missing_mib for use in gpus)) if more <= 0 else more
+        more = more if more > 0 else sum(use.missing_mib for use in gpus)  # layers cannot be cut
         text = f"{size_text(max(1, more))} more VRAM would hold everything on the GPU"
     speed = f", and is predicted to give each user {rate_text(rate)}" if rate else ""
     return Purchase("vram", f"{text}{speed}.", more, rate)

@@ -74,7 +74,7 @@ def request_times(situation: Situation, sizer: Sizer, speedometer: Speedometer) 
         dominant=dominant,
         is_sure=is_sure,
         even_at=even_at,
-        verdict=verdict(request, asked, curve[0], dominant, is_sure, even_at),
+        verdict=verdict(setup.workload, asked, curve[0], dominant, is_sure, even_at),
         levers=tuple(levers(sizer, speedometer, request, may_retune=tuned_in is None)),
         basis=basis(layout, speedometer, situation.what_if, sessions),
     )

@@ -7,16 +7,17 @@ and otherwise from a bandwidth that the user gave, or from what is usual in hard
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tuner.advice.figures import Estimate
 from tuner.advice.plan.any_physics import AnyPhysics, CrowdPhysics, Situated
+from tuner.advice.plan.assumptions import DOUBTS, Kind, assumptions, kind_of
 from tuner.advice.plan.calibration import Source, same_devices
 from tuner.advice.plan.situation import Situation
 from tuner.commands.knobs import Config
-from tuner.memory.placement import is_remote
+from tuner.memory.placement import devices_of
 from tuner.records import Phase
 from tuner.search.gp import Array
 from tuner.search.physics import TERMS, Physics, Stretch
@@ -24,34 +25,12 @@ from tuner.search.speed_model import SpeedModel, observations_of
 from tuner.setup import Setup
 from tuner.workload import Request
 
-Kind = Literal["vram", "gpu", "bus", "ram", "cores", "links", "fixed"]
 _GPU_KINDS: frozenset[Kind] = frozenset({"vram", "gpu", "bus", "links"})
 _CPU_KINDS: frozenset[Kind] = frozenset({"ram", "cores"})
 _SIGMAS = 1.96
-_NOMINAL_VRAM, _NOMINAL_RAM = 300, 50  # the GB/s at which Physics states its terms
-_EFFICIENCY = 0.8  # of a data sheet's bandwidth, what llama.cpp usually reaches
-# Cards have about this bandwidth for each GiB. Beyond that size it may be a server's card or a laptop's shared RAM.
-_VRAM_GBS_PER_GIB, _FASTEST_USUAL_VRAM, _LARGEST_USUAL_GIB, _LARGE_VRAM_GBS = 36, 1000, 50, 550
-_GENERATION_ARITHMETIC = 2.0  # a GPU reaches about half its rate on a batch of only a few tokens
 _BETWEEN_SESSIONS = 1e6  # seconds; keeps their heat and background load apart
 # Standard deviations of log times.
-_SD_OF_KIND: dict[Kind, float] = {
-    "vram": 0.4, "gpu": 0.8, "bus": 0.7, "ram": 0.4, "cores": 0.6, "links": 1.0, "fixed": 0.9,
-}  # fmt: skip
-_SD_OF_GIVEN_BANDWIDTH, _SD_OF_LARGE_VRAM = 0.2, 0.7
-_SD_UNCALIBRATED, _SD_ANOTHER_DAY, _SD_OTHER_MODEL, _SD_PER_DOUBLING_OF_USERS = 0.2, 0.03, 0.12, 0.04
-
-
-def _kind_of(term: str, phase: Phase) -> Kind:
-    if term in ("gpu_weights", "other_reading") or (term, phase) == ("gpu_attention", "tg"):
-        return "vram"
-    named: dict[str, Kind] = {"transfer": "bus", "cpu_weights": "ram", "cpu_cache": "ram", "hops": "links"}
-    by_start: dict[str, Kind] = {"gpu": "gpu", "other": "gpu", "cpu": "cores", "remote": "links"}
-    return named.get(term) or by_start.get(term.partition("_")[0], "fixed")
-
-
-def _largest_card_gib(setup: Setup) -> float:
-    return max((device.total_mib for device in setup.engine.devices if not is_remote(device)), default=0) / 1024
+_SD_UNCALIBRATED, _SD_ANOTHER_DAY, _SD_OTHER_MODEL, _SD_PER_DOUBLING_OF_USERS = 0.2, 0.05, 0.12, 0.04
 
 
 class Times(NamedTuple):
@@ -65,6 +44,17 @@ class Times(NamedTuple):
         """A weighted sum, and its variance."""
         mix = np.asarray(weights)
         return float(mix @ self.seconds), max(0.0, float(mix @ self.covariance @ mix))
+
+    def doubt(self) -> float:
+        """Sessions count only where they tell clearly more than the assumptions."""
+        return float(np.mean(np.diag(self.covariance) / self.seconds**2)) * (1.5 if self.is_calibrated else 1)
+
+    def overlapped(self, other: "Times", share: float) -> "Times":
+        """With that share of the other's work going on meanwhile."""
+        seconds = np.hypot(self.seconds, share * other.seconds)
+        own, theirs = self.seconds / seconds, share**2 * other.seconds / seconds
+        covariance = np.outer(own, own) * self.covariance + np.outer(theirs, theirs) * other.covariance
+        return Times(seconds, covariance, self.is_calibrated)
 
 
 def estimate(value: float, variance: float) -> Estimate:
@@ -98,7 +88,7 @@ class Speedometer:
         self, setup: Setup, config: Config, phase: Phase, spans: Sequence[tuple[int, int]], faster: Kind | None = None
     ) -> Times:
         """A span is its tokens and its depth. `faster` doubles the rate of one kind."""
-        kinds = [_kind_of(term, phase) for term in TERMS]
+        kinds = [kind_of(term, phase) for term in TERMS]
 
         def stretches(scales: Mapping[Kind, float]) -> list[Stretch]:
             each = tuple(scales.get(kind, 0) / (2 if kind == faster else 1) for kind in kinds)
@@ -107,7 +97,7 @@ class Speedometer:
 
         assumed = {
             kind: (self._blank.forecast(stretches({kind: scale})).seconds, sd)
-            for kind, (scale, sd) in self._assumptions(setup, phase).items()
+            for kind, (scale, sd) in assumptions(setup, self._situation.what_if, phase).items()
         }
 
         def with_measured(measured: frozenset[Kind]) -> Times:
@@ -125,10 +115,13 @@ class Speedometer:
         # A session that never used the CPU, say, knows less about it than the assumptions do.
         known = self._measurable(setup, phase)
         choices = dict.fromkeys([frozenset[Kind](), known, known - _GPU_KINDS, known - _CPU_KINDS])
-        return min(
-            (with_measured(choice) for choice in choices if choice != {"fixed"}),
-            key=lambda times: float(np.mean(np.diag(times.covariance) / times.seconds**2)),
-        )
+        best = min((with_measured(choice) for choice in choices if choice != {"fixed"}), key=Times.doubt)
+        # On a CPU, each further user's token costs what a prompt's does, once that outlasts reading the weights.
+        users = setup.workload.users
+        known_users = max(s.session.setup.workload.users for s in self.sources) if best.is_calibrated else 1
+        if phase == "tg" and users > known_users and not devices_of(setup.engine.devices, config):
+            return best.overlapped(self.times(setup, config, "pp", spans, faster), 1 - known_users / users)
+        return best
 
     def rate(self, setup: Setup, config: Config, phase: Phase, faster: Kind | None = None) -> tuple[Estimate, bool]:
         """Tokens/s for each user over the workload's requests, and whether sessions calibrated that."""
@@ -139,32 +132,16 @@ class Speedometer:
         seconds = estimate(*times.total(shares))
         return Estimate(tokens / seconds.value, tokens / seconds.high, tokens / seconds.low), times.is_calibrated
 
-    def bandwidths(self, setup: Setup) -> tuple[float, float]:
-        """Of VRAM and RAM, in GB/s: as given, or else usual for a card of that size and a CPU of that many cores."""
-        what_if, gib = self._situation.what_if, max(4, _largest_card_gib(setup))
-        vram = min(_VRAM_GBS_PER_GIB * gib, _FASTEST_USUAL_VRAM) if gib <= _LARGEST_USUAL_GIB else _LARGE_VRAM_GBS
-        ram = 60 * math.sqrt(max(4, setup.machine.cpu.fast_cores) / 8)  # more cores come with more channels
-        return what_if.vram_bandwidth or vram, what_if.ram_bandwidth or ram
-
-    def _assumptions(self, setup: Setup, phase: Phase) -> dict[Kind, tuple[float, float]]:
-        """For each kind: its time over the nominal one, and the doubt about that."""
-        what_if, (vram, ram) = self._situation.what_if, self.bandwidths(setup)
-        gpu = _NOMINAL_VRAM / (_EFFICIENCY * vram)  # a card's arithmetic grows with its bandwidth, roughly
-        arithmetic = gpu * (_GENERATION_ARITHMETIC if phase == "tg" else 1)
-        scales = {"vram": gpu, "gpu": arithmetic, "ram": _NOMINAL_RAM / (_EFFICIENCY * ram)}
-        sds = {"vram": _SD_OF_LARGE_VRAM} if _largest_card_gib(setup) > _LARGEST_USUAL_GIB else {}
-        given = {"vram": what_if.vram_bandwidth, "ram": what_if.ram_bandwidth}
-        sds |= {kind: _SD_OF_GIVEN_BANDWIDTH for kind, bandwidth in given.items() if bandwidth}
-        return {kind: (scales.get(kind, 1.0), sds.get(kind, sd)) for kind, sd in _SD_OF_KIND.items()}
-
     def _measurable(self, setup: Setup, phase: Phase) -> frozenset[Kind]:
         """The kinds whose hardware is that of the sessions."""
-        what_if, kinds = self._situation.what_if, frozenset(_SD_OF_KIND)
+        what_if, kinds = self._situation.what_if, frozenset(DOUBTS)
         if not any(timing.phase == phase for s in self.sources for trial in s.trials for timing in trial.timings):
             return frozenset()
         if what_if.vram_bandwidth or not same_devices(setup, self._situation.found):
             kinds -= _GPU_KINDS
-        return kinds - _CPU_KINDS if what_if.ram_bandwidth or what_if.cores else kinds
+        if what_if.cores or (what_if.ram_bandwidth and phase == "tg"):  # generation does not tell cores from RAM
+            return kinds - _CPU_KINDS
+        return kinds - {"ram"} if what_if.ram_bandwidth else kinds
 
     def _transfer_variance(self, setup: Setup) -> float:
         """What sessions with another model or other users cannot tell."""

@@ -1,5 +1,6 @@
 """A plan's findings as sentences."""
 
+from tuner.advice.plan.assumptions import bandwidths
 from tuner.advice.plan.figures import Limits, Speed
 from tuner.advice.plan.rounding import rate_text
 from tuner.advice.plan.sizing import Layout
@@ -77,13 +78,13 @@ def basis(layout: Layout, speedometer: Speedometer, what_if: WhatIf, sessions: t
             f"Calibrated by saved session{'s' * (len(sessions) > 1)} {', '.join(sessions)}"
             f"{'' if own else ' of another model'}{', for the parts that stay the same' if exchanged else ''}."
         )
-    vram, ram = speedometer.bandwidths(layout.setup)
+    vram, ram = bandwidths(layout.setup, what_if)
     memories = [("VRAM", vram, what_if.vram_bandwidth)] * bool(layout.gpus)
     memories += [("RAM", ram, what_if.ram_bandwidth)] * bool(layout.in_ram_mib)
     parts = [f"{name} at {'' if given else 'a guessed '}{gbs:,.0f} GB/s" for name, gbs, given in memories]
     parts += [f"{layout.setup.machine.cpu.cores} CPU cores"] * bool(layout.in_ram_mib)
     rates = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
     remedies = ["give the real bandwidth"] * (not all(given for *_, given in memories))
-    remedies += ["tune a model here"] * (what_if == WhatIf())
+    remedies += ["tune this model here"] * (what_if == WhatIf())
     remedy = f" To narrow the ranges, {' or '.join(remedies)}." if remedies else ""
-    return f"Nothing was measured: this assumes {rates}.{remedy}"
+    return f"No saved session tells of this, so it assumes {rates}.{remedy}"
