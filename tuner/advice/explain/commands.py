@@ -2,7 +2,7 @@
 
 import re
 
-from tuner.advice.explain.findings import Finding, counted
+from tuner.advice.explain.findings import Finding
 from tuner.commands.pasted import MOST_CHARACTERS, PastedCommand, looks_like_command, read_command
 
 # Logs name flags too, as in "--gpu-layers option will be ignored", and their stray quotes would swallow a command.
@@ -32,8 +32,7 @@ def _starts_a_server(command: PastedCommand) -> bool:
 
 
 def command_findings(command: PastedCommand) -> list[Finding]:
-    text = f"It has {counted(len(command.settings), 'setting')} of those that decide speed and memory, and nothing was "
-    text += "run. `gguf-tuner tune --from-command FILE` measures it against the alternatives."
+    text = "It was read, not run. `gguf-tuner tune --from-command FILE` measures it against the alternatives."
     remarks = [
         Finding(
             remark.id,

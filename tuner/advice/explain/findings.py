@@ -72,11 +72,11 @@ class Finding:
         return {name: value for group in self.by_basis().values() for name, value in group.items()}
 
     def figure_lines(self) -> list[str]:
-        return [
-            f"{basis.capitalize()}: {'; '.join(_labelled(*figure) for figure in group.items())}"
+        labels = {
+            basis: [_labelled(name, value) for name, value in group.items() if not isinstance(value, str)]
             for basis, group in self.by_basis().items()
-            if group
-        ]
+        }
+        return [f"{basis.capitalize()}: {'; '.join(each)}" for basis, each in labels.items() if each]
 
     def as_json(self) -> dict[str, Any]:
         words = {"id": self.id, "title": self.title, "text": self.text, "level": self.level}
@@ -108,11 +108,9 @@ def _rounded(value: float | str) -> float | str:
     return round(value, 3) if isinstance(value, float) else value
 
 
-def _labelled(name: str, value: float | str) -> str:
+def _labelled(name: str, value: float) -> str:
     ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
-    if isinstance(value, str):
-        text = value
-    elif isinstance(value, int):
+    if isinstance(value, int):
         text = f"{value:,}"
     else:
         text = f"{value:,.2f}" if ending == "_gib" else figure_text(value)
