@@ -110,8 +110,6 @@ def _rounded(value: float | str) -> float | str:
 
 def _labelled(name: str, value: float) -> str:
     ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
-    if isinstance(value, int):
-        text = f"{value:,}"
-    else:
-        text = f"{value:,.2f}" if ending == "_gib" else figure_text(value)
+    fraction = f"{value:,.2f}" if ending == "_gib" else figure_text(value)
+    text = f"{value:,}" if isinstance(value, int) else fraction
     return f"{name.removesuffix(ending).replace('_', ' ')} {text}{_UNITS.get(ending, '')}"
