@@ -9,7 +9,7 @@ from widgets.parts import Card, Item, Label, button, column, holding, plain_tip,
 
 # Separators count only between thousands, so that "1,5" is refused rather than read as 15.
 _WHOLE_NUMBER = re.compile(r"-?([0-9]{1,12}|[0-9]{1,3}([, ][0-9]{3}){1,3})")
-_DECIMAL = re.compile(r"[0-9]{0,12}\.[0-9]{1,6}")
+_DECIMAL = re.compile(r"[0-9]{0,12}(\.[0-9]{1,6}|,[0-9]{1,2})")
 
 
 class NumberField(QLineEdit):
@@ -30,7 +30,7 @@ class NumberField(QLineEdit):
         return int(re.sub("[, ]", "", text)) if text else None
 
     def decimal(self) -> float | None:
-        return float(self.text()) if _DECIMAL.fullmatch(self.text().strip()) else self.number()
+        return float(self.text().replace(",", ".")) if _DECIMAL.fullmatch(self.text().strip()) else self.number()
 
 
 class Fold(Card):

@@ -21,6 +21,7 @@ _COMMANDS = {
     "handoff": "read a prompt under one command, and generate under another",
     "threads": "measure speed against CPU threads, and say where it stops growing",
     "probe": "find out whether a server really batches",
+    "models": "list the models on this machine, and whether they fit",
     "fetch": "download the official llama-server that suits this machine",
     "doctor": "print what was found on this machine, for a bug report",
 }

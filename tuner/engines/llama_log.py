@@ -12,7 +12,7 @@ _REMOTE_BUFFER = re.compile(r"RPC(\d{1,3})\[(.*)\]")
 _THREADS = re.compile(r"n_threads = (\d{1,5}) \(n_threads_batch = (\d{1,5})\)")
 _OUT_OF_MEMORY = re.compile(
     r"out of (device |host )?memory|OutOf(Device|Host)Memory|ALLOC_FAILED|failed to allocate|unable to allocate"
-    r"|bad_alloc|cannot allocate memory|insufficient memory",
+    r"|bad_alloc|cannot allocate memory|insufficient memory|memory allocation of size \d+ failed",
     re.IGNORECASE,
 )
 _ERROR = re.compile(r"error|failed|assert|invalid|unknown|not found|couldn't", re.IGNORECASE)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tuner.commands.shells import command_line, native_shell
 from tuner.errors import JobError
+from tuner.hardware.matching import match_gpus
 from tuner.models.model import Model
 from tuner.records import Trial
 from tuner.sessions.session import Session
@@ -16,8 +17,9 @@ _EARLIER_SESSIONS = 2
 
 def _surroundings(found: Setup | Survey) -> dict[str, object]:
     machine, engine = found.machine, found.engine
+    used = match_gpus(engine.devices, machine.gpus).values()
     return {
-        "machine": (machine.system, machine.cpu, [(gpu.name, gpu.total_mib) for gpu in machine.gpus]),
+        "machine": (machine.system, machine.cpu, [(gpu.name, gpu.total_mib) for gpu in used]),
         "GPU driver": machine.driver,
         "llama.cpp build": (
             engine.kind,

@@ -68,6 +68,7 @@ class Plot(QWidget):
         axis.setPen(theme.outline)
         axis.setTextPen(theme.muted)
         axis.setStyle(tickFont=font, tickLength=3, tickTextOffset=3, maxTickLevel=0, hideOverlappingLabels=False)
+        axis.setSIPrefixEnableRanges(())  # else a second drawing labels 0.6 as 600
         axis.enableAutoSIPrefix(False)
         axis.setLabel(title, color=theme.muted, **{"font-size": "11px"})
         axis.setTicks([list(enumerate(labels))] if labels else None)

@@ -27,8 +27,6 @@ class _Panel(QWidget):
         self.plot, self._legend = Plot(self._redraw), Legend()
         self._levels: Sequence[Level] = ()
         self.plot.setAccessibleName(f"Graph: {title}")
-        for side in ("left", "bottom"):  # else a second drawing labels 0.6 seconds as 600
-            self.plot.view.getAxis(side).setSIPrefixEnableRanges(())
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Expanding)  # all get the same share
         self.setMinimumHeight(205)
         self.setLayout(column(Line(title, "strong"), self.plot, self._legend, gap=2))

@@ -1,0 +1,60 @@
+"""Devices on other machines, reached through llama.cpp's RPC back end."""
+
+import re
+import socket
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.engines.binary import ask, read_devices
+from tuner.engines.info import EngineInfo
+from tuner.engines.llama_log import error_line
+from tuner.errors import InputError
+from tuner.memory.placement import is_remote
+
+FLAG = "--rpc"
+_ADDRESS = re.compile(r"(\w[\w.-]{0,252}):(\d{1,5})", re.ASCII)
+_MOST_SERVERS = 15  # llama.cpp takes 16 devices
+_CONNECT_SECONDS = 5
+
+
+def addresses_in(words: Sequence[str]) -> list[str]:
+    """Those that llama-server flags name."""
+    lists = [value for flag, value in zip(words, words[1:], strict=False) if flag == FLAG]
+    lists += [word.removeprefix(f"{FLAG}=") for word in words if word.startswith(f"{FLAG}=")]
+    addresses = [address for each in lists for address in each.split(",")]
+    if len(addresses) > _MOST_SERVERS or len(set(addresses)) < len(addresses):
+        raise InputError(f"{FLAG} takes up to {_MOST_SERVERS} servers, each once. Shorten the list.")
+    if not all((parts := _ADDRESS.fullmatch(address)) and 0 < int(parts[2]) < 1 << 16 for address in addresses):
+        raise InputError(f"{FLAG} needs HOST:PORT for each server, with commas between them and no spaces.")
+    return addresses
+
+
+def with_remote_devices(engine: EngineInfo, addresses: Sequence[str]) -> EngineInfo:
+    """They come first, as llama.cpp orders them."""
+    if not addresses:
+        return engine
+    if engine.kind != "server" or FLAG not in engine.dialect.flags:
+        raise InputError(f"{FLAG} needs a llama-server that was built with RPC, as the official ones are. Choose one.")
+    for address in addresses:
+        _require_listener(address)
+    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], None)
+    remote = tuple(device for device in read_devices(listing) if is_remote(device))
+    if silent := [address for address in addresses if all(device.description != address for device in remote)]:
+        cause = error_line(listing) or "it lists no device"
+        raise InputError(
+            f"{silent[0]} is not an RPC server that this llama-server can use: {cause}. "
+            "Run the ggml-rpc-server of the same llama.cpp build there."
+        )
+    return replace(engine, devices=remote + engine.devices)
+
+
+def _require_listener(address: str) -> None:
+    """llama.cpp would wait for minutes, and then abort without naming the server."""
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"The RPC server {address} cannot be reached: {getattr(error, 'strerror', None) or error}. "
+            "Start ggml-rpc-server there, or correct the address."
+        ) from None
