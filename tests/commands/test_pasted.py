@@ -33,6 +33,10 @@ SAME = [
     f"{LINE} 2>&1 | tee -c 9 server.log",
     f"{LINE} &> out.log &\nsleep 5; curl -m 3 localhost",
     f"bash -c '{LINE}'",
+    f'tmux new -d -s llm "{LINE}"',
+    f"alias serve='{LINE}'",
+    ': "${N:=20}"\nllama-server -m a.gguf\\ -ngl $N\\ -c $((4 * 1024))',
+    "a:\n  cmd: >\n    llama-server -m a.gguf -ngl 20\n    # -c 1\n    -c 4096",
     f"wget -c https://example.invalid/b.gguf\necho llama-server -c 9\n{LINE}\nbuild: 1 with cc\nmain: loading",
     "llama-server \\  \n  -m a.gguf \\\t\n\n  -ngl 20 \\ # all that fit\n  -c 4096",
     "llama-server \\ -m a.gguf \\ -ngl 20 \\-c 4096",
@@ -70,6 +74,8 @@ SAME = [
     "[Service]\nExecStart=\nExecStart=-/bin/llama-server -m ${M} \\\n# -c 1 \\\n  -ngl 20\n"
     'Environment=M=a.gguf "LLAMA_ARG_CTX_SIZE=4096"\nExecStop=/bin/kill -t 9',
     "version = 1\n[*]\nc = 4096 ; shared\n[a]\nmodel=a.gguf\nLLAMA_ARG_N_GPU_LAYERS = 20\n[b]\nmodel = b.gguf\nngl = 1",
+    "[a]\nMODEL\u00a0= a.gguf\nNGL = 20\nCtx-Size = 4096",
+    "services:\n\tllm:\n\t\tcommand:\n\t\t\t- -m\n\t\t\t- a.gguf\n\t\t\t- -ngl 20\n\t\t\t- --ctx-size=4096",
     "model = a.gguf\nn_gpu_layers = 20\nctx-size = 4096",
 ]  # fmt: skip
 
@@ -129,6 +135,11 @@ def test_of_several_commands_the_one_for_the_model_is_read():
     text = "models:\n  a:\n    cmd: llama-server -m /x/a.gguf -c 64\n  b:\n    cmd: llama-server -m /x/b.gguf -c 128"
     assert (read_command(text).ctx, read_command(text, "/elsewhere/b.gguf").ctx) == (64, 128)
     assert ids_in(text)["several-commands"] == {"commands": 2}
+
+
+def test_broken_yaml_is_refused_rather_than_half_read():
+    with pytest.raises(InputError, match="broken YAML near line 4"):
+        read_command("llm:\n    command:\n    - -m\n  - a.gguf\n    - -np\n    - 4")
 
 
 def test_traps_are_named_with_their_figures():

@@ -211,6 +211,16 @@ def test_awkward_words_arrive_unchanged(console: Console) -> None:
     console.assert_carries([console.argv(*group) for group in groups])
 
 
+def test_nothing_starts_without_its_secrets(console: Console) -> None:
+    argv, needs = console.argv("a (b)"), ({"GGML_A": "1,0", "LLAMA_ARG_B": ""}, ["KEY_ONE", "KEY_TWO"])
+    file = console.folder / ("guarded" + SCRIPT_SUFFIX[console.shell])
+    file.write_bytes(script(argv, console.shell, (), *needs))
+    for keys, started in (({"KEY_ONE": "a"}, 0), ({"KEY_ONE": "a", "KEY_TWO": "b"}, 2)):
+        console.environment = console.environment | keys
+        assert bool(console.launch(file.name).returncode) == (not started)
+        assert console.paste([command_line(argv, console.shell, *needs)]) == [argv[1:]] * started
+
+
 def test_generated_words_arrive_unchanged(console: Console, generated_arguments: list[list[str]]) -> None:
     console.assert_carries([console.argv(*arguments) for arguments in generated_arguments])
 

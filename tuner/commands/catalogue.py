@@ -168,7 +168,7 @@ def option_for(key: str, value: str) -> Option | None:
         flag = secret or _OF_VARIABLE.get(stem) or "--" + stem.lower().replace("_", "-")
     else:
         key = key.lstrip("-").replace("_", "-")
-        flag = f"-{key}" if f"-{key}" in FLAGS else f"--{key}"
+        flag = next((each for each in (f"-{key}", f"-{key.lower()}") if each in FLAGS), f"--{key.lower()}")
     is_switch = not FLAGS[flag].values if flag in FLAGS else value.lower() in ("true", "false")
     if not is_switch:
         return flag, value

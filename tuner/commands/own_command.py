@@ -70,6 +70,8 @@ def sort_all(options: Options, engine: EngineInfo, layers: int) -> Sorted:
         warnings += _beyond_the_embedded_engine(held)
         fixed = replace(fixed, kept=(), export_only=(*fixed.kept, *fixed.export_only))
         own = [option for option in own if is_knob(option) or _is_tuned(option)]
+    if fixed.overrides:
+        warnings.append("Your -ot rules hold in every trial. Without them, the search could place those weights too.")
     if acting := [option[0] for option in held if effect_of(option[0]) == "acts"]:
         warnings.append(f"Trials run without {', '.join(acting)}. The exported command has that, unmeasured.")
     if (

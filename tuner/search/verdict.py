@@ -29,12 +29,9 @@ def result_for(
     if is_defaults and (cut_short or not proof):  # there may yet be something to gain
         comparison = Comparison(comparison.best, comparison.baseline, None)
     over_yours = Pairing(knowledge, config, yours=True).compare() if knowledge.yours else None
-    if (
-        over_yours
-        and knowledge.is_yours(config)
-        and (cut_short or not proof or (knowledge.baseline and not comparison.gain))
-    ):
-        over_yours = Comparison(over_yours.best, over_yours.baseline, None)
+    if over_yours and knowledge.is_yours(config):
+        is_settled = proof and not cut_short and (comparison.gain or not knowledge.baseline)
+        over_yours = Comparison(comparison.best, comparison.best, over_yours.gain if is_settled else None)
     notes = [*_notes(knowledge, config, comparison), *filter(None, [limits_note]), *setup.fixed.translations]
     warnings = [*_proof_warnings(knowledge, config), *_speed_warnings(knowledge, config, comparison, is_defaults)]
     if over_yours and over_yours.baseline and len(setup.workload.requests) > 1 and config not in knowledge.rivals:

@@ -8,14 +8,16 @@ from tuner.commands.catalogue import FLAGS, Option, option_for
 from tuner.commands.pasted.launch import Launch
 from tuner.commands.pasted.lexer import Lexer, Reading
 from tuner.commands.pasted.scripts import read_script, read_words
+from tuner.errors import InputError
 
 _UNIT_LINE = re.compile(
     r"^[ \t]*+(ExecStart|Exec|Environment|WorkingDirectory)[ \t]*=[-@+! ]??((?:.*\\[ \t]*\n|[#;].*\n)*.*)", re.M
 )
 _SECTION = re.compile(r"\[([^\]\"']+)\]")
-_PAIR = re.compile(r"([A-Za-z_][\w.-]*)[ \t]*=[ \t]*(.*)")
+_PAIR = re.compile(r"([A-Za-z_][\w.-]*)\s*=\s*(.*)")
 _ROUTER_KEYS = ("version", "load-on-startup", "stop-timeout")
 _YAML_KEY = re.compile(r"""^[ \t{-]*+"?(?:cmd|command|args|image)"?:""", re.MULTILINE)
+_LISTED_FLAG = re.compile(r"""^[ \t]*+- +["']?--?[a-z]""", re.MULTILINE)
 _MACRO = re.compile(r"\$\{([\w-]+)\}")
 _MACRO_DEPTH = 8
 
@@ -66,11 +68,17 @@ def read_yaml(text: str, reading: Reading) -> list[Launch]:
         return []
     import yaml
 
-    try:  # this loader builds only strings, lists and dictionaries
-        documents = list(yaml.load_all(text.replace("\xa0", " ").expandtabs(2), yaml.BaseLoader))
-        return list(_entries(documents, "", {}, reading, set()))
-    except (yaml.YAMLError, RecursionError):
-        return []
+    # Folding its lines would let a comment swallow the flags after it.
+    text = re.sub(r"(?m)^([ \t]*+(?:cmd|command): *)>", r"\1|", text.replace("\xa0", " "))
+    for tab in (4, 2, 8) if "\t" in text else (4,):  # YAML forbids tabs, but editors put them in
+        try:  # this loader builds only strings, lists and dictionaries
+            return list(_entries(list(yaml.load_all(text.expandtabs(tab), yaml.BaseLoader)), "", {}, reading, set()))
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+    if _LISTED_FLAG.search(text):  # read as a script, it would lose its values
+        where = f" near line {mark.line + 1}" if mark else ""
+        raise InputError(f"The text is broken YAML{where}. Mend its indentation, or paste only the command.")
+    return []
 
 
 def _entries(node: Any, name: str, macros: dict[str, Any], reading: Reading, seen: set[int]) -> Iterator[Launch]:

@@ -21,6 +21,8 @@ _GAP = re.compile(rf"(?:[^\S\n]*+(?:{_COMMENT})?+\n)*+[^\S\n]*+")  # blank lines
 _FLAG_AHEAD = re.compile(rf"""["']?[-{DASHES}]{{1,2}}[A-Za-z]""")
 _MARK = re.compile(r"(?:\\\\?|[`^])(?:[^\S\n]*+|[^\S\n]++#[^\n]*+)(?:\n|\Z)")
 _STRANDED_MARK = re.compile(rf"[\\`^](?=\s|[-{DASHES}]{{1,2}}[A-Za-z])")  # its line break was lost
+_FLAG_AFTER_SPACE = re.compile(r" {1,80}(--?[\w-]+)(?!\S)")
+_PRODUCT = re.compile(r"\$\(\( ?([0-9]{1,9}) ?\* ?([0-9]{1,9}) ?\)\)")
 _INLINE_COMMENT = re.compile(r"`#[^`\n]*+`|<#.{0,2000}?#>", re.DOTALL)
 _REDIRECTION = re.compile(r"""[0-9&*]?(?:>>?|<(?![\w -]{1,40}>))(?:&[0-9-]|[^\S\n]*+(?:"[^"\n]*+"|[^\s;|&]*+))""")
 _LIST_START = re.compile(r"""@\(|(?:[\w.]{1,40}\()?\[(?=\s{0,200}["'])""")
@@ -115,6 +117,8 @@ class Lexer:
             self._end_word()
         elif char in "(){}" and self._word is None and not following.strip():
             pass  # it only groups commands
+        elif char in "\\`^" and (ahead := _FLAG_AFTER_SPACE.match(self._text, self._at)) and ahead[1] in FLAGS:
+            pass  # a mark that has lost its line break
         elif char == self._escape and following:
             self._at += 1
             self._add(following)
@@ -183,6 +187,9 @@ class Lexer:
         if is_target and (target := self._take(re.compile(r"(?i)\$(?:env:)?(\w+)[^\S\n]*(\+?=)[^\S\n]*"))):
             self._words.append(target[1] + target[2])
             return True
+        if product := self._take(_PRODUCT):
+            self._add(str(int(product[1]) * int(product[2])))
+            return True
         splat = self.shell == "powershell" and self._word is None and self._take(re.compile(r"@(?P<bare>\w+)"))
         if not (found := splat or self._take(_REFERENCES[self.shell])):
             return False
@@ -190,6 +197,8 @@ class Lexer:
         values = self._reading.variables.get((parts["bare"] or parts.get("name") or "").upper())
         if not any(values or ()) and parts.get("default") is not None:
             values = [" ".join(next(Lexer(parts["default"], self._reading, "bash").commands(), []))]
+            if re.match(r"\$\{\w+:?=", found[0]):
+                self._reading.variables[parts["name"].upper()] = values
         if values is None:
             self._reading.unknown.add(found[0])
             values = [found[0]]

@@ -27,7 +27,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.DOTALL)
 _DECLARING = ("export", "set", "setx", "declare", "local", "readonly", "setenv", "env", "arg")
 _ONLY_MENTIONING = ("echo", "printf", "write-host", "pkill", "killall", "taskkill", "pgrep", "grep", "cmake", "title")
 _FETCHING = ("wget", "curl", "hf", "huggingface-cli", "ls", "cp", "mv", "rm", "ln", "gguf-tuner", "vllm", "max")
-_SHELL = re.compile(r"(?:.*[/\\])?(?:(?:ba|z|da)?sh|cmd|powershell|pwsh)(?:\.exe)?", re.IGNORECASE)
+_QUOTED_COMMAND = re.compile(r"(?:llama[-_]server|llama serve)\S*\s+[-\\]")  # as given to sh -c, ssh or tmux
 _SPEED_WRAPPERS = ("numactl", "nice", "chrt", "ionice")
 _DOCKER_SWITCHES = re.compile(r"-[ditPq]+|--(rm|detach|interactive|tty|init|privileged|read-only|replace|publish-all)")
 _DEEPEST = 3
@@ -51,13 +51,19 @@ def read_words(words: list[str], reading: Reading, around: Launch, depth: int = 
         rest = words[index + 1 :] if index < 200 else []
         if not index and name in (*_ONLY_MENTIONING, *_FETCHING):
             return
-        if assignment := _ASSIGNMENT.fullmatch(word):
+        assignment = _ASSIGNMENT.fullmatch(word)
+        if _QUOTED_COMMAND.search(word) and depth < _DEEPEST:
+            yield from _launches(
+                Lexer(assignment[3] if names[0] == "alias" and assignment else word, reading),
+                reading,
+                launch,
+                depth + 1,
+            )
+            return
+        if assignment:
             launch.environment[assignment[1]] = assignment[3]
         elif name in ("docker", "podman", "nerdctl") and "run" in rest[:2]:
             yield from _container(rest[rest.index("run") + 1 :], reading, launch, depth)
-            return
-        elif _SHELL.fullmatch(word) and len(rest) > 1 and " " in rest[1] and depth < _DEEPEST:
-            yield from _launches(Lexer(rest[1], reading), reading, launch, depth + 1)
             return
         elif _WITH_SUBCOMMAND.fullmatch(word) and rest[:1] in (["serve"], ["server"], ["cli"]):
             yield replace(launch, program=word, words=rest[1:])
