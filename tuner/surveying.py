@@ -1,5 +1,6 @@
 """Looking at the PC: its hardware, and the engine that would tune on it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.control import Control
@@ -8,6 +9,7 @@ from tuner.engines.devices_in_use import without_idle_devices
 from tuner.engines.embedded import inspect_embedded
 from tuner.engines.info import EngineInfo
 from tuner.engines.places import chosen_server, find_servers
+from tuner.engines.remote import with_remote_devices
 from tuner.errors import InputError
 from tuner.hardware.machine import find_machine
 from tuner.options import EngineChoice
@@ -16,8 +18,10 @@ from tuner.setup import Survey
 _FETCH = "Fetch the official build from GitHub (gguf-tuner fetch), or choose your own."
 
 
-def survey(engine: EngineChoice = "auto", server: str | None = None, control: Control | None = None) -> Survey:
-    """The hardware, and the engine that would tune on it."""
+def survey(
+    engine: EngineChoice = "auto", server: str | None = None, control: Control | None = None, rpc: Sequence[str] = ()
+) -> Survey:
+    """The hardware, and the engine that would tune on it. `rpc` has the HOST:PORT of each remote server."""
     machine = find_machine()
     found: EngineInfo | None
     warnings: list[str] = []
@@ -40,7 +44,7 @@ def survey(engine: EngineChoice = "auto", server: str | None = None, control: Co
     if lacks:
         remedy = "Choose llama-server as the engine." if found and found.devices else _FETCH
         warnings.append(" ".join([*lacks, remedy]))
-    return Survey(machine, info, tuple(warnings))
+    return Survey(machine, with_remote_devices(info, rpc), tuple(warnings))
 
 
 def needs_fetching(found: Survey) -> bool:

@@ -1,5 +1,6 @@
 """Devices on other machines, reached through llama.cpp's RPC back end."""
 
+import itertools
 import re
 import socket
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ _CONNECT_SECONDS = 5
 
 def addresses_in(words: Sequence[str]) -> list[str]:
     """Those that llama-server flags name."""
-    lists = [value for flag, value in zip(words, words[1:], strict=False) if flag == FLAG]
+    lists = [value for flag, value in itertools.pairwise(words) if flag == FLAG]
     lists += [word.removeprefix(f"{FLAG}=") for word in words if word.startswith(f"{FLAG}=")]
     addresses = [address for each in lists for address in each.split(",")]
     if len(addresses) > _MOST_SERVERS or len(set(addresses)) < len(addresses):
@@ -35,9 +36,9 @@ def with_remote_devices(engine: EngineInfo, addresses: Sequence[str]) -> EngineI
         return engine
     if engine.kind != "server" or FLAG not in engine.dialect.flags:
         raise InputError(f"{FLAG} needs a llama-server that was built with RPC, as the official ones are. Choose one.")
-    for address in addresses:
-        _require_listener(address)
-    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], None)
+    if cause := first_unreachable(addresses):
+        raise InputError(f"{cause}. Start ggml-rpc-server there, or correct the address.")
+    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"])
     remote = tuple(device for device in read_devices(listing) if is_remote(device))
     if silent := [address for address in addresses if all(device.description != address for device in remote)]:
         cause = error_line(listing) or "it lists no device"
@@ -48,13 +49,12 @@ def with_remote_devices(engine: EngineInfo, addresses: Sequence[str]) -> EngineI
     return replace(engine, devices=remote + engine.devices)
 
 
-def _require_listener(address: str) -> None:
-    """llama.cpp would wait for minutes, and then abort without naming the server."""
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
-    except (OSError, UnicodeError) as error:
-        raise InputError(
-            f"The RPC server {address} cannot be reached: {getattr(error, 'strerror', None) or error}. "
-            "Start ggml-rpc-server there, or correct the address."
-        ) from None
+def first_unreachable(addresses: Sequence[str]) -> str | None:
+    """Which and why. llama.cpp itself would wait for minutes, and then abort."""
+    for address in addresses:
+        host, _, port = address.rpartition(":")
+        try:
+            socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
+        except (OSError, UnicodeError) as error:
+            return f"The RPC server {address} cannot be reached: {getattr(error, 'strerror', None) or error}"
+    return None

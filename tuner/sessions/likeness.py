@@ -6,6 +6,7 @@ from pathlib import Path
 from tuner.commands.shells import command_line, native_shell
 from tuner.errors import JobError
 from tuner.hardware.matching import match_gpus
+from tuner.memory.placement import is_remote
 from tuner.models.model import Model
 from tuner.records import Trial
 from tuner.sessions.session import Session
@@ -25,7 +26,7 @@ def _surroundings(found: Setup | Survey) -> dict[str, object]:
             engine.kind,
             engine.version,
             engine.dialect.program if engine.kind == "server" else None,
-            [(device.name, device.description) for device in engine.devices],
+            [(device.name, device.description) for device in engine.devices if not is_remote(device)],
         ),
     }
 
