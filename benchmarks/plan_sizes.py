@@ -1,14 +1,23 @@
-"""`plan`'s sizes against llama-fit-params on the rig, and whether its limits really run with every slot in use."""
+"""`plan`'s sizes against llama-fit-params on the rig, and whether its limits hold when they are asked for.
+
+A limit that leaves the cache on the GPUs is also run, to a deep context. A cache in RAM would take real memory.
+"""
 
 import os
 import subprocess
+from dataclasses import astuple, replace
+from pathlib import Path
 from unittest import mock
 
 from tests import rig
 from tuner import Control, Options, open_model
+from tuner.advice.plan.dry_runs import DryRuns
 from tuner.advice.plan.figures import Plan
 from tuner.advice.plan.planning import look_around, plan_for
+from tuner.advice.plan.situation import situate
+from tuner.advice.plan.sizing import Sizer
 from tuner.advice.plan.what_if import WhatIf
+from tuner.setup import Survey
 
 CTX, USERS = 8192, 3
 FLAGS = {
@@ -22,17 +31,26 @@ LIMITS = {
 }  # fmt: skip
 
 
-def worst_error(plan: Plan, path: str, flags: str) -> float:
-    """llama-fit-params rounds down to whole MiB."""
+def errors_of(path: str, flags: str, found: Survey) -> dict[bool, float]:
+    """The worst, without and with a dry run. llama-fit-params rounds down to whole MiB."""
     command = ["llama-fit-params", "-m", path, "-c", str(CTX * USERS), "-np", str(USERS), "--fit-print", "on"]
     table = subprocess.check_output([*command, *flags.split()], stderr=subprocess.DEVNULL, text=True)
-    pairs = [
-        pair
-        for name, weights, cache, _ in map(str.split, table.splitlines())
-        for sizes in [plan.devices[name].buffers]
-        for pair in ((sizes.weights_mib, int(weights)), (sizes.cache_mib, int(cache)))
-    ]
-    return max(max(0, abs(ours - theirs) - 1) / max(1, theirs) for ours, theirs in pairs)
+    options = Options(model=path, ctx=CTX, users=USERS, fixed_flags=tuple(flags.split()))
+    situation = situate(options, open_model(path), found, WhatIf())
+    sizer = Sizer(situation.setup, situation.is_fixed)
+
+    def worst() -> float:
+        devices = sizer.lay_out().devices
+        return max(
+            max(0, abs(ours - int(theirs)) - 1) / max(1, int(theirs))
+            for name, *sizes in map(str.split, table.splitlines())
+            for ours, theirs in zip(astuple(devices[name].buffers)[:2], sizes, strict=False)
+        )
+
+    before = worst()
+    DryRuns(situation, sizer, Control()).settle()
+    assert sizer.checks, f"no dry run for {path} {flags}"
+    return {False: before, True: worst()}
 
 
 def main() -> None:
@@ -40,28 +58,30 @@ def main() -> None:
     errors: dict[bool, list[float]] = {False: [], True: []}
     for name in FLAGS | LIMITS:
         with rig.powered_on(machine := rig.machine_named(name)) as env, mock.patch.dict(os.environ, env):
-            found = look_around(Options(model=""))
+            found, mib = look_around(Options(model="")), 1024 * machine["ram_gib"]  # this process sees the host's RAM
+            found = replace(found, machine=replace(found.machine, ram_mib=mib, ram_available_mib=mib - 3072))
 
-            def plan(path: str, control: Control | None, flags: str = "", **sizes: int) -> Plan:
-                options = Options(model=path, fixed_flags=tuple(flags.split()), **{"ctx": CTX, "users": USERS} | sizes)
-                return plan_for(options, open_model(path), found, WhatIf(), control)  # noqa: B023
+            def plan(path: str, **sizes: int) -> Plan:
+                options = Options(model=path, **{"ctx": CTX, "users": USERS} | sizes)
+                return plan_for(options, open_model(path), found, WhatIf(), Control())  # noqa: B023
 
             for path in map(str, sorted(rig.MODELS_DIR.glob("*.gguf"))):
                 for flags in FLAGS.get(name, ()):
-                    plans = {bool(control): plan(path, control, flags) for control in (None, Control())}
-                    for dry_run, each in plans.items():
-                        errors[dry_run].append(error := worst_error(each, path, flags))
-                        if error > 0.01 or each.dry_run != dry_run:
-                            print(f"{name} {each.model} {flags}: {error:.1%}, {dry_run=} {each.notes}", flush=True)
+                    for dry_run, error in errors_of(path, flags, found).items():
+                        errors[dry_run].append(error)
+                        if error > 0.01:
+                            print(f"{name} {Path(path).stem} {flags}: {error:.1%}, {dry_run=}", flush=True)
             at_limits = []
             for path in (str(rig.MODELS_DIR / f"{model}.gguf") for model in LIMITS.get(name, ())):
-                first = plan(path, Control())
+                first = plan(path)
                 for limits in filter(None, (first.limits, first.limits_on_gpu)):
-                    at_limits += [plan(path, Control(), users=limits.users)] if limits.users else []
-                    at_limits += [plan(path, Control(), ctx=limits.ctx)] if limits.ctx else []
+                    at_limits += [plan(path, users=limits.users)] if limits.users else []
+                    at_limits += [plan(path, ctx=limits.ctx)] if limits.ctx else []
         for each in at_limits:
-            scored = rig.score(machine, each.argv[1:], 600, 16, min(each.ctx - 16, 32768))
-            print(name, each.model, each.verdict, "Simulated:", scored["fits"], scored.get("free_vram_mib"), flush=True)
+            print(name, each.model, each.verdict, flush=True)
+            if not each.devices["Host"].buffers.cache_mib:
+                scored = rig.score(machine, each.argv[1:], 600, 16, min(each.ctx - 16, 32768))
+                print("  runs:", scored["fits"], scored.get("free_vram_mib"), flush=True)
     for dry_run, own in errors.items():
         print(f"{dry_run=}: {sum(error <= 0.01 for error in own)} of {len(own)} within 1%; the worst is {max(own):.2%}")
 

@@ -36,9 +36,12 @@ def add_stack(plot: Plot, xs: Sequence[float], layers: dict[Mark, Sequence[float
 def add_limit(plot: Plot, y: float, text: str) -> None:
     theme, font = current_theme(), plot.font()
     font.setPixelSize(11)
-    label = {"position": 0.02, "anchors": [(0, 1), (0, 1)], "color": theme.text}
+    backing = QColor(theme.card)
+    backing.setAlphaF(0.75)
+    label = {"position": 1, "anchors": [(1, 1), (1, 1)], "color": theme.text, "fill": backing}
     line = pg.InfiniteLine(y, 0, line_pen(theme.text, 1, Qt.PenStyle.DashLine), label=text, labelOpts=label)
     line.label.setFont(font)
+    line.label.textItem.document().setDocumentMargin(1)
     plot.view.addItem(line)
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.advice.plan.asking import ask, model_at, pc, purchase, total_gib
 from tuner import Control, InputError, Options
+from tuner.advice.plan.dry_runs import DryRuns
 from tuner.advice.plan.planning import look_around, plan_for
 from tuner.advice.plan.situation import situate
 from tuner.advice.plan.sizing import Sizer
@@ -92,6 +93,20 @@ def test_the_limits_are_the_last_that_fit(llama):
     assert [layout(10, most.ctx + more).fits for more in (0, 256)] == [True, False]
     assert [bool(layout(on_gpu.users + more, 8192).in_ram_mib) for more in (0, 1)] == [False, True]
     assert on_gpu.users == 5  # 11.2 GiB, less 4.3 of weights, 1 in reserve and 0.4 to compute in, at 1 GiB each
+
+
+def test_the_most_users_still_fit_once_the_engine_has_sized_them(llama, power_on):
+    found, model = power_on("desktop-12g"), model_at(llama)
+    what_if = WhatIf(ram_gib=20)
+    most = plan_for(Options(model="", ctx=32768), model, found, what_if, Control()).limits.users
+
+    def fits(users):
+        situation = situate(Options(model="", ctx=32768, users=users), model, found, what_if)
+        sizer = Sizer(situation.setup, False)
+        DryRuns(situation, sizer, Control()).settle()
+        return sizer.lay_out().fits
+
+    assert (fits(most), fits(most + 1)) == (True, False)
 
 
 def test_the_missing_ram_makes_it_fit_but_no_faster(llama):

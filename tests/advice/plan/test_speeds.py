@@ -22,6 +22,7 @@ def test_each_user_is_slower_but_all_together_are_faster(llama):
     together = [load.users * load.tg.value for load in plan.by_users]
     assert each == sorted(each, reverse=True)
     assert together == sorted(together)
+    assert plan.speed.tg_when_full.value < 0.7 * plan.speed.tg.value  # 8 GiB of cache are read beside the weights
     assert "does not run from it" in purchase(plan, "ram").text
     assert purchase(plan, "vram_bandwidth").tg.value > 1.3 * plan.speed.tg.value
 

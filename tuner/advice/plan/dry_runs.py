@@ -12,6 +12,7 @@ from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import Engine, EngineFailure
 from tuner.engines.server import ServerEngine
 from tuner.records import Buffers
+from tuner.sessions.lock import is_tuning_elsewhere
 from tuner.setup import Setup
 
 _PATIENCE_SECONDS = 60
@@ -20,19 +21,29 @@ _MOST_CELLS = 1 << 23  # even a dry run keeps about 50 bytes for each token of c
 _ROUNDING_MIB = 1.01  # the server reports whole MiB, rounded down
 
 
-def check_sizes(situation: Situation, sizer: Sizer, control: Control) -> str | None:
-    """Adds to the sizer's checks. Returns a note if the engine was asked and gave no answer."""
-    for _ in range(_MOST_RUNS):
-        layout = sizer.lay_out()
-        if not (real := _runnable(situation, layout)) or any(check.config == layout.config for check in sizer.checks):
-            break
-        reported = _dry_run(*real, control)
-        if not reported:
-            return (
-                None if sizer.checks else "The engine's dry run gave no sizes. Check that it starts with these flags."
-            )
-        sizer.checks.append(_compare(layout, *real, reported))
-    return None
+class DryRuns:
+    """Adds to a sizer's checks. Without a Control to stop them by, it starts none."""
+
+    def __init__(self, situation: Situation, sizer: Sizer, control: Control | None) -> None:
+        self._situation, self._sizer = situation, sizer
+        self._control = None if is_tuning_elsewhere() else control  # they take VRAM, which would spoil its trials
+        self.failed = False
+
+    def settle(self) -> None:
+        """For the users and the context that were asked for."""
+        for _ in range(_MOST_RUNS):
+            if not self.check(self._sizer.lay_out()):
+                break
+
+    def check(self, layout: Layout) -> bool:
+        checks, real = self._sizer.checks, _runnable(self._situation, layout)
+        is_known = any((each.setup.workload, each.config) == (layout.setup.workload, layout.config) for each in checks)
+        if is_known or not real or not self._control or self._control.stopped or self.failed:
+            return False
+        reported = _dry_run(*real, self._control)
+        self.failed = not reported
+        checks += [_compare(layout, *real, reported)] if reported else []
+        return not self.failed
 
 
 def _runnable(situation: Situation, layout: Layout) -> tuple[Setup, Config] | None:

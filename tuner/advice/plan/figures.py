@@ -26,6 +26,7 @@ class Speed:
 
     pp: Estimate
     tg: Estimate
+    tg_when_full: Estimate  # at the end of the context, where the others are for the typical request
     sessions: tuple[str, ...]  # that calibrated it
 
 

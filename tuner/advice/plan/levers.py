@@ -72,7 +72,7 @@ def verdict(
     )
     least, lever = seconds_text(shortest.total.value), f"the lever is {'' if is_sure else 'probably '}"
     if share < _DOMINATES:
-        return f"{text} No part dominates, so both prompt and reply are levers. With no prompt at all it would take {least}."
+        return f"{text} No part dominates, so prompt and reply are both levers. With no prompt it would take {least}."
     if dominant == "prompt":
         even = f" Below about {rough_text(even_at)} tokens, generation takes over." if even_at else ""
         return f"{text} So {lever}the prompt: send less of it, reuse it, or read it faster.{even}"

@@ -1,8 +1,10 @@
 """What some users at some context need, on this machine or on one not yet bought."""
 
+from dataclasses import replace
+
 from tuner.advice.plan import words
 from tuner.advice.plan.calibration import find_sources, unmodelled_flags
-from tuner.advice.plan.dry_runs import check_sizes
+from tuner.advice.plan.dry_runs import DryRuns
 from tuner.advice.plan.figures import Limits, Load, Plan, Speed
 from tuner.advice.plan.purchases import purchases
 from tuner.advice.plan.request_time import request_times
@@ -20,13 +22,13 @@ from tuner.models.model import Model, open_model
 from tuner.options import Options
 from tuner.records import HOST
 from tuner.search.speed_model import PHASES
-from tuner.sessions.lock import is_tuning_elsewhere
 from tuner.sessions.store import Store
 from tuner.setup import Survey
 from tuner.surveying import survey
-from tuner.workload import MAX_USERS
+from tuner.workload import MAX_USERS, Request
 
 _LOADS = 12  # points of the plot against users
+_LAST_REPLY = 32  # tokens
 _NO_ENGINE = EngineInfo("embedded", "", (), OWN_DIALECT)
 
 
@@ -44,15 +46,19 @@ def look_around(options: Options) -> Survey:
         return Survey(find_machine(), _NO_ENGINE)
 
 
-def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, dry_runs: Control | None) -> Plan:
+def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, control: Control | None) -> Plan:
     """Without a Control to stop them by, it starts no dry run."""
     situation = situate(options, model, found, what_if)
     sizer, notes = Sizer(situation.setup, situation.is_fixed), list(situation.notes)
-    if dry_runs and not is_tuning_elsewhere():  # a dry run takes VRAM, which would spoil that run's trials
-        notes += filter(None, [check_sizes(situation, sizer, dry_runs)])
+    dry_runs = DryRuns(situation, sizer, control)
+    dry_runs.settle()
+    is_checked = bool(sizer.checks)
+    if dry_runs.failed and not is_checked:
+        notes.append("The engine's dry run gave no sizes. Check that it starts with these flags.")
+    limits, has_choice = sizer.limits(False, dry_runs.check), sizer.lay_out().gpus and not sizer.is_fixed
+    on_gpu = sizer.limits(True, dry_runs.check) if has_choice else None
     layout = sizer.lay_out()
-    setup, limits = layout.setup, sizer.limits()
-    on_gpu = sizer.limits(on_gpu=True) if layout.gpus and not sizer.is_fixed else None
+    setup = layout.setup
 
     sources = find_sources(situation, Store()) if options.use_earlier_sessions else []
     unmodelled = sorted(unmodelled_flags(setup))
@@ -62,7 +68,9 @@ def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, dry
     if speedometer:
         (pp, pp_is_calibrated), (tg, tg_is_calibrated) = (speedometer.rate(setup, layout.config, p) for p in PHASES)
         sessions = tuple(source.session.id for source in sources) if pp_is_calibrated or tg_is_calibrated else ()
-        speed = Speed(pp, tg, sessions)
+        last = Request("last reply", setup.workload.ctx - _LAST_REPLY, 0, _LAST_REPLY)
+        full = replace(setup, workload=replace(setup.workload, requests=(last,)))
+        speed = Speed(pp, tg, speedometer.rate(full, layout.config, "tg")[0], sessions)
         speed_text = f"{words.speed_text(layout, speed)} {words.basis(layout, speedometer, what_if, sessions)}"
     return Plan(
         model=model.name,
@@ -75,7 +83,7 @@ def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, dry
         is_fixed=sizer.is_fixed,
         devices=layout.devices,
         host_caches=host_caches(setup, layout.config),
-        dry_run=bool(sizer.checks),
+        dry_run=is_checked,
         limits=limits,
         limits_on_gpu=on_gpu,
         capacity=words.capacity(layout, limits, on_gpu, sizer.is_fixed),

@@ -34,6 +34,7 @@ def plan_report(plan: Plan) -> dict[str, Any]:
             "calibrated_by": list(speed.sessions),
             "pp": _range(speed.pp),
             "tg": _range(speed.tg),
+            "tg_when_full": _range(speed.tg_when_full),
             "text": plan.speed_text,
         },
         "by_users": [

@@ -71,10 +71,12 @@ class Check:
         parts = zip(astuple(sizes), astuple(calculated), astuple(reported), usual, strict=True)
         return Buffers(*(own * real / ours if ours else own * ratio + real for own, ours, real, ratio in parts))
 
-    def distance(self, setup: Setup, config: Config) -> float:
+    def distance(self, setup: Setup, config: Config, calculated: Mapping[str, Buffers]) -> float:
+        """The formula's error depends most on whether attention runs on the CPU, and then on the lengths."""
         ours, theirs = self.setup.workload, setup.workload
         lengths = abs(math.log2(ours.ctx / theirs.ctx)) + abs(math.log2(ours.users / theirs.users))
-        return lengths + 0.01 * (config != self.config)
+        on_cpu = {bool(sizes.get(HOST, _NOTHING).cache_mib) for sizes in (self.calculated, calculated)}
+        return 8 * (len(on_cpu) - 1) + lengths + 0.01 * (config != self.config)
 
 
 class Memory(MemoryPredictor):
@@ -89,7 +91,7 @@ class Memory(MemoryPredictor):
         if CACHE_IN_RAM & set(self._setup.fixed.kept):
             cache = sum(sizes.cache_mib for sizes in buffers.values())
             buffers = {name: replace(sizes, cache_mib=cache * (name == HOST)) for name, sizes in buffers.items()}
-        check = min(self._checks, key=lambda check: check.distance(self._setup, config), default=None)
+        check = min(self._checks, key=lambda check: check.distance(self._setup, config, buffers), default=None)
         return {name: check.correct(name, sizes) for name, sizes in buffers.items()} if check else buffers
 
 
@@ -122,18 +124,24 @@ class Sizer:
             config = replace(config, ngl=ngl, ncmoe=pinned.ncmoe, devices=pinned.devices, split=pinned.split)
         return Layout(setup, config, _uses(setup, memory, config))
 
-    def limits(self, on_gpu: bool = False) -> Limits:
+    def limits(self, on_gpu: bool = False, check: Callable[[Layout], bool] | None = None) -> Limits:
+        """`check` has the engine size a layout, and says whether that told anything new."""
+
+        def last(values: Sequence[int], layout_at: Callable[[int], Layout]) -> int:
+            def count() -> int:
+                return bisect.bisect_left(values, True, key=lambda value: not layout_at(value).fits)
+
+            fitting = count()
+            if check and 0 < fitting < len(values) and check(layout_at(values[fitting - 1])):
+                fitting = count()
+            return values[fitting - 1] if fitting else 0
+
         longest = min(self.setup.model.trained_context or MAX_CONTEXT, MAX_CONTEXT)
         contexts = [*range(_CONTEXT_STEP, longest, _CONTEXT_STEP), longest]
         return Limits(
-            _last(range(1, MAX_USERS + 1), lambda users: self.lay_out(users=users, on_gpu=on_gpu).fits),
-            _last(contexts, lambda ctx: self.lay_out(ctx=ctx, on_gpu=on_gpu).fits),
+            last(range(1, MAX_USERS + 1), lambda users: self.lay_out(users=users, on_gpu=on_gpu)),
+            last(contexts, lambda ctx: self.lay_out(ctx=ctx, on_gpu=on_gpu)),
         )
-
-
-def _last(values: Sequence[int], fits: Callable[[int], bool]) -> int:
-    count = bisect.bisect_left(values, True, key=lambda value: not fits(value))
-    return values[count - 1] if count else 0
 
 
 def _uses(setup: Setup, memory: Memory, config: Config) -> dict[str, DeviceUse]:

@@ -40,7 +40,7 @@ def capacity(layout: Layout, limits: Limits, on_gpu: Limits | None, is_fixed: bo
     workload, trained = layout.setup.workload, layout.setup.model.trained_context
 
     def users(count: int) -> str:
-        return "not even one user" if not count else users_text(count) + " (llama.cpp's limit)" * (count == MAX_USERS)
+        return "no user at all" if not count else users_text(count) + " (llama.cpp's limit)" * (count == MAX_USERS)
 
     def tokens(count: int) -> str:
         return "no context at all" if not count else f"{count:,} tokens" + " (the model's limit)" * (count == trained)
@@ -61,11 +61,13 @@ def capacity(layout: Layout, limits: Limits, on_gpu: Limits | None, is_fixed: bo
 
 
 def speed_text(layout: Layout, speed: Speed) -> str:
-    users = layout.setup.workload.users
+    workload = layout.setup.workload
+    users = workload.users
     who = f"each of {users} users, all at once," if users > 1 else "one user"
     return (
         f"Predicted{'' if layout.fits else ', once it fits'}: {who} gets {rate_text(speed.tg)} of generation, "
-        f"and {rate_text(speed.pp)} of prompt."
+        f"and {rate_text(speed.pp)} of prompt, on requests of up to {workload.requests[-1].length:,} tokens. "
+        f"With {'every' if users > 1 else 'the'} context full, generation gives {rate_text(speed.tg_when_full)}."
     )
 
 
