@@ -44,7 +44,7 @@ def test_the_command_hands_off_and_its_scripts_give_the_same_reply(sample, real_
     model.symlink_to(sample)
     session = saved_session(model, real_server)
     prompt, script = tmp_path / "prompt.txt", tmp_path / "run.sh"
-    prompt.write_bytes(PROMPT.replace("\n", "\r\n").encode("utf-16"))
+    prompt.write_bytes(f"{PROMPT}\rend \n\n".replace("\n", "\r\n").encode("utf-16"))
     words = ["handoff", session.id, str(prompt), "--gen-tokens", "8", "--replies", "2", "--rounds", "2"]
     assert main([*words, "--export", str(script), "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -110,7 +110,7 @@ def test_bad_input_is_refused_before_a_server_starts(session, real_server, tmp_p
     ):
         with pytest.raises(InputError, match=cause):
             next(hand_off(session, replace(ONCE, server=server, **changes)))
-    with pytest.raises(InputError, match="imported, and would run .*--temp 0. Add --accept"):
+    with pytest.raises(InputError, match=r"imported, and would run .*--temp 0\. Add --accept"):
         next(hand_off(replace(session, imported=True), replace(ONCE, server=server)))
     assert main(["handoff", session.id, "--server", server, "--export", str(tmp_path / "run.cmd")]) == 2
     assert not (tmp_path / "starts").exists()

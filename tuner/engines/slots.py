@@ -67,7 +67,7 @@ class SlotEngine(ServerEngine):
 
     def tokenise(self, text: str, as_chat: bool) -> Job[list[int]]:
         if as_chat:
-            messages = [{"role": "user", "content": text}]
+            messages = [{"role": "user", "content": text.rstrip()}]
             text = (yield from self._post("/apply-template", {"messages": messages}, _Templated)).prompt
         return (yield from self._post("/tokenize", {"content": text, "add_special": True}, _Tokenised)).tokens
 

@@ -11,8 +11,9 @@ from widgets.parts import Card, Facts, Line, Messages, Paragraph, button, code_b
 from widgets.questions.measuring_parts import RunBar, labelled
 
 _OFFER = (
-    "A handoff reads the prompt under the best command for prompts, saves it, restarts under the best for generation, "
-    "and restores it. The switch is measured three times. The saved prompt stays private, and is removed afterwards."
+    "A handoff reads the prompt under the best command for prompts (the reader), saves it, and restores it under the "
+    "best for generation (the writer). The switch is measured three times. The saved prompt stays private, and is "
+    "removed afterwards."
 )
 
 
@@ -46,7 +47,7 @@ class HandoffCard(Card):
 
     def options(self, accept: bool) -> HandoffOptions:
         """Raises InputError for text that is no number."""
-        text, replies = tidy(self.prompt.toPlainText()), self.replies.number()
+        text, replies = self.prompt.toPlainText(), self.replies.number()
         return HandoffOptions(
             prompt=text if text.strip() else None,
             raw=self.raw.isChecked(),

@@ -16,7 +16,7 @@ from widgets.estimates import range_text
 from widgets.explore.marks import BLUE, GREEN, HOLLOW, VERMILION, Legend, Mark, line_pen
 from widgets.explore.plot import Plot, Spot
 from widgets.fields import NumberField
-from widgets.parts import STRETCH, Card, Label, Messages, Paragraph, button, column, plain_tip, row, scrolling
+from widgets.parts import STRETCH, Card, Label, Paragraph, button, column, plain_tip, row, scrolling
 from widgets.questions.measuring_parts import RunBar, labelled
 from widgets.theme import current_theme
 
@@ -40,9 +40,11 @@ class ThreadsPage(QWidget):
         fields["Budget, s"] = self.budget
         self.bar = RunBar("Measure", *(labelled(title, field) for title, field in fields.items()))
         self.subject, self.open_button = Paragraph(role="muted"), button("Open a model…")
-        self.headline, self._advice, self._legend = Paragraph(role="title"), Messages(), Legend()
+        self.headline, self._advice, self._legend = Paragraph(role="title"), Paragraph(), Legend()
+        self._cautions, self._source = Paragraph(role="warning"), Paragraph(role="small")
         self.panels: dict[Phase, _Panel] = {"pp": _Panel("pp"), "tg": _Panel("tg")}
-        self._answer = Card("", self.headline, self._advice, row(*self.panels.values(), stretches=(1, 1)), self._legend)
+        plots = row(*self.panels.values(), stretches=(1, 1))
+        self._answer = Card("", self.headline, self._advice, self._legend, plots, self._cautions, self._source)
         form = Card("Would more CPU threads help?", row(self.subject, self.open_button, stretches=(1,)), self.bar)
         self.setLayout(column(scrolling(column(form, self._answer, STRETCH))))
         self.open_button.clicked.connect(self.open_requested)
@@ -61,9 +63,9 @@ class ThreadsPage(QWidget):
         self._answer.setVisible(bool(found))
         if found:
             self.headline.say(wording.headline(found) if found.is_final else "")
-            source = f"Measured with {found.model} on {found.engine}."
-            words = [(" ".join(wording.advice(found)), ""), *((line, "warning") for line in wording.cautions(found))]
-            self._advice.show_messages([*words, (source, "small")] if found.is_final else ())
+            self._advice.say(" ".join(wording.advice(found)) if found.is_final else "")
+            self._cautions.say(" ".join(wording.cautions(found)) if found.is_final else "")
+            self._source.say(f"Measured with {found.model} on {found.engine}.")
             for phase, panel in self.panels.items():
                 panel.show_findings(found, getattr(found, phase))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tuner.advice.figures import Estimate
 from tuner.advice.handoff.records import Handoff, Round, Single
-from tuner.advice.prediction import Prediction
+from tuner.advice.prediction import Prediction, against
 from tuner.advice.ubatch.reckoning import at_each_ubatch
 from tuner.commands.knobs import Config
 from tuner.records import Phase
@@ -17,6 +17,7 @@ from tuner.search.knowledge import Knowledge
 
 _SLOT_FORMAT = ("flash_attn", "cache_type_k", "cache_type_v")  # a slot restores only where these are the same
 _AS_FAST = 0.995
+_LEAST_NOISE = 0.015  # the machine may be busier now than it was in the session
 _FIRST_STEP_BACK_MIB = 128
 
 
@@ -24,7 +25,7 @@ class Candidates:
     """Commands that are predicted to fit, and whose slots suit each other."""
 
     def __init__(self, knowledge: Knowledge, centre: Config) -> None:
-        self._knowledge = knowledge
+        self._knowledge, self._centre = knowledge, centre
         found = [centre, *at_each_ubatch(knowledge, centre), *knowledge.space.edges(centre)]
         # Copying the weights costs start-up time, so only a session that chose it does so, and then only to read.
         modes = dict.fromkeys([knowledge.setup.fixed.pinned.load_mode, centre.load_mode])
@@ -38,11 +39,15 @@ class Candidates:
         self._step_back_mib = _FIRST_STEP_BACK_MIB
 
     def best(self, phase: Phase) -> Config:
-        """Among equals, the better at the other phase."""
+        """Among equals, the better at the other phase. The session's own reads, unless another clearly beats it."""
         own, other = self._speeds[phase], self._speeds["tg" if phase == "pp" else "pp"]
         quick_to_start = [c for c in self._configs if c.load_mode == self._knowledge.setup.fixed.pinned.load_mode]
         configs = (quick_to_start if phase == "tg" else []) or self._configs
         fastest = max(configs, key=own.__getitem__)
+        if phase == "pp" and self._centre in configs:
+            ((_, ratios),) = against(self._knowledge, [fastest], self._centre)
+            if not (ratios["pp"].is_a_change and ratios["pp"].value > 1):
+                return self._centre
         return max((c for c in configs if own[c] >= _AS_FAST * own[fastest]), key=other.__getitem__)
 
     def seconds(self, config: Config, phase: Phase, tokens: int) -> float:
@@ -62,7 +67,7 @@ class Candidates:
         reader_tg = statistics.geometric_mean(each.reader_tg for each in rounds)
         writer_tg = statistics.geometric_mean(each.writer_tg for each in rounds)
         logs = [math.log(each.writer_tg / each.reader_tg) for each in rounds]
-        noise = math.sqrt(2) * self._knowledge.model.noise("tg")
+        noise = math.sqrt(2) * max(_LEAST_NOISE, self._knowledge.model.noise("tg"))
         gain = Estimate(*astuple(interval(statistics.fmean(logs), logs, noise)))
         switches = [each.switch_seconds for each in rounds]
         switch = statistics.median(switches)

@@ -22,6 +22,7 @@ from tuner.records import OUTCOME_TEXT, Phase
 from tuner.search.clock import Clock
 from tuner.search.watcher import Watcher
 from tuner.setup import Setup
+from tuner.text import tidy
 from tuner.units import MIB
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ class Relay:
         if text is None:
             return random_tokens(random.Random(setup.options.seed), setup.model.vocabulary, random_count)
         try:
-            tokens = self._do(self._engine.tokenise(text, as_chat=not self._options.raw))
+            tokens = self._do(self._engine.tokenise(tidy(text), as_chat=not self._options.raw))
         except Refusal:  # its reason may quote the prompt
             raise InputError("The server cannot put the prompt into this model's chat template. Try --raw.") from None
         if len(tokens) > setup.workload.ctx - LEAST_ROOM:

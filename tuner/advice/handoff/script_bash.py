@@ -57,9 +57,11 @@ case $(od -An -N2 -tx1 "$folder/text" | tr -d ' ') in
   fffe | feff) encoding=UTF-16 ;;
   *) iconv -f UTF-8 -t UTF-16 "$folder/text" >/dev/null 2>&1 && encoding=UTF-8 || encoding=CP1252 ;;
 esac
-text=$(iconv -c -f $encoding -t UTF-8 "$folder/text" | tr -d '\000-\010\013-\037' |
-  sed -e $'1s/^\xef\xbb\xbf//' -e 's/[\\"]/\\&/g' -e $'s/\t/\\\\t/g' -e 's/$/\\n/' | tr -d '\n')
-text=${text%\\n}
+# As a JSON string. Line ends become \001 meanwhile, so that sed sees a single line.
+[[ ${RAW:-} == 1 ]] && trim= || trim=$'s/[ \t\001]*$//'
+text=$(iconv -c -f $encoding -t UTF-8 "$folder/text" | tr -d '\000-\010\013\014\016-\037' | tr '\n' '\001' |
+  sed -e $'s/^\xef\xbb\xbf//; s/\r\001/\001/g; s/\r/\001/g' -e "$trim" -e 's/[\\"]/\\&/g' \
+    -e $'s/\t/\\\\t/g; s/\001/\\\\n/g')
 [[ -n $text ]] || fail "The prompt is empty. Give some text."
 
 echo "Reading the prompt." >&2
@@ -80,13 +82,14 @@ stop
 
 echo "Restarting to generate." >&2
 start "${writer[@]}"
-content='"content":"(([^"\]|\\.)*)"' reused='"cache_n":([0-9]+)'
+content='"content":"(([^"\]|\\.)*)"' unread='"prompt_n":([0-9]+)'
 for ((number = 1; number <= replies; number++)); do
   post '/slots/0?action=restore' '{"filename":"prompt"}'
   post /completion "{\"prompt\":[$tokens],\"n_predict\":$most,\"id_slot\":0,\"cache_prompt\":true}"
-  if [[ $answer =~ $reused ]]; then
-    echo "Reply $number reused ${BASH_REMATCH[1]} of $((count)) prompt tokens." >&2
-    ((BASH_REMATCH[1] >= count / 2)) || echo "The prompt was read again, so this handoff gains nothing." >&2
+  if [[ $answer =~ $unread ]]; then
+    reused=$((count - BASH_REMATCH[1]))  # the same as cache_n, which older builds leave out
+    echo "Reply $number reused $reused of $((count)) prompt tokens." >&2
+    ((reused >= count / 2)) || echo "The prompt was read again, so this handoff gains nothing." >&2
   fi
   [[ $answer =~ $content ]] || fail "llama-server sent no reply."
   printf '%b\n\n' "${BASH_REMATCH[1]//\\\"/\"}" | tr -d '\000-\010\013-\037'

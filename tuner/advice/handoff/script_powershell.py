@@ -71,7 +71,8 @@ try {
     } catch {
         $text = [Text.Encoding]::GetEncoding(1252).GetString($bytes.ToArray())
     }
-    $text = ($text -replace '[\x00-\x08\x0b-\x1f]') -replace '\n\z'
+    $text = $text -replace '\r\n?', "`n" -replace '[\x00-\x08\x0b-\x1f]'
+    if (-not $Raw) { $text = $text.TrimEnd() }
     if (-not $text.Trim()) { throw 'The prompt is empty. Give some text.' }
     [void][IO.Directory]::CreateDirectory($folder)
     if ($IsLinux -or $IsMacOS) { chmod 700 $folder }  # on Windows, the temporary folder is the user's own

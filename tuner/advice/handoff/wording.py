@@ -20,19 +20,19 @@ def answer(found: Handoff) -> list[str]:
         room = found.ctx - found.prompt_tokens
         many = f" One reply can have only {room:,} tokens, so that takes {math.ceil(tokens.value / room)} replies."
         lines = [
-            f"The handoff pays from about {tokens.value:,.0f} generated tokens.",
-            f"That counts all replies together, against staying with the reader (calculated; {tokens.low:,.0f} to "
-            f"{tokens.high:,.0f} within the noise)." + many * (tokens.value > room),
+            f"The handoff pays from about {tokens.value:,.0f} generated tokens, against staying with the reader.",
+            f"That is calculated, and counts all replies together. The noise allows {tokens.low:,.0f} to "
+            f"{tokens.high:,.0f}." + many * (tokens.value > room),
         ]
         if single:
             lines.append(
-                f"One command in between is predicted to stay ahead of both until about {single.beaten_from_tokens:,} "
-                f"tokens: {single.config.describe()}"
+                f"But up to about {single.beaten_from_tokens:,} tokens, one command in between is predicted to be "
+                f"quicker than the handoff: {single.config.describe()}"
             )
         return lines
     if single:
         return [
-            "A handoff never pays for a prompt this short.",
+            "A handoff never pays for a prompt this short (predicted).",
             f"One command generates as fast as the writer, and is predicted to read it in "
             f"{figure_text(single.prompt_seconds)} s, sooner than reading and switching: {single.config.describe()}",
         ]
@@ -53,7 +53,7 @@ def facts(found: Handoff) -> dict[str, str]:
         "Reader": found.reader.config.describe(),
         "Writer": found.writer.config.describe(),
         "Prompt": f"{found.prompt_tokens:,} tokens in {figure_text(found.prompt_seconds)} s, {speed} t/s (measured)",
-        "Reused": f"{found.cache_n:,} of them (cache_n), from a slot of {size_text(found.slot_mib)}",
+        "Reused": f"{found.cache_n:,} of them (cache_n), from a slot of {size_text(math.ceil(found.slot_mib))}",
     }
     if found.tg_gain and found.reader_tg and found.writer_tg and found.switch_seconds:
         gain, count = found.tg_gain, len(found.rounds)
@@ -81,7 +81,7 @@ def _why_not_reused(found: Handoff) -> str:
         f"The server refused to carry the slot over: {found.refusal}."
         if found.refusal
         else f"The server took only {found.cache_n:,} of its {found.prompt_tokens:,} tokens from the slot (cache_n), "
-        "and began to read it again. Sliding-window and hybrid models do that on some builds; a newer llama-server "
-        "may not."
+        "and began to read it again."
     )
-    return cause + " The reader made the replies." * bool(found.replies)
+    remedy = "Sliding-window and hybrid models cannot hand off on some builds, so try a newer llama-server."
+    return f"{cause} {remedy}" + " The reader made the replies." * bool(found.replies)

@@ -30,6 +30,8 @@ T = TypeVar("T")
 Told = Generator[Notice | ThreadScaling, None, T]
 USUAL_SECONDS = 120
 _ROUNDS = 3
+_ALWAYS_REPEATED = 3  # counts, from which the noise is known
+_CPU_CONTEXT = 8192
 _DEEP_SHARE = 0.2
 _MOST_COUNTS, _MOST_THREADS = 64, 512  # the latter is ggml's limit
 
@@ -57,6 +59,8 @@ def measure_threads(
         setup = prepare(replace(single, goal="tg", vram_reserve=0))
         if setup.fixed.pinned.threads or setup.fixed.pinned.batch_threads:
             raise InputError("-t and -tb are what is measured, so they cannot be held fixed. Use --threads 4,8,16.")
+        if not setup.engine.devices:  # then the context moves no weights, and a long one only slows every load
+            setup = replace(setup, workload=replace(setup.workload, ctx=min(setup.workload.ctx, _CPU_CONTEXT)))
         with contextlib.closing(Bench(Knowledge(setup), clock, control or Control())) as bench:
             ordered = list(dict.fromkeys(counts)) or counts_to_measure(setup.machine.cpu)
             yield from _Run(bench, ordered, wants_forecast).run(target_seconds)
@@ -89,12 +93,13 @@ class _Run:
         yield replace(found, warnings=tuple(dict.fromkeys(self._warnings)), elapsed_s=bench.clock.now(), is_final=True)
 
     def _sweep(self, sweep: Sweep) -> Told[None]:
-        """Later rounds run back and forth, so that heat and drift favour no count."""
+        """The counts are not in order of size, so heat and drift draw no slope."""
         bench, counts = self._bench, list(self._counts)
         for number in range(1, _ROUNDS + 1):
-            for threads in list(counts) if number % 2 else counts[::-1]:
+            for place, threads in enumerate(list(counts)):
                 ends_at = bench.clock.now() + sweep.seconds_for(threads)
-                is_owed = not bench.knowledge.trials or (number == 1 and not self._is_hard)
+                is_needed = number == 1 or (number == 2 and place < _ALWAYS_REPEATED)
+                is_owed = not bench.knowledge.trials or (is_needed and not self._is_hard)
                 if not bench.may_go_on() or (ends_at > self._ends_at - self._deep_seconds and not is_owed):
                     continue
                 trial = yield from self._heeding(sweep.measure(threads))

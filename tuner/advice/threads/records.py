@@ -35,7 +35,7 @@ class Scaling:
     points: tuple[Point, ...]
     stops_at: int  # more threads than this add little
     likely_cause: Cause
-    best_threads: int  # the fast cores, unless another count beats them by more than the noise
+    best_threads: int  # of those that only noise tells from the fastest, the nearest to the fast cores
     changes: tuple[Change, ...]
     noise: float  # relative, of one timing
     streamed_gib_per_second: float | None = None  # calculated: the weights in RAM that generation reads

@@ -10,10 +10,10 @@ from tuner.advice.figures import Estimate
 from tuner.advice.threads.records import Boundary, Cause, Change, Point, Scaling
 from tuner.hardware.cpu import Cpu
 from tuner.records import Phase
-from tuner.search.space import thread_counts
+from tuner.search.thread_counts import thread_counts
 
 _PRIOR_NOISE, _PRIOR_FREEDOM = 0.02, 2
-_MUCH_FASTER = 1.15
+_MUCH_FASTER, _STEEP_FALL = 1.15, 0.7
 # Shares of a proportional gain: the least that is still scaling, and one that needs no second look.
 _WORTHWHILE, _PLAIN = 0.3, 0.6
 _NEARLY_ALL = 0.95
@@ -69,11 +69,19 @@ def judge(phase: Phase, speeds: Mapping[int, Sequence[float]], cpu: Cpu, on_gpu:
             return ratio.value > _MUCH_FASTER or share > _WORTHWHILE
         return share > _PLAIN and more <= cpu.fast_cores  # two close counts cannot differ by more than the noise
 
+    def collapses(fewer: int, more: int) -> bool:
+        """Full memory levels a speed off. A steep fall means that threads wait for one that has no core."""
+        ratio = timings.ratio(fewer, more)
+        return ratio.high < 1 and ratio.value < _STEEP_FALL
+
     stops_at = next(count for count in counts if not any(scales(count, more) for more in counts if more > count))
     fastest, usual = max(counts, key=lambda count: timings.speed(count).value), usual_threads(cpu)
+    as_fast = [count for count in counts if timings.ratio(count, fastest).low <= 1]
     streamed = ram_bytes * timings.speed(fastest).value / (1 << 30) if phase == "tg" and not on_gpu else None
     if on_gpu and stops_at == counts[0] < counts[-1]:
         cause: Cause = "gpu"
+    elif stops_at < usual and usual in counts and ram_bytes >= _CACHED_BYTES and collapses(stops_at, usual):
+        cause = "contention"
     else:
         cause = _cause(stops_at, counts, cpu, ram_bytes, streamed)
     return Scaling(
@@ -81,7 +89,7 @@ def judge(phase: Phase, speeds: Mapping[int, Sequence[float]], cpu: Cpu, on_gpu:
         tuple(Point(count, timings.speed(count), len(speeds[count])) for count in counts),
         stops_at,
         cause,
-        usual if usual in counts and timings.ratio(usual, fastest).low <= 1 else fastest,
+        min(as_fast, key=lambda count: abs(count - usual)),
         tuple(
             Change(kind, fewer, more, timings.ratio(fewer, more))
             for kind, fewer, more in _boundaries(cpu)

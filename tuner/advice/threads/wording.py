@@ -12,7 +12,7 @@ TITLES = {"pp": "Prompt reading", "tg": "Generation"}
 _NOISY = 0.08
 _CAUSES: dict[Cause, str] = {
     "bandwidth": "The likely cause is memory bandwidth: each token reads the weights from RAM, which then stream at "
-    "about {streamed:.0f} GiB/s (calculated). More cores cannot help; faster RAM or a smaller quantisation would.",
+    "{streamed:.0f} GiB/s or more (calculated). More cores cannot help; faster RAM or a smaller quantisation would.",
     "smt": "The likely cause is SMT: there are only {cores} physical cores, and further threads (or vCPUs) share them.",
     "slow_cores": "The likely cause is slow cores: only {fast} are fast, and each step waits for the slowest thread.",
     "quota": "The likely cause is the container's quota of {quota:g} cores, which llama.cpp does not know of.",
@@ -50,7 +50,8 @@ def phase_text(found: ThreadScaling, scaling: Scaling) -> str:
     figures = {"cores": cpu.cores, "fast": cpu.fast_cores, "quota": cpu.quota}
     cause = _CAUSES[scaling.likely_cause].format(streamed=scaling.streamed_gib_per_second, **figures)
     speed = f"{figure_text(scaling.speed_at(scaling.stops_at))} t/s, measured"
-    return " ".join([f"{_where(scaling)} ({speed}).", cause, *map(_change_text, scaling.changes)])
+    changes = [change for change in scaling.changes if change.ratio.is_a_change or scaling.likely_cause != "gpu"]
+    return " ".join([f"{_where(scaling)} ({speed}).", cause, *map(_change_text, changes)])
 
 
 def advice(found: ThreadScaling) -> list[str]:
@@ -71,7 +72,7 @@ def advice(found: ThreadScaling) -> list[str]:
 def cautions(found: ThreadScaling) -> list[str]:
     lines, noise = list(found.warnings), max(found.pp.noise, found.tg.noise)
     if found.unmeasured:
-        lines.append(f"Not measured: {', '.join(map(str, found.unmeasured))} threads. The answer may lie there.")
+        lines.append(f"These thread counts were not measured: {', '.join(map(str, found.unmeasured))}.")
     if noise > _NOISY:
         lines.append(f"Repeated timings differ by about {noise:.0%}, which can hide a gain. Close other programs.")
     return lines
@@ -99,9 +100,8 @@ def threads_report(found: ThreadScaling) -> dict[str, Any]:
         ("forecast", "longest_prompt"), "predicted"
     )
     bases |= dict.fromkeys(("streamed_gib_per_second", "pp_needed", "tg_needed"), "calculated")
-    report = asdict(found) | {"answer": answer(found), "warnings": cautions(found), "basis": bases}
-    report["cpu"]["cores"] = found.cpu.cores
-    return report
+    cpu = asdict(found.cpu) | {"cores": found.cpu.cores}
+    return asdict(found) | {"cpu": cpu, "answer": answer(found), "warnings": cautions(found), "basis": bases}
 
 
 def _where(scaling: Scaling) -> str:
