@@ -56,20 +56,24 @@ class ResultPage(QWidget):
         """Of the result that is shown."""
         self._attribution = attribution
         if self._session and (result := self._session.result):
-            self._comparison.compare(
-                "Tuned", result.best, result.baseline, each_request=True, attribution=attribution, yours=result.yours
-            )
-            self._flags.show_flags(result.config, attribution)
+            is_yours = _is_yours(self._session, result)
+            name, yours = ("Yours", None) if is_yours else ("Tuned", result.yours)
+            self._comparison.compare(name, result.best, result.baseline, True, attribution, yours)
+            self._flags.show_flags(result.config, None if is_yours else attribution)
         elif self._session and (so_far := self._session.best):
             self._comparison.compare("Best", so_far.speeds, so_far.baseline, each_request=True)
             self._flags.show_flags(so_far.config, None)
+
+
+def _is_yours(session: Session, result: Result) -> bool:
+    return any(trial.yours and trial.config == result.config for trial in session.trials)
 
 
 def _evidence(session: Session) -> dict[str, str]:
     facts, result = {}, session.result
     if result:
         facts = {"Gain": gain_text(result)}
-        if session.setup.yours:
+        if session.setup.yours and not _is_yours(session, result):
             facts = {"Over yours": gain_over_yours_text(result), "Over defaults": gain_text(result)}
         facts["Proved to"] = proof_text(result, session.setup.workload.ctx)
         if result.free_vram_mib:
