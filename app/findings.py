@@ -1,5 +1,6 @@
-"""Behind the Result and Explore pages: what a session's trials add up to, and its command as a file."""
+"""Behind the Result and Explore pages: what a session's trials add up to, and its exports as files."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QObject
@@ -7,13 +8,13 @@ from PySide6.QtCore import QObject
 from app import dialogs
 from app.bridge import Bridge
 from tuner.advice.figures import Attribution, Exploration
-from tuner.commands.export import SUFFIXES, Format, export_file
 from tuner.errors import TunerError
+from tuner.exports.formats import FORMATS, Format, export_file, save
 from tuner.records import Trial
 from tuner.sessions.likeness import earlier_trials
 from tuner.sessions.session import Session
 from tuner.sessions.store import Store
-from widgets.command_card import FORMAT_TITLES
+from widgets.plot_sheet import plots_png
 from widgets.workspace import Step, Workspace
 
 
@@ -24,7 +25,8 @@ class Findings(QObject):
         self._asked: set[Step] = set()
         workspace.session_shown.connect(self._start_afresh)
         workspace.steps.currentChanged.connect(self._analyse)
-        workspace.result_page.command.export_requested.connect(self._ask_where_to_export)
+        workspace.result_page.command.export_requested.connect(self._export)
+        workspace.result_page.command.plots_requested.connect(self._export_plots)
 
     def _start_afresh(self) -> None:
         for step in self._asked:
@@ -42,24 +44,48 @@ class Findings(QObject):
         if step == Step.RESULT:
             self._bridge.call(step.name, lambda: _attribute(session), workspace.result_page.show_attribution, on_error)
         elif step == Step.EXPLORE:
-            self._bridge.call(step.name, lambda: _explore(session), workspace.show_exploration, self._fail_to_explore)
+            self._bridge.call(
+                step.name, lambda: explore_session(session), workspace.show_exploration, self._fail_to_explore
+            )
 
     def _fail_to_explore(self, message: str) -> None:
         self._workspace.show_exploration(None)
         self._workspace.error.say(message)
 
-    def _ask_where_to_export(self, form: Format) -> None:
+    def _export(self, form: Format) -> None:
+        def export(session: Session, path: Path) -> None:
+            self._save(path, lambda: export_file(session, form, path))
+
+        self._ask_where("Export config", FORMATS[form].title, FORMATS[form].suffix, export)
+
+    def _export_plots(self) -> None:
+        card = self._workspace.result_page.command
+
+        def export(session: Session, path: Path) -> None:
+            def draw(exploration: Exploration | None) -> None:
+                self._save(path, lambda: save(plots_png(session, exploration), path))
+
+            if self._workspace.live:
+                draw(None)
+            else:
+                card.show_outcome("Drawing…")
+                self._bridge.call(
+                    f"plots to {path}", lambda: explore_session(session), draw, lambda why: card.show_outcome(error=why)
+                )
+
+        self._ask_where("Save plots", "PNG", ".png", export)
+
+    def _ask_where(self, title: str, kind: str, suffix: str, export: Callable[[Session, Path], None]) -> None:
         if session := self._workspace.session:
-            name = dialogs.file_name(Path(session.setup.model.path).stem, SUFFIXES[form])
-            kinds = f"{FORMAT_TITLES[form]} (*{SUFFIXES[form]})"
+            name = dialogs.file_name(Path(session.setup.model.path).stem, suffix)
             dialogs.choose_new(
-                self._workspace, "Export config", name, kinds, lambda to: self._export(session, form, to)
+                self._workspace, title, name, f"{kind} (*{suffix})", lambda to: export(session, Path(to))
             )
 
-    def _export(self, session: Session, form: Format, path: str) -> None:
+    def _save(self, path: Path, write: Callable[[], None]) -> None:
         card = self._workspace.result_page.command
         try:
-            export_file(session, form, Path(path))
+            write()
         except TunerError as error:
             card.show_outcome(error=str(error))
         else:
@@ -75,7 +101,7 @@ def _attribute(session: Session) -> Attribution | None:
     return attribute(session, _earlier(session))
 
 
-def _explore(session: Session) -> Exploration | None:
+def explore_session(session: Session) -> Exploration | None:
     from tuner.advice.exploration import explore
 
     return explore(session, _earlier(session))

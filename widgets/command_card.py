@@ -1,36 +1,49 @@
-"""The command in the chosen shell's quoting, to copy or export."""
+"""The result in the chosen format, to copy, export or run."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QGuiApplication
 
-from tuner.commands.export import Format, export_text
-from tuner.commands.shells import native_shell
+from tuner.commands.shells import SHELLS, native_shell
 from tuner.errors import TunerError
+from tuner.exports.formats import FORMATS, Format, export_notes, export_text
 from tuner.sessions.session import Session
-from widgets.parts import Card, Line, Paragraph, button, code_box, row, tab_bar
+from widgets.parts import STRETCH, Card, Line, Paragraph, button, code_box, column, row, tab_bar
 
-FORMAT_TITLES: dict[Format, str] = {"bash": "bash", "powershell": "PowerShell", "cmd": "cmd", "json": "JSON"}
+_LINE_HEIGHT, _FILE_HEIGHT = 66, 170
+_RUN_TIP = "Starts this command on this machine only, and shows its address and log"
 
 
 class CommandCard(Card):
     export_requested = Signal(str)  # a Format
+    plots_requested = Signal()
+    run_requested = Signal()
 
     def __init__(self) -> None:
-        formats, status, error = tab_bar(FORMAT_TITLES.values()), Line(role="muted"), Paragraph(role="error")
-        copy, export, text = button("Copy"), button("Export config", "primary"), code_box("The command")
-        super().__init__("", row(formats, status, copy, export, gap=8, stretches=(0, 1)), text, error)
-        self.formats, self.status, self.error = formats, status, error
-        self.copy_button, self.export_button, self.text = copy, export, text
+        formats, status = tab_bar(kind.title for kind in FORMATS.values()), Line(role="muted")
+        copy, export = button("Copy"), button("Export config", "primary")
+        run, plots = button("Run"), button("Save plots")
+        text, error = code_box("The export"), Paragraph(role="error")
+        buttons = (column(*pair, STRETCH, gap=6) for pair in ((copy, run), (export, plots)))
+        body = row(text, *buttons, gap=8, stretches=(1,))
+        super().__init__("", row(formats, status, gap=8, stretches=(0, 1)), body, error)
+        self.formats, self.status, self.error, self.text = formats, status, error, text
+        self.copy_button, self.export_button, self.run_button, self.plots_button = copy, export, run, plots
         self._session: Session | None = None
 
-        text.setFixedHeight(64)
         status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         formats.setAccessibleName("Format")
-        formats.setCurrentIndex(list(FORMAT_TITLES).index(native_shell()))
-        export.setToolTip("Save a script that starts the server, or the JSON report")
+        formats.setCurrentIndex(list(FORMATS).index(native_shell()))
+        for index, kind in enumerate(FORMATS.values()):
+            formats.setTabToolTip(index, kind.purpose)
+        export.setToolTip("Saves this as a file. A command becomes a script.")
+        plots.setToolTip("Saves the run's graphs and those of the Explore page as one PNG")
         formats.currentChanged.connect(self._write)
         copy.clicked.connect(self._copy)
         export.clicked.connect(lambda: self.export_requested.emit(self._format()))
+        plots.clicked.connect(self.plots_requested)
+        run.clicked.connect(self.run_requested)
+        self.forbid_running("")
+        self._write()
 
     def show_session(self, session: Session) -> None:
         self._session = session
@@ -40,18 +53,28 @@ class CommandCard(Card):
         self.status.say(status)
         self.error.say(error)
 
+    def forbid_running(self, reason: str) -> None:
+        """An empty reason allows it again."""
+        self.run_button.setEnabled(not reason)
+        self.run_button.setToolTip(reason or _RUN_TIP)
+
     def _format(self) -> Format:
-        return list(FORMAT_TITLES)[self.formats.currentIndex()]
+        return list(FORMATS)[self.formats.currentIndex()]
 
     def _write(self) -> None:
-        text, problem = "", ""
+        form, text, problem, notes = self._format(), "", "", list[str]()
         try:
-            text = export_text(self._session, self._format()) if self._session else ""
+            if self._session:
+                text, notes = export_text(self._session, form), export_notes(self._session, form)
         except TunerError as error:
             problem = str(error)
+        self.text.setFixedHeight(_LINE_HEIGHT if form in SHELLS else _FILE_HEIGHT)
+        self.text.setLineWrapMode(
+            self.text.LineWrapMode.NoWrap if form == "csv" else self.text.LineWrapMode.WidgetWidth
+        )
         self.text.setPlainText(text)
         self.copy_button.setEnabled(bool(text))
-        self.show_outcome(error=problem)
+        self.show_outcome("Not all is expressed: see the comments." if notes else "", problem)
 
     def _copy(self) -> None:
         # Not the text box's own text, in which Qt turns no-break spaces into spaces.

@@ -4,31 +4,49 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import tuner
-from tuner import Store
-from tuner.commands.export import SUFFIXES
+from tuner import InputError, Store
 from tuner.commands.shells import native_shell
+from tuner.exports.formats import FORMATS, export_file, export_notes, export_text, format_of, report
+
+_PLOTS = "png"
 
 
 def describe(parser: ArgumentParser) -> None:
-    parser.description = "Prints a session's command, or saves it as a script."
+    parser.description = "Prints or saves a session's command, a config for another program, its trials or a summary."
     parser.add_argument("id", metavar="ID", help="its first characters will do")
-    parser.add_argument("--format", choices=SUFFIXES, help=f"default: by the output's ending, else {native_shell()}")
-    parser.add_argument("--output", "-o", metavar="FILE", help="write a script, or the JSON, to this file")
+    parser.add_argument(
+        "--format", choices=[*FORMATS, _PLOTS], help=f"default: by the output's ending, else {native_shell()}"
+    )
+    parser.add_argument("--output", "-o", metavar="FILE", help="write this file; for a shell, it is a script")
     parser.set_defaults(run=export)
 
 
 def export(arguments: Namespace) -> int:
+    output = arguments.output or ""
+    if arguments.format == _PLOTS or (not arguments.format and output.lower().endswith(f".{_PLOTS}")):
+        return _export_plots(arguments.id, output)
     session = Store().load(arguments.id, telemetry=False)
-    ending = Path(arguments.output or "").suffix.lower()
-    form = arguments.format or next((form for form, suffix in SUFFIXES.items() if suffix == ending), native_shell())
-    if arguments.output:
-        tuner.export_file(session, form, Path(arguments.output))
+    form = arguments.format or format_of(output) or native_shell()
+    if output:
+        export_file(session, form, output)
     else:
-        print(tuner.export_text(session, form))
-    if session.imported and arguments.output:
-        command = tuner.report(session)["command"]
+        print(export_text(session, form))
+    if output or not sys.stdout.isatty():  # else its comments are in sight
+        for note in export_notes(session, form):
+            print(f"Not expressed: {note}", file=sys.stderr)
+    if session.imported and output and form not in ("csv", "markdown"):
+        command = report(session)["command"]
         print(f"This session was imported, so read its command before you run it: {command}", file=sys.stderr)
-    if not session.result:
-        print(tuner.report(session)["headline"], file=sys.stderr)
+    if not session.result and (headline := report(session)["headline"]):
+        print(headline, file=sys.stderr)
+    return 0
+
+
+def _export_plots(session_id: str, output: str) -> int:
+    if not output:
+        raise InputError("Plots need a file. Add -o plots.png.")
+    session = Store().load(session_id)
+    from app.pictures import save_without_a_window  # the only part of the command line that loads Qt
+
+    save_without_a_window(session, Path(output))
     return 0

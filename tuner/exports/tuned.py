@@ -1,0 +1,111 @@
+"""A session's command taken apart into flags, for those who must rewrite it."""
+
+import re
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PureWindowsPath
+
+from tuner.commands.catalogue import FLAGS, MODEL_SOURCES, SECRETS, Option, last_values, name_of
+from tuner.commands.knobs import Config
+from tuner.errors import InputError
+from tuner.sessions.session import Session
+from tuner.setup import Setup
+
+LOOPBACK = "127.0.0.1"
+KEY = SECRETS["--api-key"]
+MODEL_FLAGS = (*MODEL_SOURCES, "--hf-file")
+UNCONFIRMED = "The best so far of an unfinished run: neither confirmed nor proved."
+
+
+@dataclass(frozen=True)
+class Tuned:
+    setup: Setup
+    start: tuple[str, ...]  # the words before the first flag
+    options: tuple[Option, ...]
+    config: Config  # with what llama.cpp chose for itself, where a trial saw that
+    headline: str
+
+    @property
+    def values(self) -> dict[str, str]:
+        return last_values(self.options)
+
+    @property
+    def has_key(self) -> bool:
+        return KEY in self.setup.fixed.secrets or "--api-key-file" in self.values
+
+    @property
+    def set_variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.setup.fixed.environment.items() if value}
+
+    @property
+    def unset_variables(self) -> list[str]:
+        return [name for name, value in self.setup.fixed.environment.items() if not value]
+
+    @property
+    def model_id(self) -> str:
+        """What clients ask for: the user's alias, or else the file's name. It needs no quoting anywhere."""
+        stem = re.sub(r"(-00001-of-\d+)?\.gguf$", "", PureWindowsPath(self.setup.model.path).name)
+        alias = self.values.get("--alias", "").split(",")[0]
+        name = re.sub(r"[^\w./:-]+", "-", alias or stem).strip("-")
+        return name if name not in ("", "default") else "tuned"  # a router keeps "default" for itself
+
+    def only(self, names: Collection[str]) -> list[Option]:
+        return [option for option in self.options if name_of(option[0]) in names]
+
+    def without(self, names: Collection[str]) -> list[Option]:
+        return [option for option in self.options if name_of(option[0]) not in names]
+
+    def heading(self, *instructions: str, notes: Sequence[str]) -> list[str]:
+        """The comments at the top of a file."""
+        lacks = ["Not expressed here:", *(f"- {note}" for note in notes)] if notes else ["Nothing is left out."]
+        lines = [f"{self.setup.model.name}, tuned by GGUF Tuner", self.headline, *instructions, *lacks]
+        return [f"# {printable(line)}" for line in lines]
+
+
+def argv_of(session: Session) -> tuple[str, ...]:
+    if session.argv is None:
+        raise InputError(f"Session {session.id} has no working command yet. Resume it first.")
+    return session.argv
+
+
+def take_apart(session: Session) -> Tuned:
+    argv, setup, chosen = argv_of(session), session.setup, session.result or session.best
+    assert chosen
+    ran = (trial.effective for trial in reversed(session.trials) if trial.config == chosen.config and trial.speeds)
+    config = replace(next(ran, Config()), **chosen.config.settings())  # type: ignore[arg-type]
+    count, headline = len(setup.engine.dialect.start), session.result.headline if session.result else UNCONFIRMED
+    return Tuned(setup, argv[:count], tuple(_options(argv[count:], setup.engine.dialect.flags)), config, headline)
+
+
+def _options(words: Sequence[str], takes_value: dict[str, bool]) -> Iterator[Option]:
+    pending = deque(words)
+    while pending:
+        flag = pending.popleft()
+        if flag in FLAGS and not FLAGS[flag].value_is_optional:
+            count = FLAGS[flag].values
+        else:
+            count = takes_value.get(flag, bool(pending) and not re.match("--?[A-Za-z]", pending[0]))
+        yield flag, *(pending.popleft() for _ in range(min(count, len(pending))))
+
+
+def words_of(options: Iterable[Option]) -> list[str]:
+    return [word for option in options for word in option]
+
+
+def flags_of(options: Iterable[Option]) -> str:
+    return ", ".join(dict.fromkeys(option[0] for option in options))
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def refuse(words: Iterable[str], pattern: str, reason: str) -> None:
+    """Also refuses line breaks, other control characters and bytes that are not UTF-8."""
+    for word in words:
+        if found := re.search(rf"{pattern}|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]", word):
+            raise InputError(
+                f"{word[-120:]!r} holds {found[0]!r}, which {reason}. "
+                "Rename the file or change the value, and tune again; or export a script."
+            )
