@@ -11,9 +11,11 @@ from tuner.commands.locating import locate_model, with_files_found
 from tuner.commands.own_command import sort_all
 from tuner.commands.variables import inherited
 from tuner.engines.info import Device, EngineInfo
+from tuner.engines.remote import addresses_for
 from tuner.errors import InputError
 from tuner.hardware.machine import Machine
 from tuner.hardware.matching import match_gpus
+from tuner.memory.placement import NO_DEVICES
 from tuner.memory.predictor import MemoryPredictor
 from tuner.models.model import Model, open_model
 from tuner.options import Options
@@ -34,7 +36,7 @@ def prepare(options: Options) -> Setup:
     _workload(options, model)  # refuses what it can before any engine is started
     of_files = check_config_files() if options.engine != "embedded" else []
     with inherited(options.command.environment if options.command else {}):
-        setup = assemble(options, model, survey(options.engine, options.server))
+        setup = assemble(options, model, survey(options.engine, options.server, rpc=addresses_for(options)))
     cleared, of_variables = hidden_variables()
     fixed = replace(setup.fixed, environment=setup.fixed.environment | cleared)
     setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *of_files, *of_variables))
@@ -50,6 +52,9 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
         options = replace(options, command=with_files_found(options.command, model.path))
     flags = sort_all(options, engine, len(model.layers))
     fixed = flags.fixed
+    names = [*(device.name for device in engine.devices), NO_DEVICES]
+    if fixed.pinned.devices and not set(fixed.pinned.devices.split(",")) <= set(names):
+        raise InputError(f"-dev names a device that is not here. Choose from {', '.join(names)}.")
     options = replace(options, ranges=_usable_ranges(options, model, engine, fixed.pinned))
     asked = options.vram_reserve
     reserve = _default_reserve(found.machine, engine.devices) if asked is None else (asked,) * len(engine.devices)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import signal
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from collections.abc import Generator, Iterator
 
 import tuner
@@ -21,6 +21,15 @@ def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None
 
 def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_rpc(parser: ArgumentParser) -> None:
+    about = "ggml-rpc-server processes whose devices to add; they have no authentication, so use a trusted network"
+    parser.add_argument("--rpc", metavar="HOST:PORT,...", help=about)
+
+
+def server_flags(arguments: Namespace) -> tuple[str, ...]:
+    return (*(() if arguments.rpc is None else ("--rpc", arguments.rpc)), *arguments.fixed_flags)
 
 
 def add_budget(parser: ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import get_args
 from rich.table import Column, Table
 
 import tuner
-from app.cli.common import add_json, add_model, print_json
+from app.cli.common import add_json, add_model, add_rpc, print_json, server_flags
 from app.cli.display import plain_console
 from tuner import Options
 from tuner.advice.plan.figures import Plan, RequestTimes
@@ -45,8 +45,9 @@ def describe(parser: ArgumentParser) -> None:
     more = parser.add_argument_group("this machine").add_argument
     more("--vram-reserve", type=int, metavar="MIB", help="to leave free (default: as in tune; 256 with your own -ngl)")
     more("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
-    more("--server", metavar="PATH", help="your llama-server (default: the one on PATH)")
+    more("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
     more("--fresh", action="store_true", help="ignore saved sessions")
+    add_rpc(parser)
     add_json(parser)
     parser.set_defaults(run=run)
 
@@ -62,7 +63,7 @@ def run(arguments: Namespace) -> int:
     same = "preset", "ctx", "users", "prompt_tokens", "gen_tokens", "cached_tokens", "vram_reserve", "engine", "server"
     options = Options(
         model=str(tuner.sample_model()) if arguments.sample else arguments.model,
-        fixed_flags=arguments.fixed_flags,
+        fixed_flags=server_flags(arguments),
         use_earlier_sessions=not arguments.fresh,
         **{name: getattr(arguments, name) for name in same},
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 import tuner
-from app.cli.common import add_budget, add_json, add_model, follow, stopped_by_signals
+from app.cli.common import add_budget, add_json, add_model, add_rpc, follow, server_flags, stopped_by_signals
 from tuner import InputError, Options
 from tuner.commands.pasted import MOST_CHARACTERS, read_command
 from tuner.options import EngineChoice, Goal
@@ -45,10 +45,11 @@ def describe(parser: ArgumentParser) -> None:
     search("--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality")
     search("--vram-reserve", type=int, metavar="MIB", help="to leave free (default: 1024 on a shared GPU, else 256)")
     search("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
-    search("--server", metavar="PATH", help="your llama-server (default: the one on PATH)")
+    search("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
     search("--fresh", action="store_true", help="ignore what earlier sessions learnt")
     search("--seed", type=int, default=0, metavar="N", help="for the prompts' random tokens")
     add_budget(parser)
+    add_rpc(parser)
     add_json(parser)
     parser.set_defaults(run=tune)
 
@@ -78,7 +79,7 @@ def tune(arguments: Namespace) -> int:
         server=arguments.server,
         ranges=dict(arguments.range),
         allow_cache_quantisation=arguments.allow_cache_quantisation,
-        fixed_flags=arguments.fixed_flags,
+        fixed_flags=server_flags(arguments),
         use_earlier_sessions=not arguments.fresh,
         seed=arguments.seed,
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tuner.commands.knobs import KNOBS, Config
 from tuner.engines.info import Dialect
+from tuner.memory.placement import devices_of, is_remote
 from tuner.setup import Setup
 
 _TRACE = "4"  # the log level from which buffer sizes appear
@@ -27,8 +28,14 @@ def server_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
     knobs = []
     for knob, value in (config if explicit else setup.fixed.pinned).settings().items():
         knobs += [flag_for(knob, dialect) or KNOBS[knob].flags[0], str(value)]
+    kept = list(setup.fixed.kept)
+    needs_remotes = any(map(is_remote, devices_of(setup.engine.devices, config)))
+    while "--rpc" in kept[:-1]:  # it must come before -dev, and a server that is not used should not have to be up
+        at = kept.index("--rpc")
+        argv += kept[at : at + 2] * needs_remotes
+        del kept[at : at + 2]
     # -ncmoe adds rules like -ot's, and the first that matches wins.
-    return [*argv, *setup.fixed.kept, *knobs] if setup.fixed.overrides else [*argv, *knobs, *setup.fixed.kept]
+    return [*argv, *kept, *knobs] if setup.fixed.overrides else [*argv, *knobs, *kept]
 
 
 def export_argv(setup: Setup, config: Config, limits: Sequence[str] = ()) -> tuple[str, ...]:

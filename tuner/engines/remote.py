@@ -11,6 +11,7 @@ from tuner.engines.info import EngineInfo
 from tuner.engines.llama_log import error_line
 from tuner.errors import InputError
 from tuner.memory.placement import is_remote
+from tuner.options import Options
 
 FLAG = "--rpc"
 _ADDRESS = re.compile(r"(\w[\w.-]{0,252}):(\d{1,5})", re.ASCII)
@@ -18,8 +19,10 @@ _MOST_SERVERS = 15  # llama.cpp takes 16 devices
 _CONNECT_SECONDS = 5
 
 
-def addresses_in(words: Sequence[str]) -> list[str]:
-    """Those that llama-server flags name."""
+def addresses_for(options: Options) -> list[str]:
+    """Those that the fixed flags and the user's own command name."""
+    own = options.command.flags if options.command else ()
+    words = [*itertools.chain.from_iterable(own), *options.fixed_flags]
     lists = [value for flag, value in itertools.pairwise(words) if flag == FLAG]
     lists += [word.removeprefix(f"{FLAG}=") for word in words if word.startswith(f"{FLAG}=")]
     addresses = [address for each in lists for address in each.split(",")]

@@ -10,8 +10,10 @@ from tuner.control import Control
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.llama_log import LoadReport
 from tuner.engines.protocol import POLL_SECONDS
+from tuner.engines.remote import first_unreachable
 from tuner.engines.server import ServerEngine
 from tuner.events import BestSoFar, Notice, Paused, TrialEnded, TrialStarted
+from tuner.memory.placement import is_remote
 from tuner.records import FAILURES, Role, Timing, Trial
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
@@ -32,6 +34,7 @@ class Bench:
         self._engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
         self._runner = Runner(setup, self._engine, clock, control)
         self._failures_in_a_row = 0
+        self.lost_server = ""  # which RPC server went away, and why
         knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
 
     def close(self) -> None:
@@ -76,9 +79,19 @@ class Bench:
             trial = yield from self._attempt(role, config, why, plan(), yours)
             for warning in self._runner.watcher.disturbances.new_warnings():
                 yield Notice(self.clock.now(), "warning", warning)
+            if trial.outcome in FAILURES:
+                yield from self._check_remote_devices()
             yield from self._wait_while_paused()
             if not (self._runner.was_interrupted and self.may_go_on()):
                 return trial
+
+    def _check_remote_devices(self) -> Watched[None]:
+        """llama-server does not start while any of its RPC servers is down, so one lost is all lost."""
+        remote = [device for device in self.knowledge.setup.engine.devices if is_remote(device)]
+        if not self.lost_server and (cause := first_unreachable([device.description for device in remote])):
+            self.lost_server = cause
+            self.knowledge.memory.learn_room(dict.fromkeys((device.name for device in remote), 0))
+            yield Notice(self.clock.now(), "warning", f"{cause}. The search goes on with this machine alone.")
 
     def _wait_while_paused(self) -> Watched[None]:
         if self.control.paused and not self.control.stopped:

@@ -39,6 +39,8 @@ def _why_nothing(bench: Bench) -> str:
     failed = [trial for trial in bench.knowledge.trials if trial.outcome not in ("ok", "stopped")]
     if bench.control.stopped:
         return "Stopped before any trial had finished well. Resume the session to go on."
+    if bench.lost_server:
+        return f"{bench.lost_server}. Start it again, and resume the session."
     if not failed:
         return (
             "The time ran out before a trial within your limits had finished. Resume the session with a larger budget."

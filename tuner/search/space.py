@@ -48,7 +48,10 @@ class Space:
     def on_rung(self, family: Config, rung: dict[str, Any], reserve_mib: int | None = None) -> Config:
         """Another placement unbalances several GPUs, so their split is derived anew."""
         config = Config(**(vars(family) | rung))  # replace() is several times slower, and this is the hot spot
-        return self._memory.with_split(config, reserve_mib) if self._splits else config
+        config = self._memory.with_split(config, reserve_mib) if self._splits else config
+        if config.devices == NO_DEVICES:  # every placement is then the same
+            return replace(config, **{knob: self._pinned.get(knob) for knob in ("ngl", "ncmoe", "ncffn")})
+        return config
 
     def edges(self, threads_of: Config | None = None) -> list[Config]:
         """For each family and ladder: the fullest placement that fits, the next, and a few far ones."""
@@ -58,8 +61,6 @@ class Space:
             if threads_of:
                 family = replace(family, threads=threads_of.threads, batch_threads=threads_of.batch_threads)
             edge, last = self._edge(family, ladder), len(ladder) - 1
-            if family.devices == NO_DEVICES:
-                edge = last
             plain = not {"flash_attn", "load_mode"} & (family.settings().keys() - self._pinned.keys())
             rungs = {edge, edge + 1, *((edge + 2, edge + 4, (edge + last) // 2, last) if plain else ())}
             found += [self.on_rung(family, ladder[rung]) for rung in sorted(rungs) if rung <= last]

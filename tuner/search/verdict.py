@@ -5,6 +5,7 @@ import math
 from tuner.commands.argv import export_argv
 from tuner.commands.knobs import Config
 from tuner.memory.host_caches import cache_limits
+from tuner.memory.placement import devices_of, is_remote
 from tuner.records import FAILURES, OUTCOME_TEXT, Gain, Result, Speeds, Trial
 from tuner.search.comparison import Comparison, Pairing
 from tuner.search.knowledge import Knowledge
@@ -117,6 +118,8 @@ def _headline(knowledge: Knowledge, comparison: Comparison, is_defaults: bool, s
     if _failure(knowledge, yours=False):
         return f"This command runs, where {defaults} did not."
     if not (gain and baseline and comparison.baseline):
+        if is_defaults:
+            return f"{'Stopped' if stopped else 'Cut short'}: nothing has beaten {defaults} so far."
         return f"{'Stopped' if stopped else 'Cut short'}: this is the best so far, not confirmed against {defaults}."
     if gain.low > 1:
         return f"{_faster_than(defaults, gain)} {goal}."
@@ -149,8 +152,10 @@ def _notes(knowledge: Knowledge, config: Config, comparison: Comparison) -> list
         )
     if (proof := knowledge.deepest_proof(config)) and proof not in knowledge.trials:
         notes.append("The proof is from an earlier session with the same model, machine, llama.cpp and context.")
-    if len(setup.engine.devices) > 1:
-        notes.append("How layers are split among the GPUs is left to llama.cpp; another --tensor-split may be faster.")
+    if any(map(is_remote, devices_of(setup.engine.devices, config))):
+        notes.append("RPC has no authentication or encryption. Run its servers only on a network that you trust.")
+    elif any(map(is_remote, setup.engine.devices)):
+        notes.append("This command uses none of the RPC servers.")
     if config.load_mode and not setup.fixed.pinned.load_mode:
         notes.append("--load-mode none makes the server slower to start, and holds the weights in RAM of its own.")
     return notes

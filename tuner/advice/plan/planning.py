@@ -6,6 +6,7 @@ from tuner.advice.plan import words
 from tuner.advice.plan.calibration import find_sources, unmodelled_flags
 from tuner.advice.plan.dry_runs import DryRuns
 from tuner.advice.plan.figures import Limits, Load, Plan, Speed
+from tuner.advice.plan.limits import find_limits
 from tuner.advice.plan.purchases import purchases
 from tuner.advice.plan.request_time import request_times
 from tuner.advice.plan.situation import Situation, situate
@@ -15,6 +16,7 @@ from tuner.advice.plan.what_if import WhatIf
 from tuner.control import Control
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.engines.info import EngineInfo
+from tuner.engines.remote import addresses_for
 from tuner.errors import JobError
 from tuner.hardware.machine import find_machine
 from tuner.memory.host_caches import cache_limits, host_caches
@@ -41,7 +43,7 @@ def plan(options: Options, what_if: WhatIf | None = None) -> Plan:
 def look_around(options: Options) -> Survey:
     """A plan can do without an engine."""
     try:
-        return survey(options.engine, options.server)
+        return survey(options.engine, options.server, rpc=addresses_for(options))
     except JobError:
         return Survey(find_machine(), _NO_ENGINE)
 
@@ -50,15 +52,13 @@ def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, con
     """Without a Control to stop them by, it starts no dry run."""
     situation = situate(options, model, found, what_if)
     sizer, notes = Sizer(situation.setup, situation.is_fixed), list(situation.notes)
-    dry_runs = DryRuns(situation, sizer, control)
-    dry_runs.settle()
-    is_checked = bool(sizer.checks)
-    if dry_runs.failed and not is_checked:
+    dry_runs = DryRuns(situation, control)
+    dry_runs.settle(sizer)
+    if dry_runs.failed and not sizer.checks:
         notes.append("The engine's dry run gave no sizes. Check that it starts with these flags.")
-    limits, has_choice = sizer.limits(False, dry_runs.check), sizer.lay_out().gpus and not sizer.is_fixed
-    on_gpu = sizer.limits(True, dry_runs.check) if has_choice else None
     layout = sizer.lay_out()
-    setup = layout.setup
+    setup, limits = layout.setup, find_limits(sizer, dry_runs, on_gpu=False)
+    on_gpu = find_limits(sizer, dry_runs, on_gpu=True) if layout.gpus and not sizer.is_fixed else None
 
     sources = find_sources(situation, Store()) if options.use_earlier_sessions else []
     unmodelled = sorted(unmodelled_flags(setup))
@@ -83,13 +83,15 @@ def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, con
         is_fixed=sizer.is_fixed,
         devices=layout.devices,
         host_caches=host_caches(setup, layout.config),
-        dry_run=is_checked,
+        dry_run=bool(sizer.checks),
         limits=limits,
         limits_on_gpu=on_gpu,
         capacity=words.capacity(layout, limits, on_gpu, sizer.is_fixed),
         speed=speed,
         speed_text=speed_text,
-        by_users=tuple(_load(sizer, speedometer, users) for users in _user_counts(layout, on_gpu or limits, limits)),
+        by_users=tuple(
+            _load(sizer, speedometer, users, limits) for users in _user_counts(layout, on_gpu or limits, limits)
+        ),
         purchases=tuple(purchases(situation, sizer, speedometer)),
         request_times=request_times(situation, sizer, speedometer) if speedometer else None,
         notes=(*notes, *_notes(situation, sizer, layout)),
@@ -104,14 +106,14 @@ def _user_counts(layout: Layout, near: Limits, far: Limits) -> list[int]:
     return sorted(n for n in {1, asked, most, *edges, *range(0, most, -(-most // _LOADS))} if 1 <= n <= most)
 
 
-def _load(sizer: Sizer, speedometer: Speedometer | None, users: int) -> Load:
+def _load(sizer: Sizer, speedometer: Speedometer | None, users: int, limits: Limits) -> Load:
     layout = sizer.lay_out(users=users)
     return Load(
         users,
         layout.total(lambda use: use.buffers.weights_mib),
         layout.total(lambda use: use.buffers.cache_mib),
         layout.total(lambda use: use.buffers.compute_mib + use.scratch_mib),
-        layout.fits,
+        users <= limits.users,
         speedometer.rate(layout.setup, layout.config, "tg")[0] if speedometer else None,
     )
 

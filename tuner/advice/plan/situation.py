@@ -11,7 +11,7 @@ from tuner.commands.knobs import DEFAULT_BATCH
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.engines.info import EngineInfo
 from tuner.errors import InputError
-from tuner.memory.placement import NO_DEVICES, devices_of
+from tuner.memory.placement import devices_of
 from tuner.models.model import Model
 from tuner.options import Options
 from tuner.preparation import assemble
@@ -43,8 +43,6 @@ def situate(options: Options, model: Model, found: Survey, what_if: WhatIf) -> S
     setup = _on_main_gpu(assemble(options, model, replace(planned, engine=engine, warnings=())))
     notes = [warning for warning in setup.warnings if model.architecture not in warning or model.is_known]
     pinned, names = setup.fixed.pinned, [device.name for device in engine.devices]
-    if pinned.devices and not set(pinned.devices.split(",")) <= {*names, NO_DEVICES}:
-        raise InputError(f"-dev names a device that is not here. Choose from {', '.join([*names, NO_DEVICES])}.")
     placing = pinned.ngl, pinned.ncmoe, pinned.ncffn, pinned.split
     is_fixed = fit_is_off or any(value is not None for value in placing) or bool(setup.fixed.overrides)
     if is_fixed and options.vram_reserve is None:
