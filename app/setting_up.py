@@ -10,11 +10,12 @@ from app.bridge import Bridge
 from app.finding_models import FindingModels
 from app.preferences import Preferences
 from tuner.advice.preview import Preview, preview
+from tuner.commands.locating import locate_model
 from tuner.control import Control
 from tuner.engines.first_launch import SLOW_SECONDS
 from tuner.errors import InputError
 from tuner.models.model import Model
-from tuner.options import Options
+from tuner.options import Options, OwnCommand
 from tuner.releases.progress import Fetched, Fetching
 from tuner.setup import Survey
 from widgets.setup_page import SetupPage
@@ -44,6 +45,7 @@ class SettingUp(QObject):
         page.offer.stop_button.clicked.connect(lambda: self._fetching.stop())
         page.tune_requested.connect(self._models.stop)  # it would disturb the first trial
         page.form.engine_changed.connect(self.survey)
+        page.form.model_named.connect(self._open_named_model)
         page.form.changed.connect(self._calculate)
         self._calculate()
 
@@ -90,6 +92,9 @@ class SettingUp(QObject):
     def _end_fetching(self, problem: str) -> None:
         if problem:
             self._page.show_fetch_failure(problem, self._fetching.stopped)
+
+    def _open_named_model(self, command: OwnCommand) -> None:
+        self._open(lambda: tuner.open_model(locate_model(command)), is_sample=False)
 
     def _open(self, read: Callable[[], Model], is_sample: bool) -> None:
         self.opening.emit()

@@ -35,7 +35,7 @@ class Options:
     budget: float | None = None  # a hard limit in seconds; without one, about five minutes
     vram_reserve: int | None = None  # MiB to leave free on each GPU
     engine: EngineChoice = "auto"
-    server: str | None = None  # path of llama-server; found on PATH otherwise
+    server: str | None = None  # path of llama-server; otherwise one is looked for
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # knob -> lowest and highest value to try
     allow_cache_quantisation: bool = False
     fixed_flags: tuple[str, ...] = ()  # llama-server flags to hold fixed

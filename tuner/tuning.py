@@ -25,6 +25,7 @@ from tuner.sessions.lock import sole_run
 from tuner.sessions.plausibility import is_possible
 from tuner.sessions.store import Store, new_id
 from tuner.setup import Setup
+from tuner.slow_start import explaining_a_slow_start
 
 
 def tune(options: Options, control: Control | None = None, began: float | None = None) -> Generator[Event, None, None]:
@@ -114,7 +115,8 @@ def _run(
     with threadpool_limits(1), inherited(setup.fixed.environment):
         knowledge = Knowledge(setup, earlier)
         knowledge.tell(*past)
-        yield from _while_unchanged(setup.model, loop.run(Bench(knowledge, clock, control, begins_at), chosen))
+        run = loop.run(Bench(knowledge, clock, control, begins_at), chosen)
+        yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
 
 
 def _while_unchanged(model: Model, run: Generator[Event, None, None]) -> Generator[Event, None, None]:

@@ -81,7 +81,7 @@ class OptionsForm(QWidget):
 
     def _engine_fold(self) -> Fold:
         self.engine = choice("Engine", _ENGINES)
-        self.server = QLineEdit(placeholderText="the one on PATH")
+        self.server = QLineEdit(placeholderText="the one that is found")
         self.server.setAccessibleName("Path of llama-server")
         browse = button("Choose…")
         self.budget = NumberField("The time budget", "about five minutes", "A hard limit on the whole run.")

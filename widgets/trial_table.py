@@ -179,8 +179,9 @@ def _running_row(started: TrialStarted, knobs: list[str]) -> _Row:
 
 
 def _ended_row(trial: Trial, knobs: list[str], best: bool) -> _Row:
+    role = "yours" if trial.yours and trial.role == "baseline" else _ROLE_TEXT[trial.role]
     cells = [
-        f"{trial.number}  {_ROLE_TEXT[trial.role]}{' ★' if best else ''}",
+        f"{trial.number}  {role}{' ★' if best else ''}",
         OUTCOME_TEXT[trial.outcome],
         *_knob_cells(trial.effective, knobs),
         *("–" if rate is None else figure_text(rate) for rate in (trial.pp, trial.tg)),

@@ -13,6 +13,7 @@ from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, f
 
 _LOOPBACK = "127.0.0.1"
 _PORT_TRIES = 3
+_ASKING_SECONDS = 0.4
 _BUSY_LOAD_SECONDS = 120  # for this long, a load that is short of CPU or disk is slow, not hung
 
 
@@ -28,9 +29,14 @@ class LoopbackServer:
         began = time.monotonic()
         for _ in range(_PORT_TRIES):
             child = self.spawn(argv)
-            while child.wait(POLL_SECONDS / 2) is None:
-                if self._is_ready():
-                    return child
+            heard, asked_at = "", began
+            while child.wait(0) is None:
+                time.sleep(POLL_SECONDS / 2)
+                # Asking is dear, and a server logs a line as it gets ready.
+                if (log := child.log) != heard or time.monotonic() - asked_at > _ASKING_SECONDS:
+                    heard, asked_at = log, time.monotonic()
+                    if self._is_ready():
+                        return child
                 waited = time.monotonic() - began
                 yield Progress(waited, waited) if waited < _BUSY_LOAD_SECONDS and child.is_busy() else None
             failure = failure_of(child)

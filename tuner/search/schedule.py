@@ -41,7 +41,9 @@ class Schedule:
 
     def patience(self) -> float:
         """A first launch may be scanned for viruses and compile shaders."""
-        return min(15 if any(trial.timings for trial in self._knowledge.trials) else 90, self.span / 6)
+        if any(trial.timings for trial in self._knowledge.trials):
+            return min(15, self.span / 6)
+        return min(90, self.span / 6) if self.is_hard else 180
 
     def stretch_for(self, config: Config) -> bool:
         """Moves the aim if a proper search cannot end by it; says whether it moved."""

@@ -74,16 +74,22 @@ def needs_acceptance(session: Session) -> str | None:
     if not session.imported:
         return None
     setup = session.setup
-    words = [*setup.engine.dialect.start, "-m", setup.model.path, *setup.options.fixed_flags]
+    fixed = setup.fixed
+    words = [*setup.engine.dialect.start, "-m", setup.model.path]
+    if setup.options.command:
+        words += [*(setup.yours.flags if setup.yours else fixed.kept), *fixed.export_only]
+    else:
+        words += setup.options.fixed_flags
     visible = ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in word) for word in words]
-    return command_line(visible, native_shell())
+    variables = ", ".join(ascii(f"{name}={value}") for name, value in fixed.environment.items() if value)
+    return command_line(visible, native_shell()) + (f" with {variables}" if variables else "")
 
 
 def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Trial]]:
     """Of the latest sessions that were run here and differ from this one at most in their requests and their goal."""
 
     def conditions(setup: Setup) -> tuple[object, ...]:
-        return setup.workload.ctx, setup.workload.users, setup.fixed.kept
+        return setup.workload.ctx, setup.workload.users, setup.fixed.kept, setup.fixed.environment
 
     found: list[list[Trial]] = []
     for entry in store.entries():

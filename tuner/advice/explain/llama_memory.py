@@ -29,7 +29,7 @@ def _failed_allocation(log: Log) -> str | None:
     lines = log.lines_with("memory", "Memory", "alloc", "ALLOC")
     lines = [line for line in lines if not any(map(line.__contains__, ('"content"', '"prompt"', "<|", "mlock")))]
     text = "\n".join(lines[:_MOST_LINES] + lines[_MOST_LINES:][-_MOST_LINES:])
-    return out_of_memory_line(text) or Log(text).word(r"(memory allocation of size \d{1,12} failed)")
+    return out_of_memory_line(text)
 
 
 def out_of_memory(start: Start) -> Finding | None:
