@@ -9,7 +9,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tuner import events
-from tuner.commands.export import export_file, export_text, report
 from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.errors import InputError, JobError, TunerError
@@ -22,19 +21,59 @@ from tuner.sessions.session import Session
 from tuner.sessions.store import Store
 
 if TYPE_CHECKING:
-    from tuner.preparation import survey
+    from tuner.advice.explain import Explanation, Finding, explain
+    from tuner.advice.handoff.records import HandoffOptions
+    from tuner.advice.handoff.running import hand_off
+    from tuner.advice.plan.figures import Plan
+    from tuner.advice.plan.planning import plan
+    from tuner.advice.plan.report import plan_report
+    from tuner.advice.plan.what_if import WhatIf
+    from tuner.advice.probe.figures import ProbeReport
+    from tuner.advice.probe.options import ProbeOptions
+    from tuner.advice.probe.sweep import probe
+    from tuner.advice.threads.measuring import measure_threads
+    from tuner.advice.ubatch.reckoning import ubatch_chain
+    from tuner.commands.pasted import read_command
+    from tuner.doctor import examine
+    from tuner.exports.formats import export_file, export_text, report
+    from tuner.models.discovery import find_models
+    from tuner.releases.fetching import fetch
+    from tuner.surveying import survey
     from tuner.tuning import prove, resume, tune
 
 __all__ = [
-    "Config", "Control", "InputError", "JobError", "Model", "Options", "Result", "Session", "Store", "Trial",
-    "TunerError", "events", "export_file", "export_session", "export_text", "import_session", "open_model", "prove",
-    "report", "resume", "sample_model", "survey", "tune",
+    "Config", "Control", "Explanation", "Finding", "HandoffOptions", "InputError", "JobError", "Model", "Options",
+    "Plan", "ProbeOptions", "ProbeReport", "Result", "Session", "Store", "Trial", "TunerError", "WhatIf", "events",
+    "examine", "explain", "export_file", "export_session", "export_text", "fetch", "find_models", "hand_off",
+    "import_session", "measure_threads", "open_model", "plan", "plan_report", "probe", "prove", "read_command",
+    "report", "resume", "sample_model", "survey", "tune", "ubatch_chain",
 ]  # fmt: skip
-# These bring scipy, which would slow the start of the window and of every embedded trial.
-_LAZY = {"survey": "tuner.preparation", "prove": "tuner.tuning", "resume": "tuner.tuning", "tune": "tuner.tuning"}
+# Imported on first use, since they would slow the start of the window and of every embedded trial.
+_LAZY = {
+    "advice.explain": "Explanation Finding explain",
+    "advice.handoff.records": "HandoffOptions",
+    "advice.handoff.running": "hand_off",
+    "advice.plan.figures": "Plan",
+    "advice.plan.planning": "plan",
+    "advice.plan.report": "plan_report",
+    "advice.plan.what_if": "WhatIf",
+    "advice.probe.figures": "ProbeReport",
+    "advice.probe.options": "ProbeOptions",
+    "advice.probe.sweep": "probe",
+    "advice.threads.measuring": "measure_threads",
+    "advice.ubatch.reckoning": "ubatch_chain",
+    "commands.pasted": "read_command",
+    "doctor": "examine",
+    "exports.formats": "export_file export_text report",
+    "models.discovery": "find_models",
+    "releases.fetching": "fetch",
+    "surveying": "survey",
+    "tuning": "prove resume tune",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'tuner' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    for module, names in _LAZY.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"tuner.{module}"), name)
+    raise AttributeError(f"module 'tuner' has no attribute {name!r}")

@@ -11,7 +11,8 @@ from app.main import main
 from tests.faults.runs import linux_only, resumed_for_a_trial, small_options, tuned_for_a_trial, until_trials
 from tests.sessions.samples import FILE, absurd_sessions
 from tuner import Config, InputError, Store, events
-from tuner.commands.export import SUFFIXES
+from tuner.commands.shells import SCRIPT_SUFFIX
+from tuner.preparation import prepare
 from tuner.sessions.likeness import changes_since, earlier_trials, needs_acceptance
 from tuner.setup import Survey
 
@@ -20,9 +21,16 @@ def test_absurd_values_are_refused_or_can_be_shown_and_exported(tmp_path, capsys
     for session in absurd_sessions(tmp_path / "file", 150):
         display.print_session(session, changes_since(session, None))
         json.dumps(tuner.report(session), allow_nan=False)
-        for form in SUFFIXES:
+        for form in (*SCRIPT_SUFFIX, "json"):
             tuner.export_file(session, form, tmp_path / "script")
     assert capsys.readouterr().out.count("! Imported.") == len(Store().entries()) > 30
+
+
+def test_a_pasted_commands_flags_and_variables_are_shown_before_it_is_accepted(sample, real_server):
+    pasted = tuner.read_command(f"GGML_CUDA_NO_PINNED=1 llama-server -m '{sample}' --top-k 7 --host 0.0.0.0")
+    setup = prepare(tuner.Options(model="", command=pasted.for_tuning(), server=str(real_server)))
+    shown = needs_acceptance(replace(tuner.Session("id", setup), imported=True))
+    assert all(part in shown for part in ("--top-k 7", "--host 0.0.0.0", "GGML_CUDA_NO_PINNED=1"))
 
 
 @linux_only
