@@ -13,8 +13,8 @@ import pytest
 import tuner
 from app.main import main
 from tests.advice.handoffs import saved_session
-from tests.advice.simulation import Simulation, small_gpu_setup
-from tests.support import faulty_server, is_alive
+from tests.advice.simulation import Simulation
+from tests.support import faulty_server, is_alive, setup_for
 from tuner import Control, InputError, JobError
 from tuner.advice.handoff.choosing import Candidates
 from tuner.advice.handoff.records import Command, Handoff, HandoffOptions, Reply, Round
@@ -127,11 +127,19 @@ def made_up(reader=None, writer=None):
 
 
 @pytest.fixture
-def candidates(sample):
-    simulation = Simulation(small_gpu_setup(sample))
+def candidates(rig):
+    setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", ctx=16384, prompt_tokens=8000, gen_tokens=300)
+    simulation = Simulation(setup)
     for ubatch in (128, 512):
         simulation.run(simulation.fullest(ubatch=ubatch))
-    return Candidates(*replay_for_prompt(simulation.confirm(simulation.fullest(ubatch=1024)), None))
+    return Candidates(*replay_for_prompt(simulation.confirm(simulation.fullest(ubatch=4096, batch=4096)), None))
+
+
+def test_a_writer_that_does_not_fit_gives_way_to_a_roomier_one(candidates):
+    first = candidates.best("tg")
+    assert candidates.rule_out(first)
+    second = candidates.best("tg")
+    assert second.ncmoe > first.ncmoe or second.ubatch < first.ubatch
 
 
 def test_the_switch_pays_once_faster_tokens_have_made_up_for_it(candidates):
@@ -144,6 +152,6 @@ def test_the_switch_pays_once_faster_tokens_have_made_up_for_it(candidates):
     paying = judged(0.5, 25, 25, 25)
     assert (paying.verdict, paying.pays_from_tokens.value) == ("pays", pytest.approx(0.5 / (1 / 20 - 1 / 25), abs=1))
     assert paying.pays_from_tokens.low < paying.pays_from_tokens.value < paying.pays_from_tokens.high
-    for never, verdict in ((judged(0.5, 19, 23, 21), "within_noise"), (judged(9999, 25, 25, 25), "short_prompt")):
+    for never, verdict in ((judged(0.5, 19, 23, 21), "within_noise"), (judged(99999, 25, 25, 25), "short_prompt")):
         assert (never.verdict, never.pays_from_tokens) == (verdict, None)
         assert "never pays" in answer(never)[0]

@@ -78,12 +78,16 @@ class Candidates:
         if gain.low <= 1:
             return replace(found, verdict="within_noise")
         single = self._single(found, reader_tg, writer_tg, switch)
-        if single and single.beaten_from_tokens is None:
+        if single and single.beaten_from_tokens is None and self._surely_reads_sooner(single.config, found, switch):
             return replace(found, verdict="short_prompt", single=single)
         ends = (switch, gain.value), (min(switches), gain.high), (max(switches), gain.low)
         tokens = Estimate(*(math.ceil(seconds * reader_tg / (1 - 1 / ratio)) for seconds, ratio in ends))
-        outlasts = single and (single.beaten_from_tokens or 0) > tokens.high
+        outlasts = single and (single.beaten_from_tokens or math.inf) > tokens.high
         return replace(found, verdict="pays", pays_from_tokens=tokens, single=single if outlasts else None)
+
+    def _surely_reads_sooner(self, config: Config, found: Handoff, switch: float) -> bool:
+        ((_, ratios),) = against(self._knowledge, [config], found.reader.config)
+        return found.prompt_seconds / ratios["pp"].low < found.prompt_seconds + switch
 
     def _single(self, found: Handoff, reader_tg: float, writer_tg: float, switch: float) -> Single | None:
         """The prediction only places each command between the two that were measured."""

@@ -69,7 +69,8 @@ class Relay:
                 self._do(self._engine.restore())
                 rounds.append(self._switch(writer, *self._leave_reader()))
             except (EngineFailure, Refusal) as cause:
-                warning = f"Round {len(rounds) + 1} did not finish ({str(cause) or 'the prompt was not reused'})."
+                how = OUTCOME_TEXT[cause.outcome] if isinstance(cause, EngineFailure) else "the prompt was not reused"
+                warning = f"Round {len(rounds) + 1} did not finish: {how}."
                 yield self._candidates.judge(replace(found, warnings=(*found.warnings, warning)), rounds)
                 return
             yield self._candidates.judge(found, rounds)

@@ -24,7 +24,12 @@ def answer(found: Handoff) -> list[str]:
             f"That is calculated, and counts all replies together. The noise allows {tokens.low:,.0f} to "
             f"{tokens.high:,.0f}." + many * (tokens.value > room),
         ]
-        if single:
+        if single and single.beaten_from_tokens is None:
+            lines.append(
+                f"But one command generates as fast as the writer, and may be as quick at any length, as it is "
+                f"predicted to read this prompt in {figure_text(single.prompt_seconds)} s: {single.config.describe()}"
+            )
+        elif single:
             lines.append(
                 f"But up to about {single.beaten_from_tokens:,} tokens, one command in between is predicted to be "
                 f"quicker than the handoff: {single.config.describe()}"

@@ -7,7 +7,15 @@ from tuner.advice.figures import Estimate
 from tuner.advice.ubatch.chain import Link, Step, UbatchChain
 from tuner.units import figure_text, size_text
 
-HEADINGS = ("-ub", "Buffer", "CPU layers", "Prompt, t/s", "Reply, t/s", "Wins at prompt : reply", "Trial: pp / tg")
+HEADINGS = (
+    "-ub",
+    "Buffer",
+    "CPU layers (displaced)",
+    "Prompt, t/s",
+    "Reply, t/s",
+    "Wins at prompt : reply",
+    "Trial: pp / tg",
+)
 LEGEND = (
     "Each row is compared with the one above. Speeds and ratios are predicted from the trials, and layers are "
     "calculated. Buffers are calculated, or measured where marked *. The last column is measured: ≈ marks a shorter "
@@ -62,7 +70,7 @@ def _cost(chain: UbatchChain, step: Step) -> str:
         where = "and pushes no weights off the GPU" if chain.has_gpu else "in RAM, where it displaces nothing"
         return f"{grows} {where} (calculated), so generation is no slower."
     layers = f"{step.layers_displaced} layer{'s' * (step.layers_displaced != 1)}"
-    loss = f"to be {1 - step.tg.value:.0%} slower" if step.tg.high < 0.995 else "to change by less than the noise"
+    loss = f"to be {1 - step.tg.value:.0%} slower" if step.tg.high < 0.995 else "to lose no more than the noise"
     return (
         f"{grows} and pushes {size_text(step.weights_displaced_mib)} of weights, from {layers}, off the GPU "
         f"(calculated). Generation then reads them from RAM, and is predicted {loss}."
