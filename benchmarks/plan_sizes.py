@@ -48,7 +48,7 @@ def errors_of(path: str, flags: str, found: Survey) -> dict[bool, float]:
         )
 
     before = worst()
-    DryRuns(situation, sizer, Control()).settle()
+    DryRuns(situation, Control()).settle(sizer)
     assert sizer.checks, f"no dry run for {path} {flags}"
     return {False: before, True: worst()}
 

@@ -103,7 +103,7 @@ def test_the_most_users_still_fit_once_the_engine_has_sized_them(llama, power_on
     def fits(users):
         situation = situate(Options(model="", ctx=32768, users=users), model, found, what_if)
         sizer = Sizer(situation.setup, False)
-        DryRuns(situation, sizer, Control()).settle()
+        DryRuns(situation, Control()).settle(sizer)
         return sizer.lay_out().fits
 
     assert (fits(most), fits(most + 1)) == (True, False)
@@ -139,6 +139,11 @@ def test_flags_that_overfill_the_card_are_an_answer_with_a_remedy(moe):
     assert "of VRAM on CUDA0 is missing" in plan.verdict
     remedy = purchase(plan, "vram_for_flags").text.partition("With ")[2].partition(" instead")[0]
     assert ask(moe, remedy, users=2).fits
+
+
+def test_a_cache_in_ram_takes_a_layer_of_it_on_the_gpu(llama):
+    compute = ask(llama, "-ngl 10", users=3, ctx=131072).devices["CUDA0"].buffers.compute_mib
+    assert compute == pytest.approx(1704, rel=0.02)  # llama-server's own figure
 
 
 def test_a_unified_cache_shares_one_micro_batch_of_sliding_window(rig):

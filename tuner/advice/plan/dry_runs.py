@@ -24,19 +24,20 @@ _ROUNDING_MIB = 1.01  # the server reports whole MiB, rounded down
 class DryRuns:
     """Adds to a sizer's checks. Without a Control to stop them by, it starts none."""
 
-    def __init__(self, situation: Situation, sizer: Sizer, control: Control | None) -> None:
-        self._situation, self._sizer = situation, sizer
+    def __init__(self, situation: Situation, control: Control | None) -> None:
+        self._situation = situation
         self._control = None if is_tuning_elsewhere() else control  # they take VRAM, which would spoil its trials
         self.failed = False
 
-    def settle(self) -> None:
+    def settle(self, sizer: Sizer) -> None:
         """For the users and the context that were asked for."""
         for _ in range(_MOST_RUNS):
-            if not self.check(self._sizer.lay_out()):
+            if not self.check(sizer, sizer.lay_out()):
                 break
 
-    def check(self, layout: Layout) -> bool:
-        checks, real = self._sizer.checks, _runnable(self._situation, layout)
+    def check(self, sizer: Sizer, layout: Layout) -> bool:
+        """Says whether it told anything new."""
+        checks, real = sizer.checks, _runnable(self._situation, layout)
         is_known = any((each.setup.workload, each.config) == (layout.setup.workload, layout.config) for each in checks)
         if is_known or not real or not self._control or self._control.stopped or self.failed:
             return False
