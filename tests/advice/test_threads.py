@@ -57,6 +57,7 @@ def test_noise_is_seldom_taken_for_a_better_count():
     chosen = [judged(CLOUD, lambda n: 10, noise=0.05, seed=seed).best_threads for seed in range(60)]
     assert chosen.count(32) >= 50
     assert judged(CLOUD, lambda n: 12 if n == 16 else 10, noise=0.02).best_threads == 16
+    assert judged(CLOUD, lambda n: {48: 10.15, 64: 10.3}.get(n, 10), noise=0).best_threads == 64
 
 
 @pytest.mark.parametrize("engine", ["server", "embedded"])

@@ -77,6 +77,8 @@ def judge(phase: Phase, speeds: Mapping[int, Sequence[float]], cpu: Cpu, on_gpu:
     stops_at = next(count for count in counts if not any(scales(count, more) for more in counts if more > count))
     fastest, usual = max(counts, key=lambda count: timings.speed(count).value), usual_threads(cpu)
     as_fast = [count for count in counts if timings.ratio(count, fastest).low <= 1]
+    if usual in counts and usual not in as_fast:
+        as_fast = [count for count in as_fast if timings.ratio(usual, count).low > 1]
     streamed = ram_bytes * timings.speed(fastest).value / (1 << 30) if phase == "tg" and not on_gpu else None
     if on_gpu and stops_at == counts[0] < counts[-1]:
         cause: Cause = "gpu"
