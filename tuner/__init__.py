@@ -21,9 +21,12 @@ from tuner.sessions.session import Session
 from tuner.sessions.store import Store
 
 if TYPE_CHECKING:
+    from tuner.advice.attribution import attribute
     from tuner.advice.explain import Explanation, Finding, explain
-    from tuner.advice.handoff.records import HandoffOptions
+    from tuner.advice.exploration import explore
+    from tuner.advice.handoff.records import Handoff, HandoffOptions
     from tuner.advice.handoff.running import hand_off
+    from tuner.advice.handoff.script import export_handoff
     from tuner.advice.plan.figures import Plan
     from tuner.advice.plan.planning import plan
     from tuner.advice.plan.report import plan_report
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from tuner.advice.probe.options import ProbeOptions
     from tuner.advice.probe.sweep import probe
     from tuner.advice.threads.measuring import measure_threads
+    from tuner.advice.threads.records import ThreadScaling
     from tuner.advice.ubatch.reckoning import ubatch_chain
     from tuner.commands.pasted import read_command
     from tuner.doctor import examine
@@ -42,17 +46,21 @@ if TYPE_CHECKING:
     from tuner.tuning import prove, resume, tune
 
 __all__ = [
-    "Config", "Control", "Explanation", "Finding", "HandoffOptions", "InputError", "JobError", "Model", "Options",
-    "Plan", "ProbeOptions", "ProbeReport", "Result", "Session", "Store", "Trial", "TunerError", "WhatIf", "events",
-    "examine", "explain", "export_file", "export_session", "export_text", "fetch", "find_models", "hand_off",
-    "import_session", "measure_threads", "open_model", "plan", "plan_report", "probe", "prove", "read_command",
-    "report", "resume", "sample_model", "survey", "tune", "ubatch_chain",
+    "Config", "Control", "Explanation", "Finding", "Handoff", "HandoffOptions", "InputError", "JobError", "Model",
+    "Options", "Plan", "ProbeOptions", "ProbeReport", "Result", "Session", "Store", "ThreadScaling", "Trial",
+    "TunerError", "WhatIf", "attribute", "events", "examine", "explain", "explore", "export_file", "export_handoff",
+    "export_session", "export_text", "fetch", "find_models", "hand_off", "import_session", "measure_threads",
+    "open_model", "plan", "plan_report", "probe", "prove", "read_command", "report", "resume", "sample_model",
+    "survey", "tune", "ubatch_chain",
 ]  # fmt: skip
 # Imported on first use, since they would slow the start of the window and of every embedded trial.
 _LAZY = {
+    "advice.attribution": "attribute",
+    "advice.exploration": "explore",
     "advice.explain": "Explanation Finding explain",
-    "advice.handoff.records": "HandoffOptions",
+    "advice.handoff.records": "Handoff HandoffOptions",
     "advice.handoff.running": "hand_off",
+    "advice.handoff.script": "export_handoff",
     "advice.plan.figures": "Plan",
     "advice.plan.planning": "plan",
     "advice.plan.report": "plan_report",
@@ -61,6 +69,7 @@ _LAZY = {
     "advice.probe.options": "ProbeOptions",
     "advice.probe.sweep": "probe",
     "advice.threads.measuring": "measure_threads",
+    "advice.threads.records": "ThreadScaling",
     "advice.ubatch.reckoning": "ubatch_chain",
     "commands.pasted": "read_command",
     "doctor": "examine",
