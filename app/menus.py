@@ -8,13 +8,16 @@ from PySide6.QtWidgets import QAbstractButton, QMainWindow, QMenu
 
 from app import dialogs
 from app.setting_up import SettingUp
+from widgets.server_card import ServerCard
 from widgets.session_list import SessionList
 from widgets.workspace import Step, Workspace
 
 _Key = QKeySequence.StandardKey
 
 
-def add_menus(window: QMainWindow, workspace: Workspace, sessions: SessionList, setting_up: SettingUp) -> None:
+def add_menus(
+    window: QMainWindow, workspace: Workspace, sessions: SessionList, setting_up: SettingUp, server: ServerCard
+) -> None:
     file, run, session, view, about = map(window.menuBar().addMenu, ("&File", "&Run", "&Session", "&View", "&Help"))
     file.addAction(sessions.new_action)
     file.addAction("&Open a model…", _Key.Open, setting_up.browse_model)
@@ -31,6 +34,9 @@ def add_menus(window: QMainWindow, workspace: Workspace, sessions: SessionList, 
         ("&Stop and keep best", "Ctrl+.", workspace.tune_page.stop_button),
         ("&Copy the command", "Ctrl+Shift+C", command.copy_button),
         ("&Export config…", "Ctrl+S", command.export_button),
+        ("Save p&lots…", "Ctrl+Shift+S", command.plots_button),
+        ("&Run the server", "F5", command.run_button),
+        ("St&op the server", "Shift+F5", server.stop_button),
     ]
     for title, keys, button in presses:
         _add_press(run, title, keys, button)

@@ -13,10 +13,12 @@ from app.menus import add_menus
 from app.preferences import Preferences
 from app.questions.desk import Desk
 from app.running import Running
+from app.serving import Server
 from app.setting_up import SettingUp
 from tuner.options import Options
 from tuner.sessions.archive import is_session_file
-from widgets.parts import holding, row
+from widgets.parts import column, holding, row
+from widgets.server_card import ServerCard
 from widgets.session_list import SessionList
 from widgets.workspace import Step, Workspace
 
@@ -26,8 +28,9 @@ _WIDTH_FOR_THE_LIST = 1100  # full HD at 200% scale has 960, and the pages need 
 class Window(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
-        self.sessions, self.workspace = SessionList(), Workspace()
-        self.setCentralWidget(holding(row(self.sessions, self.workspace, gap=0)))
+        self.sessions, self.workspace, self.server_card = SessionList(), Workspace(), ServerCard()
+        pages = column(self.workspace, self.server_card, gap=0, stretches=(1,))  # a server is in sight on every page
+        self.setCentralWidget(holding(row(self.sessions, pages, gap=0)))
         self.setWindowTitle("GGUF Tuner")
         self.setAcceptDrops(True)
 
@@ -37,7 +40,8 @@ class Window(QMainWindow):
         self._library = Library(self.sessions, self.workspace, self._running, self._bridge)
         self._findings = Findings(self.workspace, self._bridge)
         self._desk = Desk(self.workspace, self._bridge, self.setting_up, self._running)
-        add_menus(self, self.workspace, self.sessions, self.setting_up)
+        self._server = Server(self.workspace, self.server_card, self._running, self._bridge)
+        add_menus(self, self.workspace, self.sessions, self.setting_up, self.server_card)
         self.setting_up.opening.connect(lambda: self.workspace.turn_to(Step.SET_UP))
         self.setting_up.surveyed.connect(self._library.mark_unlike)
         self.workspace.setup_page.tune_requested.connect(self._tune)
@@ -60,6 +64,7 @@ class Window(QMainWindow):
     def end_work(self) -> None:
         """Stops a run, keeping its best, and waits until no thread or child is left."""
         self._running.abandon()
+        self._server.abandon()
         self._desk.closing.emit()
         self._bridge.close()
 
@@ -83,6 +88,9 @@ class Window(QMainWindow):
             event.ignore()
             question = "Tuning is under way. Its trials are saved, and it can be resumed later."
             dialogs.confirm(self, question, "Stop and close", self._stop_and_close)
+        elif self._server.is_up:
+            event.ignore()
+            dialogs.confirm(self, "The server stops when this window closes.", "Stop and close", self._stop_and_close)
         else:
             self._preferences.remember_geometry(self.saveGeometry())
             self.end_work()

@@ -10,7 +10,7 @@ from tuner.sessions.session import Session
 from widgets.parts import STRETCH, Card, Line, Paragraph, button, code_box, column, row, tab_bar
 
 _LINE_HEIGHT, _FILE_HEIGHT = 66, 170
-_RUN_TIP = "Starts this command on this machine only, and shows its address and log"
+_RUN_TIP = "Starts the tuned llama-server for this machine only, and shows its address and log"
 
 
 class CommandCard(Card):
@@ -30,6 +30,7 @@ class CommandCard(Card):
         self.copy_button, self.export_button, self.run_button, self.plots_button = copy, export, run, plots
         self._session: Session | None = None
 
+        text.setMinimumHeight(_LINE_HEIGHT)
         status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         formats.setAccessibleName("Format")
         formats.setCurrentIndex(list(FORMATS).index(native_shell()))
@@ -68,13 +69,13 @@ class CommandCard(Card):
                 text, notes = export_text(self._session, form), export_notes(self._session, form)
         except TunerError as error:
             problem = str(error)
-        self.text.setFixedHeight(_LINE_HEIGHT if form in SHELLS else _FILE_HEIGHT)
+        self.text.setMaximumHeight(_LINE_HEIGHT if form in SHELLS else _FILE_HEIGHT)
         self.text.setLineWrapMode(
             self.text.LineWrapMode.NoWrap if form == "csv" else self.text.LineWrapMode.WidgetWidth
         )
         self.text.setPlainText(text)
         self.copy_button.setEnabled(bool(text))
-        self.show_outcome("Not all is expressed: see the comments." if notes else "", problem)
+        self.show_outcome("Not all is expressed." if notes else "", problem)
 
     def _copy(self) -> None:
         # Not the text box's own text, in which Qt turns no-break spaces into spaces.

@@ -24,8 +24,8 @@ def plots_png(session: Session, exploration: Exploration | None) -> bytes:
         front.choice.hide()
         curves.show_curves(exploration.curves)
         fit_map.show_map(exploration.fit_map, exploration.has_gpu)
-        wanted = ((front, True), (curves, exploration.curves), (fit_map, exploration.fit_map))
-        heights |= {view: 480 for view, has_content in wanted if has_content}
+        wanted = ((front, 480, True), (curves, 620, exploration.curves), (fit_map, 480, exploration.fit_map))
+        heights |= {view: height for view, height, has_content in wanted if has_content}
         if controls := front.slider.parentWidget():
             controls.hide()
     for view, height in heights.items():

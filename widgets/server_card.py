@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QGuiApplication, QTextCursor
+from PySide6.QtWidgets import QWidget
 
-from widgets.parts import Card, Label, Line, Paragraph, button, code_box, row
+from widgets.parts import Card, Label, Line, Paragraph, button, code_box, column, row
 
 if TYPE_CHECKING:  # it is slow to import
     from tuner.exports.serving import Serving
@@ -13,15 +14,17 @@ if TYPE_CHECKING:  # it is slow to import
 _SHOWN_LINES = 4000
 
 
-class ServerCard(Card):
+class ServerCard(QWidget):
     stop_requested = Signal()
 
     def __init__(self) -> None:
+        super().__init__()
         state, address, name = Label(role="strong"), Paragraph(), Line(role="muted")
         copy, browse, stop, close = map(button, ("Copy address", "Open in browser", "Stop server", "Close"))
         notes, error, log = Paragraph(role="small"), Paragraph(role="error"), code_box("The server's log")
         heading = row(state, address, name, copy, browse, stop, close, gap=8, stretches=(0, 0, 1))
-        super().__init__("", heading, notes, error, log)
+        self.setLayout(column(Card("", heading, notes, error, log)))
+        self.setContentsMargins(16, 0, 16, 12)
         self.state, self.address, self._name, self.notes, self.error, self.log = state, address, name, notes, error, log
         self.copy_button, self._browse, self.stop_button, self.close_button = copy, browse, stop, close
         self._log = ""

@@ -64,6 +64,7 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
     steps = (
         f"Save as Modelfile, and run: ollama create {name}-tuned -f Modelfile",
         "The speeds were not measured on Ollama, which has its own engine, samplers and chat templates.",
+        *["If it runs out of memory, delete the num_gpu line."] * bool(parameters.get("num_gpu")),
     )
     lines = [f"FROM {_path(setup.model.path)}", *(f"PARAMETER {key} {value}" for key, value in parameters.items())]
     return [*tuned.heading(*steps, notes=notes), *lines], notes

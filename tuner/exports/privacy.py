@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 STAND_IN = "USER"
-# The folders that are named after a user. A name with spaces is known only by the separator after it.
+_WORD = r"[^/\\\s:;,\"]{1,64}"
+# The folders that are named after a user. A name of several words is known only by the end of the folder after it.
 _HOME = re.compile(
-    r"[/\\](?:home|users|media|documents and settings)[/\\]+(?:([^/\\:;,\"\n]{1,64})(?=[/\\])|([^/\\\s:;,\"]+))", re.I
+    rf"[/\\](?:home|users|media|documents and settings)[/\\]+(?=({_WORD}))((?:{_WORD} ){{1,3}}{_WORD}(?=[/\\]|$))?",
+    re.IGNORECASE,
 )
 
 

@@ -6,7 +6,8 @@ from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.exports import other_engines
 from tuner.exports.tuned import Tuned, flags_of
 from tuner.memory.formula import Formula, Slots
-from tuner.memory.placement import NO_DEVICES, devices_of, is_remote
+from tuner.memory.placement import NO_DEVICES, devices_of, gpu_slots, is_remote, place
+from tuner.units import MIB
 
 _NUMBERS = {
     "--seed": ("seed", int),
@@ -88,7 +89,7 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
     if tuned.has_key:
         notes.append("Your API key: Llama opens no port. If you build a server on it, give that a key.")
 
-    steps = ["The speeds hold only for a llama-cpp-python that is built with the same back end."]
+    steps = ["The speeds were not measured with these arguments. Build llama-cpp-python with the same back end."]
     if samplers:
         steps.append("Give the samplers with each request: llm.create_chat_completion(messages, **SAMPLING)")
     # Coming first, it keeps "coding:" in a model's name from being taken for the file's encoding.
@@ -108,32 +109,44 @@ def _placement(tuned: Tuned) -> tuple[dict[str, object], list[str]]:
     chosen = devices_of(devices, config)
     used = [device for device in local if device in chosen]
     shares = dict(zip(chosen, config.shares(), strict=False))
-    layers = -1 if config.ngl is None else config.ngl
     if other_engines.moves_tensors(tuned) or len(used) < len(chosen):
-        layers, shares = _layers_that_fit(tuned, ",".join(device.name for device in used) or NO_DEVICES), {}
         flags = flags_of(tuned.only([*other_engines.BY_TENSOR, "--rpc"])) or other_engines.placing_flags(tuned)
-        notes.append(
-            f"{flags}: Llama places whole layers on this machine's GPUs. {layers} fit in the VRAM that the result "
-            "takes (calculated, not measured). Expect it to be slower."
-        )
-    elif used != chosen:
-        notes.append("The order in -dev: Llama takes the GPUs in its own order, each with its tuned share.")
-    arguments: dict[str, object] = {"n_gpu_layers": layers}
+        cause, shares = f"{flags}: Llama places whole layers on this machine's GPUs.", {}
+        config = replace(config, ngl=None, ncmoe=None, ncffn=None)
+    else:
+        cause = ""
+        if used != chosen:
+            notes.append("The order in -dev: Llama takes the GPUs in its own order, each with its tuned share.")
+    split = [shares.get(device, 0) if shares else round(device.free_mib) * (device in used) for device in local]
+    arguments: dict[str, object] = {"n_gpu_layers": -1 if config.ngl is None else config.ngl}
+    if devices:
+        names = ",".join(device.name for device in local) or NO_DEVICES
+        there = replace(config, devices=names, split=",".join(map(str, split)) or None)
+        layers = _layers_that_fit(tuned, there) if used else 0
+        if cause or layers < gpu_slots(tuned.setup.model, config):
+            cause = cause or "-ngl: Llama needs more VRAM, for the logits of a whole micro-batch."
+            arguments["n_gpu_layers"] = layers
+            notes.append(f"{cause} {layers} layers should fit (calculated, not measured). Expect it to be slower.")
     if used and (shares or used != local):  # a share of 0 is the only way to leave a GPU out
-        shares = shares or {device: round(device.free_mib) for device in used}
-        arguments["tensor_split"] = [shares.get(device, 0) for device in local]
+        arguments["tensor_split"] = split
     return arguments, notes
 
 
-def _layers_that_fit(tuned: Tuned, on: str) -> int:
+def _layers_that_fit(tuned: Tuned, config: Config) -> int:
+    """In the VRAM that the result takes, and what it leaves beyond the reserve."""
     setup = tuned.setup
     model, devices, workload = setup.model, setup.engine.devices, setup.workload
     taken = Formula(model, devices, Slots(workload.ctx, workload.users), setup.fixed.overrides).buffers(tuned.config)
-    alone = Formula(model, devices, Slots(workload.ctx))
+    room = {}
+    for device, reserve in zip(devices, setup.reserve_mib, strict=True):
+        mib = taken[device.name].total_mib
+        room[device.name] = mib + max(0, tuned.free_mib.get(device.name, device.free_mib - mib) - reserve)
+    formula = Formula(model, devices, Slots(workload.ctx))
+    logits_mib = 4 * min(config.ubatch or DEFAULT_UBATCH, workload.ctx) * (model.vocabulary + model.embedding) / MIB
 
     def fits(config: Config) -> bool:
-        return all(alone.buffers(config)[device.name].total_mib <= taken[device.name].total_mib for device in devices)
+        buffers, output = formula.buffers(config), place(model, devices, config)[1]
+        more = {output: max(0, logits_mib - buffers[output].compute_mib)}
+        return all(buffers[name].total_mib + more.get(name, 0) <= mib for name, mib in room.items())
 
-    whole = replace(tuned.config, ncmoe=None, ncffn=None, devices=on, split=None)
-    most = 0 if on == NO_DEVICES else len(model.layers) + 1
-    return next((count for count in range(most, 0, -1) if fits(replace(whole, ngl=count))), 0)
+    return next((count for count in range(gpu_slots(model, config), 0, -1) if fits(replace(config, ngl=count))), 0)

@@ -42,9 +42,9 @@ def write(session: Session) -> str:
 def _speeds(session: Session) -> list[str]:
     rows: dict[str, Speeds | None] = {}
     if result := session.result:
-        rows = {"llama-server's defaults": result.baseline, "Command before": result.yours, "Tuned": result.best}
+        rows = {"Defaults": result.baseline, "Command before": result.yours, "Tuned": result.best}
     elif session.best:
-        rows = {"llama-server's defaults": session.best.baseline, "Best so far": session.best.speeds}
+        rows = {"Defaults": session.best.baseline, "Best so far": session.best.speeds}
     lines = ["| | request, s | prompt, tokens/s | generation, tokens/s | basis |", "| --- | --: | --: | --: | --- |"]
     for name, speeds in rows.items():
         if speeds:

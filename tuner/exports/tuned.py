@@ -25,6 +25,7 @@ class Tuned:
     options: tuple[Option, ...]
     config: Config  # with what llama.cpp chose for itself, where a trial saw that
     headline: str
+    free_mib: dict[str, float]  # the least that a trial of it left, on each device that can be watched
 
     @property
     def values(self) -> dict[str, str]:
@@ -72,10 +73,12 @@ def argv_of(session: Session) -> tuple[str, ...]:
 def take_apart(session: Session) -> Tuned:
     argv, setup, chosen = argv_of(session), session.setup, session.result or session.best
     assert chosen
-    ran = (trial.effective for trial in reversed(session.trials) if trial.config == chosen.config and trial.speeds)
-    config = replace(next(ran, Config()), **chosen.config.settings())  # type: ignore[arg-type]
+    ran = [trial for trial in session.trials if trial.config == chosen.config and trial.speeds]
+    readings = sorted((each for trial in ran for each in trial.least_free_mib.items()), reverse=True)  # the least wins
+    config = replace(ran[-1].effective if ran else Config(), **chosen.config.settings())  # type: ignore[arg-type]
     count, headline = len(setup.engine.dialect.start), session.result.headline if session.result else UNCONFIRMED
-    return Tuned(setup, argv[:count], tuple(_options(argv[count:], setup.engine.dialect.flags)), config, headline)
+    options = tuple(_options(argv[count:], setup.engine.dialect.flags))
+    return Tuned(setup, argv[:count], options, config, headline, dict(readings))
 
 
 def _options(words: Sequence[str], takes_value: dict[str, bool]) -> Iterator[Option]:
