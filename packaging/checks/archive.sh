@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The archive, unpacked anywhere: on Vulkan, and on other processors than this one.
 . "$(dirname "$0")/common.sh"
-need jq libvulkan1 mesa-vulkan-drivers qemu-user xz-utils
+need jq libvulkan1 qemu-user xz-utils
 is_small_enough "$archive"
 
 mkdir "$work/José's files"
@@ -11,22 +11,18 @@ app=$bundle/bin/gguf-tuner
 python=$bundle/runtime/bin/python3
 export GGUF_TUNER_HOME=$work/home
 
-devices() { "$python" -c 'from tuner import survey; print(*(each.name for each in survey("embedded").engine.devices))'; }
-
 say "Vulkan's loader with no driver"
-[ "$(VK_ICD_FILENAMES=/nowhere devices)" = "" ]
+VK_ICD_FILENAMES=none weights_on Host "$python"
 
 say "Tuning on Mesa's software Vulkan driver"
-( # llama.cpp passes over a driver without a GPU, unless it is named
-  export VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/lvp_icd.x86_64.json GGML_VK_VISIBLE_DEVICES=0
-  [ "$(devices)" = Vulkan0 ]
-  tuned embedded "$app" tune --engine embedded "${small[@]}" --ctx 256 --prompt-tokens 32 --gen-tokens 8 \
-    --budget $((3 * ${BUDGET:-60})) -- -ngl 99
-  "$app" sessions show "$(reported .session)" --json |
-    jq -e 'any(.trial_list[]; .outcome == "ok" and .buffers.Vulkan0.weights_mib > 0)' >/dev/null
-)
+on_software_vulkan tuned embedded "$app" tune --engine embedded "${small[@]}" --ctx 256 --prompt-tokens 32 --gen-tokens 8 \
+  --budget $((2 * budget)) -- -ngl 99
+"$app" sessions show "$(reported .session)" --json |
+  jq -e 'any(.trial_list[]; .outcome == "ok" and .buffers.Vulkan0.weights_mib > 0)' >/dev/null
 
 # From here on Python is emulated, in the worker too.
+unset OPENBLAS_CORETYPE # it would overrule what NumPy finds
+ulimit -c 0
 mv "$python" "$python.real"
 cat >"$python" <<'END'
 #!/bin/sh
@@ -35,16 +31,7 @@ END
 chmod +x "$python"
 
 say "Haswell, the oldest processor with AVX2, reads and generates"
-CPU=Haswell "$python" - 2>"$work/emulated" <<'END' || fail "$(tail "$work/emulated")"
-from tuner import sample_model
-from tuner.engines import libllama, worker
-
-libllama.start()
-engine, trial = worker.Worker(lambda *progress: None), (str(sample_model()), 64, 1, {"threads": 1})
-engine.load_weights(*trial)
-engine.open_context(*trial)
-assert engine.read(0, 8)[0] == 8 and engine.generate(8, 2, 60)[0] == 2
-END
+CPU=Haswell weights_on Host "$python"
 
 # refuses TEXT COMMAND...
 refuses() {

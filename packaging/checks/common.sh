@@ -5,7 +5,8 @@
 here=$packaging/checks
 shots=$dist/checks
 work=$(mktemp -d)
-small=(--sample --ctx 512 --prompt-tokens 128 --gen-tokens 32 --budget "${BUDGET:-60}" --json)
+budget=${BUDGET:-60}
+small=(--sample --ctx 512 --prompt-tokens 128 --gen-tokens 32 --budget "$budget" --json)
 at_exit=()
 unset GGUF_TUNER_HOME QT_QPA_PLATFORM WAYLAND_DISPLAY
 
@@ -45,6 +46,19 @@ tuned() {
 
 reported() { jq -r "$1" "$work/report.json"; }
 
+# weights_on DEVICES PYTHON...: the bundle's engine reads and generates, with the weights on these devices.
+weights_on() {
+  local found
+  found=$("${@:2}" "$here/one_trial.py" 2>"$work/engine") || fail "$(tail "$work/engine")"
+  [ "$found" = "$1" ] || fail "the weights were on $found, not on $1"
+}
+
+# llama.cpp passes over a driver without a GPU, unless it is named.
+on_software_vulkan() {
+  need libvulkan1 mesa-vulkan-drivers
+  VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/lvp_icd.x86_64.json GGML_VK_VISIBLE_DEVICES=0 "$@"
+}
+
 start_display() {
   need xvfb xdotool imagemagick fonts-dejavu-core
   Xvfb -displayfd 3 -screen 0 1400x900x24 -nolisten tcp -noreset 3>"$work/display" 2>/dev/null &
@@ -53,6 +67,8 @@ start_display() {
   DISPLAY=:$(cat "$work/display")
   export DISPLAY
 }
+
+no_fault_in() { [ ! -s "$1/gguf-tuner/window.log" ] || fail "$(cat "$1/gguf-tuner/window.log")"; }
 
 window() { xdotool search --onlyvisible --name '^GGUF Tuner$'; }
 
@@ -72,7 +88,3 @@ tune_in_window() {
   import -window root "$shots/$name.png"
   say "The window is in dist/checks/$name.png"
 }
-
-# The ids of the embedded engine's workers that have this text in their command line.
-workers() { pgrep -f -- "$1.*tuner[.]engines[.]worker"; }
-no_workers() { ! workers "$1"; }

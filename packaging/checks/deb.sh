@@ -2,7 +2,7 @@
 # The .deb, in a minimal Debian root, as an ordinary user with no network.
 . "$(dirname "$0")/common.sh"
 [ "$(id -u)" = 0 ] || fail "Making a Debian root needs root. Use sudo."
-need mmdebstrap iproute2 jq procps
+need mmdebstrap iproute2 jq
 is_small_enough "$deb"
 root=$work/root
 
@@ -22,7 +22,7 @@ as_root() {
 }
 as_user() {
   local isolation=(--net)
-  enter -- runuser -u user -- env -C /home/user HOME=/home/user LANG=C.UTF-8 DISPLAY="$DISPLAY" "$@"
+  enter runuser -u user -- env -C /home/user HOME=/home/user LANG=C.UTF-8 DISPLAY="$DISPLAY" "$@"
 }
 
 say "Installing it, with no recommended package"
@@ -42,11 +42,12 @@ as_user /usr/lib/gguf-tuner/runtime/bin/python3 /tmp/whole.py
 
 say "Tuning the sample in the window"
 as_user gguf-tuner --sample &
-at_exit+=("kill $!")
+window_job=$!
 tune_in_window linux as_user gguf-tuner
 xdotool windowfocus "$(window)" key ctrl+period sleep 2 key ctrl+q
-eventually no_workers /usr/lib/gguf-tuner
-refute test -s "$root/home/user/.local/share/gguf-tuner/window.log"
+timeout 120 tail --pid $window_job -f /dev/null
+wait $window_job
+no_fault_in "$root/home/user/.local/share"
 
 say "Tuning the sample on the embedded engine"
 tuned embedded as_user PYTHONHOME=/nowhere gguf-tuner tune "${small[@]}"

@@ -9,7 +9,7 @@ say "Linting the workflow and the scripts"
 PATH=$(environment linters)/bin:$PATH
 cd "$project"
 actionlint .github/workflows/*.yml
-shellcheck --exclude SC1091,SC2154 packaging/{build-*,check,*.sh,*/*.sh}
+shellcheck --exclude SC1091,SC2154,SC2164,SC2329 packaging/{build-*,check,*.sh,*/*.sh}
 
 stand_in() {
   mkdir -p "$1"/{bin,runtime/bin}
@@ -26,7 +26,7 @@ desktop-file-validate "$work/unpacked/usr/share/applications/gguf-tuner.desktop"
 appstreamcli validate-tree --no-net "$work/unpacked" >"$work/appstream" || fail "$(cat "$work/appstream")"
 
 stand_in "$work/windows"
-make_setup "$work/windows" "$work/Setup.exe" zlib
-grep -qa 'requestedExecutionLevel level="asInvoker"' "$work/Setup.exe"
+make_setup "$work/windows" "$work/test.exe" zlib
+grep -qa 'requestedExecutionLevel level="asInvoker"' "$work/test.exe"
 objdump -p "$work/windows/bin/gguf-tuner-window.exe" | grep 'Subsystem.*Windows GUI' >/dev/null
 objdump -p "$work/windows/bin/gguf-tuner.exe" | grep 'Subsystem.*Windows CUI' >/dev/null

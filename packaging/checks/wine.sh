@@ -22,7 +22,7 @@ on_wine reg add 'HKCU\Environment' /v Path /d "$own_path" /f >/dev/null
 say "Installing silently"
 mkdir -p "$drive/other/runtime"
 refute on_wine "$setup" /S '/D=C:\other'
-[ "$(ls -R "$drive/other" | wc -w)" = 3 ]
+[ -z "$(find "$drive/other" -type f)" ]
 on_wine "$setup" /S
 [ -e "$shortcut" ]
 holds 'HKCU\Environment' "\"$own_path;$windows_folder\\bin\""
@@ -33,27 +33,28 @@ patch_wine "$folder/runtime"
 [ "$(PYTHONHOME='C:\nowhere' app --version)" = "gguf-tuner $version" ]
 on_wine "$folder/runtime/python.exe" "$here/whole.py"
 
-say "Tuning the sample in the window"
-on_wine "$folder/bin/gguf-tuner-window.exe" --sample &
+say "Tuning the sample in the window, by way of Open with"
+model=$(on_wine "$folder/runtime/python.exe" -X utf8 -c 'import tuner; print(tuner.sample_model())')
+on_wine reg copy 'HKCU\Software\Classes\GGUFTuner.Model' 'HKCR\GGUFTuner.Model' /s /f >/dev/null # Windows merges these
+on_wine start /progidopen GGUFTuner.Model "$model" &
 tune_in_window windows app
-refute test -s "$appdata/Local/gguf-tuner/window.log"
+no_fault_in "$appdata/Local"
 say "While it runs, Setup declines"
 refute on_wine "$setup" /S
 on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
+eventually ended tuner.engines.worker
 
-say "The window's llama-server inherits nothing of the app's, shows no console, and dies with the app"
+say "From the Start menu, a llama-server inherits nothing of the app's, shows no console, and dies with the app"
 mkdir "$drive/probe"
 x86_64-w64-mingw32-gcc "$here/surroundings.c" -o "$drive/probe/llama-server.exe"
-WINEPATH='C:\probe' on_wine "$folder/bin/gguf-tuner-window.exe" &
+WINEPATH='C:\probe' on_wine start /unix "$shortcut" &
 eventually grep -x 'console window: .*' "$drive/seen"
 grep -qx 'console window: no' "$drive/seen"
 grep -qx 'DLL folder: ' "$drive/seen"
 refute grep -aE '^(PYTHON|QT_)|\\runtime' "$drive/seen"
-children() { on_wine tasklist | grep -E 'llama-server|python'; }
-children >/dev/null
+running llama-server.exe
 on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
-no_children() { ! children; }
-eventually no_children
+eventually ended llama-server.exe
 
 say "Tuning the sample on the embedded engine, from a folder that holds another llama.cpp's DLLs"
 mkdir "$drive/llama" && cd "$drive/llama"
@@ -73,6 +74,10 @@ on_wine "$setup" /S
 holds 'HKCU\Environment' "\"$own_path;$windows_folder\\bin\""
 patch_wine "$folder/runtime"
 app sessions show "$(reported .session)" >/dev/null
+
+say "With Vulkan's loader missing, and then on Mesa's software driver"
+WINEDLLOVERRIDES="$WINEDLLOVERRIDES;vulkan-1=d" weights_on Host on_wine "$folder/runtime/python.exe"
+on_software_vulkan weights_on 'Host Vulkan0' on_wine "$folder/runtime/python.exe"
 
 say "Uninstalling"
 rm "$folder/bin/ucrtbase.dll"

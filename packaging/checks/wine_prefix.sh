@@ -1,14 +1,16 @@
 # shellcheck shell=bash
 # A fresh Windows 10 under Debian's Wine 8. Sourced after common.sh.
 
+# Wine's cmd ignores chcp, but reads UTF-8 in a locale that has no older code page. Only the name matters.
+wine() { env LOCPATH="$work" LC_ALL=hi_IN.UTF-8 wine "$@"; }
+
 start_wine() {
   need wine wine64 gcc-mingw-w64-x86-64-win32
-  # Wine's cmd ignores chcp, but reads UTF-8 in a locale that has no older code page. Only the name matters.
-  ln -s /usr/lib/locale/C.utf8 "$work/hi_IN.UTF-8"
-  export LOCPATH=$work:/usr/lib/locale LC_ALL=hi_IN.UTF-8 WINEPREFIX=$work/wine WINEDEBUG=-all USER="Zoë Smith"
-  export WINEDLLOVERRIDES="mscoree=;mshtml=;ucrtbase=n,b;winedbg.exe=d;winemenubuilder.exe=d"
+  ln -sfn /usr/lib/locale/C.utf8 "$work/hi_IN.UTF-8"
+  export WINEPREFIX=$work/wine WINEDEBUG=-all USER="Zoë Smith"
+  export WINEDLLOVERRIDES="mscoree=;mshtml=;ucrtbase,mscms=n,b;winedbg.exe=d;winemenubuilder.exe=d"
   drive=$WINEPREFIX/drive_c
-  mkdir "$WINEPREFIX"
+  mkdir -p "$WINEPREFIX"
   wineserver --persistent
   at_exit+=("wineserver --kill" "wineserver --wait")
   wine winecfg -v win10 2>/dev/null
@@ -20,10 +22,23 @@ patch_wine() {
   cp "$(environment python-windows win-64)/ucrtbase.dll" "$1"
   cp "$(environment python-windows win-64)/ucrtbase.dll" "$1/../bin"
   cp "$here/sitecustomize.py" "$site"
-  # Qt links to Windows' ICU, for text encodings that the app does not use.
-  objdump -p "$site/PySide6/Qt6Core.dll" | grep -ioE '\bucnv_\w+' | sort -u | sed 's/.*/void *&(void) { return 0; }/' |
-    x86_64-w64-mingw32-gcc -shared -x c - -o "$drive/windows/system32/icuuc.dll"
+  stub icuuc.dll "$site/PySide6/Qt6Core.dll"                    # text encodings
+  stub mscms.dll "$site/PySide6/plugins/platforms/qwindows.dll" # colour profiles
 }
+
+# stub NAME LIBRARY: a system DLL in which all that the library calls returns nothing.
+stub() {
+  objdump -p "$2" | sed -n "/DLL Name: $1/,/^\$/p" | awk 'NF == 3 && $2 ~ /^[0-9]+$/ { print "void *" $3 "() { return 0; }" }' |
+    x86_64-w64-mingw32-gcc -shared -x c - -o "$drive/windows/system32/$1"
+}
+
+# running PATTERN: whether such a process belongs to this prefix. Wine's tasklist is a stub.
+running() {
+  local id
+  for id in $(pgrep -f "$1"); do grep -qszxF "WINEPREFIX=$WINEPREFIX" "/proc/$id/environ" && return; done
+  false
+}
+ended() { ! running "$1"; }
 
 # Python under Wine needs pipes for its standard streams.
 on_wine() { : | wine "$@" 2> >(cat >&2) | tr -d '\r'; }

@@ -1,0 +1,13 @@
+"""Run by a bundle's Python: a few tokens on the embedded engine. Prints the devices that held the weights."""
+
+from tuner import sample_model
+from tuner.engines import libllama, llama_log
+from tuner.engines.worker import Worker
+
+libllama.start()
+engine, trial = Worker(lambda *progress: None), (str(sample_model()), 64, 1, {"threads": 1})
+loaded = llama_log.read_load("\n".join(engine.load_weights(*trial)))
+engine.open_context(*trial)
+assert engine.read(0, 8)[0] == 8
+assert engine.generate(8, 2, 60)[0] == 2
+print(*sorted(loaded.buffers))
