@@ -33,6 +33,7 @@ class CommandCard(Card):
         text.setMinimumHeight(_LINE_HEIGHT)
         status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         formats.setAccessibleName("Format")
+        formats.setUsesScrollButtons(True)  # else the tabs would set the least width of the window
         formats.setCurrentIndex(list(FORMATS).index(native_shell()))
         for index, kind in enumerate(FORMATS.values()):
             formats.setTabToolTip(index, kind.purpose)

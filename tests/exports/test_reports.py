@@ -1,5 +1,6 @@
 """The trial table, the summary and the plots, from the command line."""
 
+import contextlib
 import csv
 import os
 import subprocess
@@ -12,7 +13,7 @@ from PySide6.QtGui import QImage
 import tuner
 from app.main import main
 from tests.exports.sessions import session_of
-from tests.sessions.samples import kept_store
+from tests.sessions.samples import absurd_sessions, kept_store
 from tests.support import cli
 from tuner import Config
 from tuner.exports.formats import FORMATS
@@ -106,3 +107,12 @@ def test_only_plots_load_qt(session, tmp_path):
     image = QImage(str(tmp_path / "plots.png"))
     colours = {image.pixelColor(x, y).name() for x in range(0, image.width(), 5) for y in range(0, 1000, 5)}
     assert "#2b8ad6" in colours and image.height() > image.width()
+
+
+def test_an_odd_imported_session_is_exported_or_refused(tmp_path):
+    texts = []
+    for session in absurd_sessions(tmp_path / "file", 60):
+        for form in FORMATS:
+            with contextlib.suppress(tuner.InputError):
+                texts.append(tuner.export_text(session, form))
+    assert len(texts) > 50 and all(texts)

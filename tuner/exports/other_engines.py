@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from tuner.exports.tuned import MODEL_FLAGS, Tuned, flags_of
 
 Number = int | float
+Table = Mapping[str, tuple[str, Callable[[str], Number]]]  # each flag's name there, and what reads its value
 BY_TENSOR = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn", "--override-tensor")  # both place whole layers only
 LOAD_FLAGS = ("--load-mode", "--mmap", "--no-mmap")
 # Both exports deal with these, in one way or another.
@@ -37,8 +38,8 @@ def load_mode(tuned: Tuned) -> str:
     return values.get("--load-mode") or ("none" if "--no-mmap" in values else "auto")
 
 
-def numbers(tuned: Tuned, table: Mapping[str, tuple[str, Callable[[str], Number]]]) -> dict[str, tuple[str, Number]]:
-    """`table` gives each flag's name there, and its type. A flag whose value is no such number is passed over."""
+def numbers(tuned: Tuned, table: Table) -> dict[str, tuple[str, Number]]:
+    """A flag whose value is no such number is passed over."""
     found = {}
     for flag, text in tuned.values.items():
         if flag in table:

@@ -9,7 +9,7 @@ from tuner.memory.formula import Formula, Slots
 from tuner.memory.placement import NO_DEVICES, devices_of, gpu_slots, is_remote, place
 from tuner.units import MIB
 
-_NUMBERS = {
+_NUMBERS: other_engines.Table = {
     "--seed": ("seed", int),
     "--main-gpu": ("main_gpu", int),
     "--rope-freq-base": ("rope_freq_base", float),

@@ -56,7 +56,9 @@ def serve(session: Session, control: Control, accept: bool = False) -> Generator
     if not shutil.which(tuned.start[0]):
         raise InputError(f"{tuned.start[0]} is not here. Get a llama-server on the Set up page, and tune on it.")
     secrets = [environment[name] for name in SECRETS.values() if environment.get(name)]
-    with sole_run(), httpx.Client(trust_env=False, verify=False, timeout=1) as client:  # its certificate is for others
+    # A certificate names another host. A connection left open would hold the port for a minute after Stop.
+    limits = httpx.Limits(max_keepalive_connections=0)
+    with sole_run(), httpx.Client(trust_env=False, verify=False, timeout=1, limits=limits) as client:
         state = _plan(tuned, control, KEY in environment or "LLAMA_ARG_API_KEY_FILE" in environment)
         try:
             child = Child(state.argv, environment)
