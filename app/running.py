@@ -90,6 +90,6 @@ class Running(QObject):
 
 
 def _rival_warning() -> str:
-    from tuner.sessions.lock import is_tuning_elsewhere  # slow to import
+    from tuner.sessions.lock import is_tuning_elsewhere, occupation  # slow to import
 
-    return "Another GGUF Tuner is tuning. You can browse here, and tune when it ends." if is_tuning_elsewhere() else ""
+    return f"{occupation()}. You can browse here, and tune when it ends." if is_tuning_elsewhere() else ""

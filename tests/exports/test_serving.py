@@ -59,8 +59,10 @@ def test_it_is_the_tuned_command_on_loopback_behind_its_key(sample, engine, tmp_
             reply = httpx.get(f"{state.address}/props", headers={"Authorization": f"Bearer {key}"}, trust_env=False)
             assert reply.status_code == status
         assert "127.0.0.2" in state.notes[0] and state.log and "opensesame" not in state.log
-        with pytest.raises(JobError, match="spoil"):
+        with pytest.raises(JobError, match="running a server"):
             next(tuner.tune(session.setup.options))
+        with pytest.raises(tuner.TunerError, match="401"):  # it is reached, though it is not given the key
+            tuner.probe(tuner.ProbeOptions(url=state.address))
     assert not is_alive(process)
 
 

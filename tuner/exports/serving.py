@@ -20,7 +20,7 @@ from tuner.engines.protocol import failure_of
 from tuner.errors import InputError, JobError
 from tuner.exports.tuned import KEY, LOOPBACK, Tuned, argv_of, flags_of, take_apart, words_of
 from tuner.sessions.likeness import needs_acceptance
-from tuner.sessions.lock import sole_run
+from tuner.sessions.lock import sole_server
 from tuner.sessions.session import Session
 
 _BEYOND_LOOPBACK = ("--connect", "--reuse-port")  # a tunnel, and a port shared with another program
@@ -58,7 +58,7 @@ def serve(session: Session, control: Control, accept: bool = False) -> Generator
     secrets = [environment[name] for name in SECRETS.values() if environment.get(name)]
     # A certificate names another host. A connection left open would hold the port for a minute after Stop.
     limits = httpx.Limits(max_keepalive_connections=0)
-    with sole_run(), httpx.Client(trust_env=False, verify=False, timeout=1, limits=limits) as client:
+    with sole_server(), httpx.Client(trust_env=False, verify=False, timeout=1, limits=limits) as client:
         state = _plan(tuned, control, KEY in environment or "LLAMA_ARG_API_KEY_FILE" in environment)
         try:
             child = Child(state.argv, environment)

@@ -20,7 +20,7 @@ from tuner.releases.downloading import bytes_held, download, file_of
 from tuner.releases.github import GitHub
 from tuner.releases.progress import Fetched, Fetching
 from tuner.releases.unpacking import unpack
-from tuner.sessions.lock import is_tuning_elsewhere
+from tuner.sessions.lock import is_tuning_elsewhere, occupation
 from tuner.units import MIB, size_text
 
 _UNPACKED_TIMES = 3  # about how much larger a build is than its archives
@@ -35,7 +35,7 @@ def fetch(
     if backend and backend not in BACKENDS:
         raise InputError(f"There is no back end {backend!r}. Choose from {', '.join(BACKENDS)}.")
     if is_tuning_elsewhere():
-        raise JobError("Another GGUF Tuner is tuning, and this would spoil its measurements. Wait for it, or stop it.")
+        raise JobError(f"{occupation()}, and this would spoil its measurements. Wait for it, or stop it.")
     try:
         with contextlib.closing(GitHub()) as github, _sole_fetch(), staying_awake():
             yield from _first_that_works(github, target or this_pc(), backend, control or Control())

@@ -19,6 +19,10 @@ def _path() -> Path:
     return data_dir() / "tuning.lock"
 
 
+def _serving_path() -> Path:
+    return data_dir() / "serving.lock"
+
+
 @contextlib.contextmanager
 def sole_run() -> Iterator[None]:
     """Also keeps the PC awake."""
@@ -28,9 +32,7 @@ def sole_run() -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(_GLANCE_SECONDS)
     except Timeout:
-        raise JobError(
-            "Another GGUF Tuner is tuning, and two runs would spoil each other's measurements. Wait for it, or stop it."
-        ) from None
+        raise JobError(f"{occupation()}, and two jobs would spoil the measurements. Wait for it, or stop it.") from None
     except OSError as error:
         raise unusable(path, error) from None
     _held_here.add(path)
@@ -42,13 +44,35 @@ def sole_run() -> Iterator[None]:
         _held_here.discard(path)
 
 
+@contextlib.contextmanager
+def sole_server() -> Iterator[None]:
+    """A run that lets its server be probed."""
+    with sole_run(), FileLock(_serving_path(), thread_local=False):
+        yield
+
+
+def is_serving() -> bool:
+    return _is_locked(_serving_path())
+
+
 def is_tuning_elsewhere() -> bool:
-    """Whether another process is tuning."""
+    """Whether another process holds the run."""
     path = _path()
-    if path in _held_here or not path.exists():
+    return path not in _held_here and _is_locked(path) and path not in _held_here
+
+
+def occupation() -> str:
+    """What holds the run, as the start of a sentence."""
+    if is_serving():
+        return "GGUF Tuner is running a server"
+    return "GGUF Tuner is already measuring" if _path() in _held_here else "Another GGUF Tuner is tuning"
+
+
+def _is_locked(path: Path) -> bool:
+    if not path.exists():
         return False
     try:
         with FileLock(path, timeout=0):
             return False
     except OSError as error:
-        return isinstance(error, Timeout) and path not in _held_here
+        return isinstance(error, Timeout)

@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from tuner.advice.probe.replies import Reply
 from tuner.advice.probe.report import make_report
 from tuner.control import Control
 from tuner.errors import JobError
-from tuner.sessions.lock import sole_run
+from tuner.sessions.lock import is_serving, sole_run
 
 _UNDER_WAY = 6  # pieces of a reply, after which the long prompt is sent
 _HEAD_START = 0.1  # of the long prompt's own time, so that the server has begun on it when the newcomer arrives
@@ -34,7 +35,7 @@ def probe(options: ProbeOptions, control: Control | None = None) -> ProbeReport:
 
 
 def run_plan(plan: Plan, control: Control) -> Generator[Progress, None, None]:
-    with sole_run():
+    with contextlib.nullcontext() if is_serving() else sole_run():  # the Run button's server may be probed
         yield from _Sweep(plan, control).run()
 
 
@@ -65,7 +66,7 @@ class _Sweep:
 
     def _alone(self) -> dict[int, list[Reply]]:
         """The whole replies to a lone user, by the length of the prompt."""
-        found = collections.defaultdict(list)
+        found: dict[int, list[Reply]] = collections.defaultdict(list)
         for step, replies in self._done:
             if step.users == 1 and whole([replies]):
                 found[step.prompt_tokens] += replies
