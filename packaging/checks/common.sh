@@ -8,13 +8,14 @@ work=$(mktemp -d)
 budget=${BUDGET:-60}
 small=(--sample --ctx 512 --prompt-tokens 128 --gen-tokens 32 --budget "$budget" --json)
 at_exit=()
-unset GGUF_TUNER_HOME QT_QPA_PLATFORM WAYLAND_DISPLAY
+unset GGUF_TUNER_HOME WAYLAND_DISPLAY "${!PYTHON@}" "${!QT_@}"
 
 clean_up() {
   local step
   for step in "${at_exit[@]}"; do $step 2>/dev/null || true; done
   rm -rf --one-file-system "$work"
 }
+set -E
 trap clean_up EXIT
 trap 'echo "Failed: ${BASH_SOURCE[0]##*/}, line $LINENO: $BASH_COMMAND" >&2' ERR
 

@@ -2,7 +2,7 @@
 # The .deb, in a minimal Debian root, as an ordinary user with no network.
 . "$(dirname "$0")/common.sh"
 [ "$(id -u)" = 0 ] || fail "Making a Debian root needs root. Use sudo."
-need mmdebstrap iproute2 jq
+need mmdebstrap iproute2 jq xz-utils
 is_small_enough "$deb"
 root=$work/root
 
@@ -30,7 +30,7 @@ start_display
 server=$(environment llama-server)
 cp -a "$(cached debian-root "" make_root)" "$root"
 mkdir -p "$root"/{opt/llama,tmp/.X11-unix}
-cp "$deb" "$here/whole.py" "$root/tmp"
+cp "$deb" "$here"/{whole,one_trial}.py "$root/tmp"
 as_root useradd -m user
 as_root apt-get -qq update
 as_root apt-get -qq install --no-install-recommends "/tmp/${deb##*/}" >"$work/apt" 2>&1 || fail "$(tail "$work/apt")"
@@ -71,3 +71,8 @@ as_root apt-get -qq remove gguf-tuner >/dev/null 2>&1
 [ -z "$(find "$root/usr" -ipath '*gguf*')" ]
 refute grep gguf "$root/usr/share/mime/globs2"
 compgen -G "$root/home/user/.local/share/gguf-tuner/sessions*" >/dev/null
+
+say "Running the archive there, with no installation"
+xz -dc "$archive" | as_user tar -x
+as_user gguf-tuner/bin/gguf-tuner sessions show "$(reported .session)" >/dev/null
+[ "$(as_user gguf-tuner/runtime/bin/python3 /tmp/one_trial.py 2>/dev/null)" = Host ]

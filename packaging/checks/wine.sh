@@ -16,12 +16,13 @@ registry() { # as text, which Wine's `reg query` would mangle
   on_wine reg export "$1" 'C:\key.reg' /y >/dev/null 2>&1 && iconv -f utf-16 "$drive/key.reg" | tr -d '\r' | sed 's/\\\\/\\/g'
 }
 holds() { registry "$1" | grep -F -- "$2" >/dev/null; }
+declines() { [ "$(on_wine "$@" || echo $?)" = 2 ]; }
 own_path=$(printf 'C:\\tools\\number-%s;' {1..90})last # longer than NSIS's strings
 on_wine reg add 'HKCU\Environment' /v Path /d "$own_path" /f >/dev/null
 
 say "Installing silently"
 mkdir -p "$drive/other/runtime"
-refute on_wine "$setup" /S '/D=C:\other'
+declines "$setup" /S '/D=C:\other'
 [ -z "$(find "$drive/other" -type f)" ]
 on_wine "$setup" /S
 [ -e "$shortcut" ]
@@ -40,7 +41,7 @@ on_wine start /progidopen GGUFTuner.Model "$model" &
 tune_in_window windows app
 no_fault_in "$appdata/Local"
 say "While it runs, Setup declines"
-refute on_wine "$setup" /S
+declines "$setup" /S
 on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
 eventually ended tuner.engines.worker
 
@@ -56,6 +57,11 @@ running llama-server.exe
 on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
 eventually ended llama-server.exe
 
+say "Without a console, an error is shown in a box"
+on_wine start /unix "$folder/bin/gguf-tuner-window.exe" --no-such-option &
+eventually window
+on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
+
 say "Tuning the sample on the embedded engine, from a folder that holds another llama.cpp's DLLs"
 mkdir "$drive/llama" && cd "$drive/llama"
 x86_64-w64-mingw32-gcc -shared -x c /dev/null -o ggml.dll
@@ -63,11 +69,12 @@ tuned embedded app tune "${small[@]}"
 
 say "Running the exported script against a stand-in"
 x86_64-w64-mingw32-gcc -municode "$project/tests/commands/record_arguments.c" -o llama-server.exe
-app export "$(reported .session)" --output start.cmd
-WINEPATH='C:\llama' RECORD_FILE='C:\record' RECORD_EXIT_CODE=0 on_wine cmd /d /c start.cmd
+app export "$(reported .session)" --output serve.cmd
+WINEPATH='C:\llama' RECORD_FILE='C:\record' RECORD_EXIT_CODE=0 on_wine cmd /d /c serve.cmd
 diff <(reported '.argv[1:] | length, .[]') <(tr '\0' '\n' <"$drive/record")
 
 say "Upgrading in place"
+cd "$work"
 touch "$folder/runtime/from-an-older-version"
 on_wine "$setup" /S
 [ ! -e "$folder/runtime/from-an-older-version" ]

@@ -11,6 +11,7 @@
 #include "../bundle/too_old.h"
 
 int main(int argc, char **argv) {
+    program_invocation_name = "gguf-tuner";
     if (TOO_OLD) error(1, 0, TOO_OLD_TEXT);
     char *self = realpath("/proc/self/exe", NULL), *words[argc + 3];
     if (!self || asprintf(&words[0], "%s/runtime/bin/python3", dirname(dirname(self))) < 0)
