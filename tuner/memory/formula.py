@@ -27,6 +27,7 @@ class Slots:
     count: int = 1
     unified: bool = False  # one cache for all
     full_window: bool = False  # --swa-full
+    in_ram: bool = False  # --no-kv-offload
 
 
 def _padded(cells: int) -> int:
@@ -68,7 +69,7 @@ class Formula:
             layer.rest.bytes
             + layer.experts.bytes * (experts != HOST)
             + layer.ffn.bytes * (ffn != HOST)
-            + caches[layer.attention]
+            + caches[layer.attention] * (not self._slots.in_ram)
             for layer, _, experts, ffn in layers
         ]
         return [size / MIB for size in [*sizes, model.output.bytes][len(sizes) + 1 - gpu_slots(model, config) :]]
@@ -90,7 +91,7 @@ class Formula:
         weights, kinds = self._contents(config.placement())
         caches = dict.fromkeys([*(device.name for device in devices), HOST], 0.0)
         for (device, attention), count in kinds.items():
-            caches[device] += count * cache_bytes(attention, config, slots)
+            caches[HOST if slots.in_ram else device] += count * cache_bytes(attention, config, slots)
 
         tokens = min(config.ubatch or DEFAULT_UBATCH, slots.ctx * slots.count)
         mask = 2 * slots.ctx * (slots.count if slots.unified else 1)
@@ -103,4 +104,7 @@ class Formula:
             computes[HOST] = tokens * (mask + 16 * model.embedding)
         if streaming and weights[HOST] > model.input_bytes:  # it gets RAM's weights a tensor at a time
             computes[streaming.name] = working + model.largest_tensor_bytes
+        if streaming and caches[HOST]:  # and a cache in RAM a layer at a time
+            largest = max(cache_bytes(attention, config, slots) for _, attention in kinds)
+            computes[streaming.name] = max(computes[streaming.name], largest + computes[HOST])
         return {name: Buffers(weights[name] / MIB, caches[name] / MIB, computes[name] / MIB) for name in caches}

@@ -23,8 +23,9 @@ _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will c
 
 
 def slots_of(setup: Setup) -> Slots:
-    kept = set(setup.fixed.kept)
-    return Slots(setup.workload.ctx, setup.workload.users, bool(kept & {"-kvu", "--kv-unified"}), "--swa-full" in kept)
+    spellings = ("-kvu", "--kv-unified"), ("--swa-full",), ("-nkvo", "--no-kv-offload")
+    unified, full_window, in_ram = (not set(flags).isdisjoint(setup.fixed.kept) for flags in spellings)
+    return Slots(setup.workload.ctx, setup.workload.users, unified, full_window, in_ram)
 
 
 @functools.lru_cache(1 << 14)

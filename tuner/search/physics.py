@@ -187,7 +187,7 @@ class Physics:
         gpu = work.pop("gpu")
         terms["gpu_weights"] = gpu.weights / 300e9
         terms["gpu_arithmetic"] = gpu.flops / 30e12
-        terms["gpu_attention"] = gpu.looks / 30e12 + (0 if streamed_to else gpu.cache / 300e9)
+        terms["gpu_attention"] = gpu.looks / 30e12 + (0 if streamed_to and not generating else gpu.cache / 300e9)
         terms["gpu_masked"] = gpu.masked / 60e12 if streamed_to else 0
         for name, other in work.items():
             reading, arithmetic = _OTHER_RATES[name]

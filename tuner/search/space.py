@@ -132,7 +132,10 @@ class Space:
         def fits(rung: dict[str, Any]) -> bool:
             return self._memory.fits_gpus(self.on_rung(family, rung, reserve_mib), reserve_mib)
 
-        return bisect.bisect_left(ladder, True, key=fits)
+        # The first cache to move to RAM can cost more VRAM than it frees, so rungs that keep them all go first.
+        whole = sum(rung.get("ngl") == ladder[0].get("ngl") for rung in ladder)
+        low, high = (0, whole) if fits(ladder[whole - 1]) else (whole, len(ladder))
+        return bisect.bisect_left(ladder, True, low, high, key=fits)
 
     def _accepts(self, knob: str) -> bool:
         return knob not in self._pinned and flag_for(knob, self._setup.engine.dialect) is not None

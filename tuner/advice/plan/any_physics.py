@@ -16,21 +16,6 @@ class Situated(Config):
     scales: tuple[float, ...] = (1.0,) * len(TERMS)
 
 
-class CrowdPhysics(Physics):
-    """Every user's cache is read for every token, also where so many users make generation look like a prompt."""
-
-    @functools.cached_property
-    def _alone(self) -> Physics:
-        return Physics(self._model, self._devices, self._cpu, 1, self._overrides)
-
-    def _describe(self, stretch: Stretch) -> Description:
-        described, at = super()._describe(stretch), list(TERMS).index("gpu_attention")
-        if stretch.phase == "pp":
-            return described
-        attention = max(described.terms[at], self._users * self._alone.describe(stretch).terms[at])
-        return replace(described, terms=(*described.terms[:at], attention, *described.terms[at + 1 :]))
-
-
 class AnyPhysics(Physics):
     def __init__(self) -> None:
         self.describe = functools.cache(self._describe)

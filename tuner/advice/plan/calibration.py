@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.advice.plan.situation import CACHE_IN_RAM, Situation, value_after
+from tuner.advice.plan.situation import Situation, value_after
 from tuner.advice.prediction import replay
 from tuner.errors import JobError
 from tuner.records import Trial
@@ -17,7 +17,8 @@ from tuner.setup import Setup, Survey
 _MOST_READ, _MOST_USED = 12, 3
 # Flags that change the speed in ways that the speed model does not know.
 _UNMODELLED = (
-    *CACHE_IN_RAM,
+    "-nkvo",
+    "--no-kv-offload",
     "-nocb",
     "--no-cont-batching",
     "--no-op-offload",

@@ -17,7 +17,6 @@ from tuner.options import Options
 from tuner.preparation import assemble
 from tuner.setup import Setup, Survey
 
-CACHE_IN_RAM = {"-nkvo", "--no-kv-offload"}
 _SPLIT_MODE, _MAIN_GPU = ("-sm", "--split-mode"), ("-mg", "--main-gpu")
 _CONTEXT, _USERS, _FIT = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-fit", "--fit")
 # With no llama-server to ask, any flag that some build has will do.

@@ -5,13 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from tuner.advice.plan.situation import CACHE_IN_RAM
 from tuner.advice.preview import DeviceUse
 from tuner.commands.argv import export_argv
 from tuner.commands.knobs import Config
-from tuner.memory.formula import cache_bytes
 from tuner.memory.host_caches import host_caches
-from tuner.memory.placement import devices_of, streaming_device
+from tuner.memory.placement import devices_of
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.records import HOST, Buffers
 from tuner.search.space import Space
@@ -77,7 +75,7 @@ class Check:
 
 
 class Memory(MemoryPredictor):
-    """The predictor knows one context. This carries a dry run over to others, and follows a cache that is in RAM."""
+    """The predictor knows one context. This carries a dry run over to others."""
 
     def __init__(self, setup: Setup, checks: Sequence[Check] = ()) -> None:
         super().__init__(setup)
@@ -85,15 +83,6 @@ class Memory(MemoryPredictor):
 
     def buffers(self, config: Config) -> dict[str, Buffers]:
         buffers = super().buffers(config)
-        if CACHE_IN_RAM & set(self._setup.fixed.kept):
-            cache = sum(sizes.cache_mib for sizes in buffers.values())
-            buffers = {name: replace(sizes, cache_mib=cache * (name == HOST)) for name, sizes in buffers.items()}
-        if buffers[HOST].cache_mib and (streaming := streaming_device(self._devices, config)):
-            # A prompt sends a cache in RAM to the GPU, a layer at a time.
-            attentions = {layer.attention for layer in self._setup.model.layers}
-            layer_mib = max(cache_bytes(attention, config, self._slots) for attention in attentions) / MIB
-            compute = max(buffers[streaming.name].compute_mib, layer_mib + buffers[HOST].compute_mib)
-            buffers = buffers | {streaming.name: replace(buffers[streaming.name], compute_mib=compute)}
         check = min(self._checks, key=lambda check: check.distance(self._setup, config, buffers), default=None)
         return {name: check.correct(name, sizes) for name, sizes in buffers.items()} if check else buffers
 
@@ -118,17 +107,14 @@ class Sizer:
         setup = replace(self.setup, workload=replace(asked, users=users or asked.users, ctx=ctx or asked.ctx))
         memory, pinned, reserve = Memory(setup, self.checks), setup.fixed.pinned, max(setup.reserve_mib, default=0)
         every_layer = len(setup.model.layers) + 1
-        # The first cache to move to RAM can cost more VRAM than it frees, so keeping them all is tried first.
-        space = Space(replace(setup, fixed=replace(setup.fixed, pinned=replace(pinned, ngl=every_layer))), memory)
-        config = (space if setup.engine.devices else Space(setup, memory)).like_defaults(reserve)
+        space = Space(setup, memory)
+        config = space.like_defaults(reserve)
         if on_gpu:
             whole = {"ngl": every_layer, "ncmoe": None, "ncffn": None, "devices": pinned.devices}
             config = space.on_rung(config, whole, reserve)
         elif self.is_fixed:
             ngl = every_layer if pinned.ngl is None else pinned.ngl
             config = replace(config, ngl=ngl, ncmoe=pinned.ncmoe, devices=pinned.devices, split=pinned.split)
-        elif not memory.fits_gpus(config, reserve):
-            config = Space(setup, memory).like_defaults(reserve)
         return Layout(setup, config, _uses(setup, memory, config))
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.advice.figures import Estimate
-from tuner.advice.plan.any_physics import AnyPhysics, CrowdPhysics, Situated
+from tuner.advice.plan.any_physics import AnyPhysics, Situated
 from tuner.advice.plan.assumptions import DOUBTS, Kind, assumptions, kind_of
 from tuner.advice.plan.calibration import Source, same_devices
 from tuner.advice.plan.situation import Situation
@@ -154,5 +154,5 @@ class Speedometer:
     def _physics_of(self, setup: Setup) -> Physics:
         rest = setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides
         if (key := (id(setup.model), rest)) not in self._physics:  # a model is slow to hash, and its physics keeps it
-            self._physics[key] = CrowdPhysics(setup.model, *rest)
+            self._physics[key] = Physics(setup.model, *rest)
         return self._physics[key]
