@@ -6,6 +6,7 @@ from hypothesis import settings
 from tuner.models.sample import write_sample
 
 pytest_plugins = ["tests.rig.fixtures"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of hundreds of children compiles scipy again
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

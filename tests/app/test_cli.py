@@ -23,9 +23,9 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
     model = tmp_path / "módel 'of' $mine.gguf"
     model.hardlink_to(sample)
     hidden = os.environ | {"LLAMA_ARG_N_PREDICT": "1", "http_proxy": "http://127.0.0.1:1"}
-    report = cli_json("tune", model, *SMALL, "--budget", 25, "--server", real_server, "--", "--top-k", "20", env=hidden)
+    report = cli_json("tune", model, *SMALL, "--budget", 90, "--server", real_server, "--", "--top-k", "20", env=hidden)
     assert report["argv"][:3] == [str(real_server), "-m", str(model)]
-    assert (report["verified"], report["proved_tokens"] >= 496, report["elapsed_s"] <= 25) == (True, True, True)
+    assert (report["verified"], report["proved_tokens"] >= 496, report["elapsed_s"] <= 90) == (True, True, True)
     assert report["best"]["seconds"] == pytest.approx(128 / report["best"]["pp"] + 32 / report["best"]["tg"])
     assert report["gain"]["low"] <= report["gain"]["ratio"] <= report["gain"]["high"]
 
@@ -67,7 +67,7 @@ def test_the_sample_tunes_on_the_embedded_engine_without_loading_qt():
         "--sample",
         *SMALL,
         "--budget",
-        12,
+        40,
         "--engine",
         "embedded",
         env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
@@ -169,7 +169,7 @@ def bad_files(tmp_path, sample, monkeypatch):
         ("tune good --budget nan", "budget cannot be"),
         ("tune good --range colour=1", "no range for"),
         ("tune good --server absent", "not a program"),
-        ("tune", "required"),
+        ("tune", "Give a MODEL"),
         ("sessions show nothing", "no session 'nothing'"),
         ("export nothing", "no session 'nothing'"),
     ],

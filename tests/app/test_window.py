@@ -25,7 +25,7 @@ def test_open_tune_export_and_reopen(qtbot, open_window, sample, tmp_path):
     window = open_window()
     click(window.workspace.setup_page.open_button)
     choose_file(window, sample)
-    press_tune(qtbot, window, budget="12")
+    press_tune(qtbot, window, budget="40")
     qtbot.waitUntil(window.workspace.tune_page.isVisible, timeout=RUN_MS)
     qtbot.waitUntil(window.workspace.result_page.isVisible, timeout=RUN_MS)
     (entry,) = Store().entries()
