@@ -46,8 +46,10 @@ class Neighbours:
         return self.moved(config, self.ladder[rung])
 
     def moved(self, config: Config, placement: dict[str, Any]) -> Config:
+        """The centre keeps the devices and the split that it ran with, though others would be derived for it."""
         moved = self._knowledge.space.on_rung(config, placement)
-        return self.centre if replace(moved, split=self.centre.split) == self.centre else moved
+        is_centre = self.centre in (replace(config, **placement), replace(moved, split=self.centre.split))
+        return self.centre if is_centre else moved
 
     def edge(self, config: Config) -> int:
         """The fullest rung that fits the GPUs, or else the emptiest."""
