@@ -7,11 +7,10 @@ from tuner import Options, Store, events
 from tuner.preparation import prepare
 
 
-def saved_session(model, server):
+def saved_session(model, server, *flags):
     """Sampling is greedy, so the same prompt always gets the same reply."""
-    options = Options(
-        model=str(model), server=str(server), ctx=256, prompt_tokens=100, gen_tokens=8, fixed_flags=("--temp", "0")
-    )
+    flags = "--temp", "0", *flags
+    options = Options(model=str(model), server=str(server), ctx=256, prompt_tokens=100, gen_tokens=8, fixed_flags=flags)
     simulation = Simulation(prepare(options))
     config = replace(simulation.defaults, threads=1, batch_threads=1)
     simulation.run(config)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import tuner
 from app.main import main
+from tests.advice.handoffs import saved_session
 from tests.support import CARD, cli_json, setup_for, wait_for
 from tuner import Config, Options, events, open_model
 from tuner.engines.info import Device
@@ -132,6 +133,12 @@ def test_remote_devices_are_in_the_plan(rpc_servers, real_server, sample):
     plan = cli_json("plan", sample, "--server", real_server, "--rpc", ",".join(rpc_servers), "--ctx", 512)
     assert list(plan["devices"]) == ["RPC0", "RPC1", "Host"]
     assert all(device["weights_mib"] > 0 for device in plan["devices"].values())
+
+
+def test_a_session_with_remote_devices_hands_off(rpc_servers, real_server, sample):
+    address = next(iter(rpc_servers))
+    *_, found = tuner.hand_off(saved_session(sample, real_server, "--rpc", address), tuner.HandoffOptions(rounds=1))
+    assert found.cache_n == found.prompt_tokens - 1 and not found.warnings
 
 
 def test_a_server_killed_in_mid_trial_is_named_and_the_search_goes_on(rpc_servers, real_server, sample):

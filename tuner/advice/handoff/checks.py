@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from tuner.advice.handoff.records import HandoffOptions
+from tuner.control import Control
+from tuner.engines.remote import addresses_for
 from tuner.errors import InputError
 from tuner.sessions.likeness import changes_since, model_change, named_server, needs_acceptance
 from tuner.sessions.session import Session
@@ -53,12 +55,12 @@ def expected_tokens(session: Session, options: HandoffOptions) -> int:
     return max(2, min(tokens, workload.ctx - LEAST_ROOM))
 
 
-def setup_now(session: Session, server: str | None) -> Setup:
+def setup_now(session: Session, server: str | None, control: Control) -> Setup:
     """The session's, with today's machine and llama-server. Another build will do, as all is measured afresh."""
     before = session.setup
     if change := model_change(before.model):
         raise InputError(f"The model file of session {session.id} {change}. Put it back, or tune afresh.")
-    found = survey("server", server or named_server(before))
+    found = survey("server", server or named_server(before), control, addresses_for(before.options))
     program = found.engine.dialect.program
     devices = [[(device.name, device.description) for device in side.engine.devices] for side in (before, found)]
     if devices[0] != devices[1] or before.machine.cpu != found.machine.cpu:

@@ -27,15 +27,15 @@ from tuner.sessions.session import Session
 
 def hand_off(session: Session, options: HandoffOptions | None = None, control: Control | None = None) -> Told[None]:
     """Yields progress, each reply as it ends, and a Handoff after each round. The last item is the result."""
-    options = options or HandoffOptions()
+    options, control = options or HandoffOptions(), control or Control()
     check(session, options)
     with sole_run(), threadpool_limits(1), inherited(session.setup.fixed.environment), _private_folder() as folder:
-        setup = setup_now(session, options.server)
+        setup = setup_now(session, options.server, control)
         tokens = expected_tokens(session, options)
         knowledge, centre = replay_for_prompt(replace(session, setup=setup), tokens)
         knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
         with contextlib.closing(SlotEngine(setup, folder)) as engine:
-            relay = Relay(setup, options, engine, Candidates(knowledge, centre), control or Control())
+            relay = Relay(setup, options, engine, Candidates(knowledge, centre), control)
             try:
                 yield from relay.run(session.id, tokens)
             except Refusal as refusal:
