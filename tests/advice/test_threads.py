@@ -7,7 +7,8 @@ import random
 import pytest
 
 from app.main import main
-from tuner import Control, JobError, Options
+from tests.support import faulty_server
+from tuner import Control, JobError, Options, read_command
 from tuner.advice.threads.measuring import measure_threads
 from tuner.advice.threads.scaling import counts_to_measure, judge
 from tuner.hardware.cpu import Cpu
@@ -75,6 +76,13 @@ def test_the_command_measures_and_judges_a_target(engine, sample, request, capsy
     else:
         assert (found["reached"], found["longest_prompt"]) == ("yes", 64)
         assert 64 / found["pp_needed"] + 16 / forecast["tg"]["value"] == pytest.approx(target)
+
+
+def test_trials_get_the_variables_of_a_pasted_command(sample, real_server, tmp_path):
+    server = faulty_server(tmp_path, real_server, 'echo "error: GGML_SOME is $GGML_SOME."; exit 1')
+    command = read_command("GGML_SOME=7 llama-server -m a.gguf -c 512").for_tuning()
+    with pytest.raises(JobError, match="GGML_SOME is 7"):
+        list(measure_threads(Options(model=str(sample), server=str(server), command=command), counts=[1]))
 
 
 def test_stopping_at_once_says_that_nothing_was_measured(sample, real_server):

@@ -13,6 +13,7 @@ from tuner.advice.threads.records import ThreadScaling
 from tuner.advice.threads.scaling import counts_to_measure
 from tuner.advice.threads.sweep import Sweep
 from tuner.advice.threads.target import against_target, forecast
+from tuner.commands.variables import inherited
 from tuner.control import Control
 from tuner.errors import InputError, JobError
 from tuner.events import Notice
@@ -45,7 +46,7 @@ def measure_threads(
 ) -> Told[None]:
     """Yields progress, and the findings so far after each trial. The last item is the result. Nothing is saved.
 
-    Of `options`, it uses the model, the one request, the engine, the fixed flags and the budget.
+    Of `options`, it uses the model, the one request, the engine, the fixed flags, the command and the budget.
     """
     clock = Clock(time.monotonic() - began if began else 0.0)
     if target_seconds is not None and not 0 < target_seconds < math.inf:
@@ -61,7 +62,8 @@ def measure_threads(
             raise InputError("-t and -tb are what is measured, so they cannot be held fixed. Use --threads 4,8,16.")
         if not setup.engine.devices:  # then the context moves no weights, and a long one only slows every load
             setup = replace(setup, workload=replace(setup.workload, ctx=min(setup.workload.ctx, _CPU_CONTEXT)))
-        with contextlib.closing(Bench(Knowledge(setup), clock, control or Control())) as bench:
+        bench = Bench(Knowledge(setup), clock, control or Control())
+        with inherited(setup.fixed.environment), contextlib.closing(bench):
             ordered = list(dict.fromkeys(counts)) or counts_to_measure(setup.machine.cpu)
             yield from _Run(bench, ordered, wants_forecast).run(target_seconds)
 
