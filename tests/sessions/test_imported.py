@@ -10,11 +10,12 @@ from app.cli import display
 from app.main import main
 from tests.faults.runs import linux_only, resumed_for_a_trial, small_options, tuned_for_a_trial, until_trials
 from tests.sessions.samples import FILE, absurd_sessions
+from tests.support import CARD, setup_for
 from tuner import Config, InputError, Store, events
 from tuner.commands.shells import SCRIPT_SUFFIX
 from tuner.preparation import prepare
-from tuner.sessions.likeness import changes_since, earlier_trials, needs_acceptance
-from tuner.setup import Survey
+from tuner.sessions.likeness import changes_since, differences, earlier_trials, needs_acceptance
+from tuner.setup import FixedFlags, Survey
 
 
 def test_absurd_values_are_refused_or_can_be_shown_and_exported(tmp_path, capsys):
@@ -71,6 +72,21 @@ def test_marks_name_what_differs():
         "Tuned with another llama.cpp build.",
         *missing,
     ]
+
+
+def test_gpus_that_a_command_hides_are_no_change_of_machine(sample):
+    other = replace(CARD, description="Other GPU")
+    both, without = setup_for(sample, (other, replace(CARD, name="CUDA1"))), setup_for(sample, (other,))
+    plain = replace(setup_for(sample), machine=both.machine)
+    hiding = tuner.Session("id", replace(plain, fixed=FixedFlags(environment={"CUDA_VISIBLE_DEVICES": "1"})))
+    assert changes_since(hiding, Survey(both.machine, both.engine)) == []
+    assert changes_since(hiding, Survey(without.machine, without.engine))
+    assert changes_since(tuner.Session("id", plain), Survey(both.machine, both.engine))
+
+
+def test_another_number_of_remote_devices_is_a_difference(sample):
+    first, second = (replace(CARD, name=name, description="127.0.0.1:1") for name in ("RPC0", "RPC1"))
+    assert differences(setup_for(sample, (first,)), setup_for(sample, (first, second))) == ["RPC devices"]
 
 
 def test_proving_another_setting_makes_it_the_result(sample, real_server):

@@ -1,6 +1,8 @@
 """Whether one session's measurements hold for another, or for this machine as it is now."""
 
 import contextlib
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from tuner.commands.shells import command_line, native_shell
@@ -38,7 +40,8 @@ def _other_surroundings(one: Setup, other: Setup | Survey) -> list[str]:
 
 def differences(one: Setup, other: Setup) -> list[str]:
     files = {(model.path, model.file_bytes, model.modified_ns) for model in (one.model, other.model)}
-    return ["model file"] * (len(files) > 1) + _other_surroundings(one, other)
+    remote = {tuple((d.name, d.description) for d in setup.engine.devices if is_remote(d)) for setup in (one, other)}
+    return ["model file"] * (len(files) > 1) + _other_surroundings(one, other) + ["RPC devices"] * (len(remote) > 1)
 
 
 def model_change(model: Model) -> str | None:
@@ -56,12 +59,21 @@ def model_change(model: Model) -> str | None:
 def changes_since(session: Session, survey: Survey | None) -> list[str]:
     """A sentence for each. It starts nothing; without a survey, only the model file is looked at."""
     setup = session.setup
-    changes = [f"Tuned with another {name}." for name in _other_surroundings(setup, survey)] if survey else []
+    others = _other_surroundings(setup, _with_its_variables(survey, setup)) if survey else []
+    changes = [f"Tuned with another {name}." for name in others]
     # Merely looking at a share would make Windows log in to a host that the file's author chose.
     on_a_share = session.imported and setup.model.path.replace("\\", "/").startswith(("//", "/??/"))
     if not on_a_share and (change := model_change(setup.model)):
         changes.append(f"The model file {change}.")
     return changes
+
+
+def _with_its_variables(survey: Survey, setup: Setup) -> Survey:
+    """The likes of CUDA_VISIBLE_DEVICES in a pasted command hide and renumber GPUs, and a survey runs without them."""
+    own, found = (Counter(d.description for d in side.engine.devices if not is_remote(d)) for side in (setup, survey))
+    if own <= found and any(value and "DEVICE" in name for name, value in setup.fixed.environment.items()):
+        return replace(survey, engine=replace(survey.engine, devices=setup.engine.devices))
+    return survey
 
 
 def named_server(setup: Setup) -> str | None:
