@@ -30,6 +30,8 @@ def test_fixed_flags_are_sorted_by_what_they_do(server):
     [
         ("--api-key hunter2", "LLAMA_API_KEY"),
         ("--api-key=hunter2", "LLAMA_API_KEY"),
+        ('--ui-config {"apiKey":"hunter2"}', "seems to hold a secret"),
+        ("--mmproj-url https://me:hunter2@example.com/p.gguf", "seems to hold a secret"),
         ("--jinja hunter2", "word too many"),
         ("-c 4096", "Use --ctx"),
         ("--no-such-flag", "does not accept --no-such-flag"),

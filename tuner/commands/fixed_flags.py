@@ -5,22 +5,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tuner.commands.catalogue import FLAGS, Option, effect_of, name_of
+from tuner.commands.catalogue import FLAGS, MODEL_SOURCES, Option, effect_of, name_of
 from tuner.commands.knobs import KNOBS, Config
+from tuner.commands.pasted.flags import without_secret
 from tuner.commands.translation import Translation, translate
 from tuner.engines.info import Dialect, EngineInfo
 from tuner.errors import InputError
 from tuner.setup import FixedFlags
 
+FITTING = ("--fit", "--fit-target", "--fit-ctx")  # tuning replaces these
+_ADD_IT_LATER = "It would be saved with the session, so add it to the exported command"
 _SET_ELSEWHERE = {
-    "Give the model as the first argument": "-m --model -hf -hfr --hf-repo -hff --hf-file -mu --model-url -dr "
-    "--docker-repo --models-dir --models-preset",
-    "Use --ctx": "-c --ctx-size --kv-unified-per-slot",
-    "Use --users": "-np --parallel",
-    "Use --vram-reserve": "-fit --fit -fitt --fit-target -fitc --fit-ctx",
-    "It would be saved with the session; set LLAMA_API_KEY when you run the command": "--api-key",
-    "It would be saved with the session, so add it to the exported command": "-hft --hf-token --connect-code "
-    "--mcp-servers-json",
+    "Give the model as the first argument": (*MODEL_SOURCES, "--hf-file", "--models-dir", "--models-preset"),
+    "Use --ctx": ("--ctx-size", "--kv-unified-per-slot"),
+    "Use --users": ("--parallel",),
+    "Use --vram-reserve": FITTING,
+    "It would be saved with the session; set LLAMA_API_KEY when you run the command": ("--api-key",),
+    _ADD_IT_LATER: ("--hf-token", "--connect-code", "--mcp-servers-json"),
 }
 KNOB_OF = {flag: name for name, knob in KNOBS.items() for flag in knob.flags} | {"-cmoe": "ncmoe", "--cpu-moe": "ncmoe"}
 
@@ -67,7 +68,7 @@ def checked_options(words: Sequence[str], dialect: Dialect) -> Translation:
 
 def remedy_for(flag: str) -> str | None:
     """For a flag that cannot be held fixed."""
-    return next((remedy for remedy, flags in _SET_ELSEWHERE.items() if {flag, name_of(flag)} & {*flags.split()}), None)
+    return next((remedy for remedy, flags in _SET_ELSEWHERE.items() if name_of(flag) in flags), None)
 
 
 def _not_accepted(flag: str, dialect: Dialect) -> InputError:
@@ -94,7 +95,10 @@ def _options(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
             count = 0
         if len(pending) < count:
             raise InputError(f"{flag} needs a value. Add one after it.")
-        yield flag, *(pending.popleft() for _ in range(count))
+        option = flag, *(pending.popleft() for _ in range(count))
+        if flag in FLAGS and without_secret(option) != option:
+            raise InputError(f"{flag} seems to hold a secret. {_ADD_IT_LATER}.")
+        yield option
 
 
 def knob_value(option: Option, layers: int) -> int | str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner.commands.catalogue import FALSE, FLAGS, SECRETS, Option, effect_of, last_values, name_of, secret_of
 from tuner.commands.fixed_flags import (
+    FITTING,
     KNOB_OF,
     checked_options,
     is_knob,
@@ -25,7 +26,6 @@ from tuner.options import Options, OwnCommand
 from tuner.setup import FixedFlags, Yours
 
 _HELD_KNOBS = ("cache_type_k", "cache_type_v", "load_mode", "devices")  # choices about more than speed
-_ONLY_THEIRS = ("--fit", "--fit-target", "--fit-ctx")  # tuning replaces these
 _PROTECTING = ("--api-key-file", "--ssl-key-file", "--ssl-cert-file")
 _TAKING_MEMORY = ("--override-tensor", "--mmproj", "--model-draft", "--rpc", "--swa-full", "--no-kv-offload")
 _WHOLE_NUMBER = re.compile(r"\s*\+?(-?[0-9]{1,9})")
@@ -90,7 +90,7 @@ def _check(command: OwnCommand) -> None:
     """It may come from a program or a session file rather than from our reader."""
     for option in command.flags:
         name = name_of("".join(option[:1]))
-        is_refused = remedy_for(name) and name not in (*_ONLY_THEIRS, "--parallel") and not secret_of(option)
+        is_refused = remedy_for(name) and name not in (*FITTING, "--parallel") and not secret_of(option)
         if not name.startswith("-") or is_refused:
             cause = "would be saved with the session" if name in SECRETS else "cannot be among the command's flags"
             raise InputError(f"{name if name in FLAGS else 'A word'} {cause}. Build the command with read_command().")
@@ -101,7 +101,7 @@ def _check(command: OwnCommand) -> None:
 
 
 def _is_tuned(option: Option) -> bool:
-    return name_of(option[0]) in _ONLY_THEIRS or (is_knob(option) and KNOB_OF[option[0]] not in _HELD_KNOBS)
+    return name_of(option[0]) in FITTING or (is_knob(option) and KNOB_OF[option[0]] not in _HELD_KNOBS)
 
 
 def _as_read(option: Option, layers: int) -> Option:
@@ -134,7 +134,7 @@ def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: 
     for option in filter(is_knob, run):
         knob, value = KNOB_OF[option[0]], _setting(option, layers)
         settings[knob] = max(settings.get(knob) or 0, int(value or 0)) or None if knob in ("ncmoe", "ncffn") else value
-    fitting = {name: value for name, value in last_values(run).items() if name in _ONLY_THEIRS}
+    fitting = {name: value for name, value in last_values(run).items() if name in FITTING}
     if fitting.get("--fit") in FALSE and settings.get("ngl") is None:
         settings["ngl"] = layers + 1
     config = Config(**settings)
