@@ -12,14 +12,16 @@ _WHOLE_NUMBER = re.compile(r"-?([0-9]{1,12}|[0-9]{1,3}([, ][0-9]{3}){1,3})")
 _DECIMAL = re.compile(r"[0-9]{0,12}(\.[0-9]{1,6}|,[0-9]{1,2})")
 
 
-class NumberField(QLineEdit):
-    """Left empty, it leaves the choice to the tuner. The tuner also judges the range, and says what it is."""
-
+class TextField(QLineEdit):
     def __init__(self, name: str, placeholder: str, explanation: str) -> None:
         super().__init__(placeholderText=placeholder)
         self.setAccessibleName(name)
         self.setToolTip(plain_tip(explanation))
         self.setMinimumWidth(60)
+
+
+class NumberField(TextField):
+    """Left empty, it leaves the choice to the tuner. The tuner also judges the range, and says what it is."""
 
     def number(self) -> int | None:
         text = self.text().strip()

@@ -18,15 +18,15 @@ def turn_to_page(window):
 
 def test_the_page_says_what_it_will_send_and_then_shows_the_verdict(qtbot, open_window):
     page = turn_to_page(open_window())
-    click(page.probe_button)
-    assert "No server is named" in page.error.text()
+    click(page.bar.start_button)
+    assert "No server is named" in page.bar.error.text()
     with Faulty(slots=1, models=("<b>bold</b>",)) as server:
         qtbot.keyClicks(page.numbers["max_requests"], "10")
         qtbot.keyClicks(page.url, f"me:hunter2@{server.url}")
         assert page.plan.text().startswith(f"At most 10 requests go to http://{server.url}/v1")
-        assert not server.seen and not page.error.isVisible()
+        assert not server.seen and not page.bar.error.isVisible()
         qtbot.keyClick(page.url, Qt.Key.Key_Return)
-        qtbot.waitUntil(page.probe_button.isEnabled, timeout=RUN_MS)
+        qtbot.waitUntil(page.bar.start_button.isEnabled, timeout=RUN_MS)
     assert page.headline.text().startswith("Serial") and page.headline.isVisible()
     assert [page.table.item(row, 1).text() for row in range(page.table.rowCount())] == ["1", "4"]
     assert all(panel.plot.view.getPlotItem().items for panel in page.panels)
@@ -37,12 +37,12 @@ def test_stop_and_closing_the_window_both_end_a_probe_that_hangs(qtbot, open_win
     page, released = turn_to_page(window), threading.Event()
     with Faulty(lambda _: released.wait(120)) as server:
         qtbot.keyClicks(page.url, server.url)
-        click(page.probe_button)
+        click(page.bar.start_button)
         qtbot.waitUntil(lambda: len(server.seen) == 1, timeout=RUN_MS)
-        click(page.stop_button)
-        qtbot.waitUntil(page.probe_button.isEnabled, timeout=RUN_MS)
-        assert page.error.text() == "The probe was stopped."
-        click(page.probe_button)
+        click(page.bar.stop_button)
+        qtbot.waitUntil(page.bar.start_button.isEnabled, timeout=RUN_MS)
+        assert page.bar.error.text() == "The probe was stopped."
+        click(page.bar.start_button)
         qtbot.waitUntil(lambda: len(server.seen) == 2, timeout=RUN_MS)
         window.end_work()
         released.set()

@@ -1,14 +1,15 @@
 """The Batching page: which server to probe, and what came of it."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableWidget, QTableWidgetItem, QWidget
+from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
 from tuner.advice.probe import table
 from tuner.advice.probe.figures import ProbeReport
 from tuner.advice.probe.options import KEY_VARIABLE, ProbeOptions
-from widgets.fields import NumberField
-from widgets.parts import STRETCH, Card, Label, Messages, Paragraph, button, column, holding, plain_tip, row, scrolling
+from widgets.fields import NumberField, TextField
+from widgets.parts import STRETCH, Card, Label, Messages, Paragraph, column, holding, plain_tip, row, scrolling
 from widgets.questions.batching_plots import SpeedPanel, TurnsPanel, WaitPanel
+from widgets.questions.measuring_parts import RunBar
 
 INVITATION = (
     "Name a running server with an OpenAI-compatible API, such as llama-server, Ollama or vLLM. The probe times "
@@ -25,21 +26,18 @@ _NUMBERS = {
 
 class BatchingPage(QWidget):
     changed = Signal()
-    probe_requested = Signal()
-    stop_requested = Signal()
 
     def __init__(self) -> None:
         super().__init__()
-        self.url = _text_field("Server", "host:port, or a URL", "With or without http://, /v1 or the endpoint's path.")
-        self.model = _text_field("Model", "its only one", "Needed if the server lists several.")
-        self.key_env = _text_field("Key's variable", KEY_VARIABLE, "The name of an environment variable, not the key.")
+        self.url = TextField("Server", "host:port, or a URL", "With or without http://, /v1 or the endpoint's path.")
+        self.model = TextField("Model", "its only one", "Needed if the server lists several.")
+        self.key_env = TextField("Key's variable", KEY_VARIABLE, "The name of an environment variable, not the key.")
         self.numbers = {
             name: NumberField(title, str(getattr(ProbeOptions, name)), about)
             for name, (title, about) in _NUMBERS.items()
         }
-        self.probe_button, self.stop_button = button("Probe", "primary"), button("Stop")
-        self.plan, self.status = Paragraph(INVITATION, "muted"), Paragraph(role="info")
-        self.error, self.headline, self.findings = Paragraph(role="error"), Paragraph(role="title"), Messages()
+        self.plan, self.headline, self.findings = Paragraph(INVITATION, "muted"), Paragraph(role="title"), Messages()
+        self.bar = RunBar("Probe", self.plan, stretches=(1,))
         self.panels, self.table = (SpeedPanel(), TurnsPanel(), WaitPanel()), _Table()
         self._fields = (self.url, self.model, self.key_env, *self.numbers.values())
         self._subject = Paragraph(role="small")
@@ -53,29 +51,19 @@ class BatchingPage(QWidget):
         form = Card(
             "Is my server really batching?",
             row(*named, gap=8, stretches=(5, 3, 4, 2, 2, 2, 2)),
-            row(self.plan, self.stop_button, self.probe_button, stretches=(1,)),
+            self.bar,
         )
-        self.setLayout(column(scrolling(column(form, self.error, self.status, self._answer, STRETCH))))
+        self.setLayout(column(scrolling(column(form, self._answer, STRETCH))))
         for field in self._fields:
             field.textChanged.connect(self.changed)
-            field.returnPressed.connect(self.probe_button.click)
-        self.probe_button.clicked.connect(self.probe_requested)
-        self.stop_button.clicked.connect(self.stop_requested)
+            field.returnPressed.connect(self.bar.start_button.click)
+            self.bar.busy_changed.connect(field.setReadOnly)
         self._answer.hide()
-        self.stop_button.hide()
 
     def options(self) -> ProbeOptions:
         numbers = {name: number for name, field in self.numbers.items() if (number := field.number()) is not None}
         model, key_env = (field.text().strip() or None for field in (self.model, self.key_env))
         return ProbeOptions(url=self.url.text(), model=model, key_env=key_env, **numbers)
-
-    def show_status(self, doing: str) -> None:
-        """Empty while no probe runs."""
-        self.status.say(doing)
-        self.stop_button.setVisible(bool(doing))
-        self.probe_button.setEnabled(not doing)
-        for field in self._fields:
-            field.setReadOnly(bool(doing))
 
     def show_report(self, report: ProbeReport | None, is_final: bool = False) -> None:
         """The verdict waits for the end, since later rounds can change it."""
@@ -119,11 +107,3 @@ def _cell(text: str, explanation: str = "") -> QTableWidgetItem:
     item.setTextAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
     item.setToolTip(plain_tip(explanation))
     return item
-
-
-def _text_field(name: str, placeholder: str, explanation: str) -> QLineEdit:
-    field = QLineEdit(placeholderText=placeholder)
-    field.setAccessibleName(name)
-    field.setToolTip(plain_tip(explanation))
-    field.setMinimumWidth(60)
-    return field

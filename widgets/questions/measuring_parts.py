@@ -1,4 +1,4 @@
-"""What the pages on the micro-batch and on threads share."""
+"""What the pages that measure share."""
 
 from collections.abc import Sequence
 
@@ -29,12 +29,14 @@ class RunBar(QWidget):
 
     start_requested = Signal()
     stop_requested = Signal()
+    busy_changed = Signal(bool)
 
-    def __init__(self, action: str, *fields: Item) -> None:
+    def __init__(self, action: str, *fields: Item, stretches: Sequence[int] = ()) -> None:
         super().__init__()
         self.start_button, self.stop_button = button(action, "primary"), button("Stop")
         self.status, self.error = Paragraph(role="info"), Paragraph(role="error")
-        self.setLayout(column(row(*fields, self.stop_button, self.start_button, gap=8), self.status, self.error, gap=8))
+        controls = row(*fields, self.stop_button, self.start_button, gap=8, stretches=stretches)
+        self.setLayout(column(controls, self.status, self.error, gap=8))
         self.start_button.clicked.connect(self.start_requested)
         self.stop_button.clicked.connect(self.stop_requested)
         self.stop_button.hide()
@@ -45,6 +47,7 @@ class RunBar(QWidget):
         self.status.say(doing)
         self.stop_button.setVisible(bool(doing))
         self.start_button.setEnabled(not doing)
+        self.busy_changed.emit(bool(doing))
         if had_focus:
             (self.stop_button if doing else self.start_button).setFocus()
 
