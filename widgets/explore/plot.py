@@ -1,4 +1,4 @@
-"""What the plots of the Explore page share: a fixed view, the theme, and marks that explain themselves."""
+"""What the plots of Explore and of the questions share: a fixed view, the theme, and marks that explain themselves."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -81,9 +81,14 @@ class Plot(QWidget):
         self.view.addItem(item)
         return item
 
-    def add_predicted_line(self, xs: Sequence[float], ys: Sequence[float]) -> None:
-        pen = line_pen(BLUE, 1.5, Qt.PenStyle.DashLine)
+    def add_line(
+        self, xs: Sequence[float], ys: Sequence[float], colour: str, width: float = 1.5, dashed: bool = False
+    ) -> None:
+        pen = line_pen(colour, width, Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine)
         self.view.addItem(pg.PlotCurveItem(list(xs), list(ys), pen=pen, antialias=True))
+
+    def add_predicted_line(self, xs: Sequence[float], ys: Sequence[float]) -> None:
+        self.add_line(xs, ys, BLUE, dashed=True)
 
     def add_box(self, xs: tuple[float, float], ys: tuple[float, float], brush: QBrush, tip: str = "") -> None:
         box = QGraphicsRectItem(xs[0], ys[0], xs[1] - xs[0], ys[1] - ys[0])

@@ -4,13 +4,9 @@ from collections.abc import Callable, Sequence
 
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-# isort: split
-# Only after PySide6, which tells pyqtgraph which Qt to use.
-import pyqtgraph as pg
-
 from tuner.advice.probe import table
 from tuner.advice.probe.figures import Level
-from widgets.explore.marks import BLUE, GREEN, ORANGE, VERMILION, Legend, Mark, line_pen
+from widgets.explore.marks import BLUE, GREEN, ORANGE, VERMILION, Legend, Mark
 from widgets.explore.plot import Plot, Spot
 from widgets.parts import Line, column, plain_tip
 
@@ -50,7 +46,7 @@ class _Panel(QWidget):
         points = ((*at(level), level) for level in levels)
         spots = [Spot(x, y, mark, _tip(level)) for x, y, level in points if y is not None]
         xs, ys = [spot.x for spot in spots], [spot.y for spot in spots]
-        self.plot.view.addItem(pg.PlotCurveItem(xs, ys, pen=line_pen(mark.colour, 1.5), antialias=True))
+        self.plot.add_line(xs, ys, mark.colour)
         self.plot.add_spots(spots)
         return max(ys, default=0)
 

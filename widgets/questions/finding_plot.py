@@ -3,13 +3,9 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-# isort: split
-# Only after PySide6, which tells pyqtgraph which Qt to use.
-import pyqtgraph as pg
-
 from tuner.advice.explain.findings import Chart, Series
 from tuner.units import figure_text
-from widgets.explore.marks import VERMILION, Legend, Mark, line_pen
+from widgets.explore.marks import VERMILION, Legend, Mark
 from widgets.explore.plot import Plot, Spot
 from widgets.parts import Paragraph, column, plain_tip
 from widgets.theme import SERIES_COLOURS, current_theme
@@ -61,8 +57,7 @@ class FindingPlot(QWidget):
         top = count - 1 + margin
         if chart.limit:
             name, value = chart.limit
-            pen = line_pen(current_theme().muted, 1.2, Qt.PenStyle.DashLine)
-            plot.view.addItem(pg.PlotCurveItem([value, value], [-margin, top], pen=pen))
+            plot.add_line([value, value], [-margin, top], current_theme().muted, 1.2, dashed=True)
             plot.add_text(value, top, f"{name} {_number_text(value)}", (0, -8))
             top += max(count, _LEAST_ROWS) * 0.14
         labels = [_shortened(label) for label in reversed(chart.labels)]
@@ -74,8 +69,7 @@ class FindingPlot(QWidget):
         plot, count = self._plot, len(chart.labels)
         for number, series in reversed(list(enumerate(chart.series))):
             mark = _mark(number, series, "o")
-            pen = line_pen(mark.colour, 1.5, Qt.PenStyle.DashLine if number else Qt.PenStyle.SolidLine)
-            plot.view.addItem(pg.PlotCurveItem(list(range(count)), list(series.values), pen=pen, antialias=True))
+            plot.add_line(range(count), series.values, mark.colour, dashed=number > 0)
             if not number:  # the others are there to compare with
                 tips = (plain_tip(_value_text(chart, series, index)) for index in range(count))
                 plot.add_spots([Spot(x, series.values[x], mark, tip) for x, tip in enumerate(tips)])

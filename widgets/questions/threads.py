@@ -104,9 +104,8 @@ class _Panel(QWidget):
             side = -1 if count > right / 4 else 1
             plot.add_text(count, top, name, (side * (width // 2 + 1), 7 + 12 * (index % 2)))
         for point in points:
-            ends = [point.speed.low, point.speed.high]
-            plot.view.addItem(pg.PlotCurveItem([point.threads] * 2, ends, pen=line_pen(BLUE, 1)))
-        plot.view.addItem(pg.PlotCurveItem(counts, speeds, pen=line_pen(BLUE, 1.5), antialias=True))
+            plot.add_line([point.threads] * 2, [point.speed.low, point.speed.high], BLUE, 1)
+        plot.add_line(counts, speeds, BLUE)
         spots = []
         for point in points:
             speed = point.speed
