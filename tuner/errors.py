@@ -11,3 +11,8 @@ class InputError(TunerError):
 
 class JobError(TunerError):
     """The input was fine, but the work failed. The command line exits with 1."""
+
+
+def require_within(what: str, value: int | None, least: int, most: int, unit: str = "") -> None:
+    if value is not None and not least <= value <= most:
+        raise InputError(f"{what} cannot be {value:,}. Give a number from {least:,} to {most:,}{unit}.")

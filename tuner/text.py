@@ -67,6 +67,11 @@ def tidy(text: str) -> str:
     return _UNSEEN.sub("", _TERMINAL_CODE.sub("", _LINE_END.sub("\n", text)))
 
 
+def printable(text: str) -> str:
+    """On one line, with a space for each character that cannot be shown."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _wide_encoding(data: bytes) -> str | None:
     """Without a mark, the zero bytes of digits, spaces and Latin letters show the width and the order."""
     sample = data[:_SAMPLE]

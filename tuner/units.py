@@ -1,4 +1,4 @@
-"""Sizes and durations as people read them."""
+"""Sizes, durations and counts as people read them."""
 
 MIB = 1 << 20
 
@@ -15,3 +15,7 @@ def duration_text(seconds: float) -> str:
 def figure_text(value: float) -> str:
     """About three significant digits, which is all that a timing supports."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tuner.errors import InputError
+from tuner.errors import InputError, require_within
 
 MIN_CONTEXT = 64
 MAX_CONTEXT = 1 << 24
@@ -70,11 +70,11 @@ def make_workload(
     if preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose one of {', '.join(PRESETS)}.")
     chosen, longest = PRESETS[preset], min(trained_context or MAX_CONTEXT, MAX_CONTEXT)
-    _require("The context", ctx, MIN_CONTEXT, longest, " tokens, which is what this model was trained for")
-    _require("The number of users", users, 1, MAX_USERS)
-    _require("The prompt", prompt_tokens, 1, longest, " tokens")
-    _require("The reply", gen_tokens, 1, longest, " tokens")
-    _require("The cached part", cached_tokens, 0, longest, " tokens")
+    require_within("The context", ctx, MIN_CONTEXT, longest, " tokens, which is what this model was trained for")
+    require_within("The number of users", users, 1, MAX_USERS)
+    require_within("The prompt", prompt_tokens, 1, longest, " tokens")
+    require_within("The reply", gen_tokens, 1, longest, " tokens")
+    require_within("The cached part", cached_tokens, 0, longest, " tokens")
 
     whole = chosen.prompt + chosen.gen + chosen.follow_up_prompt + chosen.follow_up_gen
     scale = min(1.0, 0.9 * (ctx or min(chosen.ctx, longest)) / whole)
@@ -100,8 +100,3 @@ def make_workload(
             f"A request of {length:,} tokens does not fit a context of {ctx:,}. Raise the context or shorten it."
         )
     return Workload(ctx, users, requests)
-
-
-def _require(what: str, value: int | None, least: int, most: int, unit: str = "") -> None:
-    if value is not None and not least <= value <= most:
-        raise InputError(f"{what} cannot be {value:,}. Give a number from {least:,} to {most:,}{unit}.")

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from tuner.advice.fitting import Fit
 from tuner.models.discovery import FoundModel
-from tuner.units import MIB, size_text
+from tuner.units import MIB, counted, size_text
 from widgets.parts import button, choice, plain_tip, row
 
 _LONGEST_NAME = 60  # so that the list stays on the screen
@@ -36,7 +36,7 @@ class FoundModels(QWidget):
     def show_models(self, models: Sequence[FoundModel], folders: Sequence[str]) -> None:
         self._models = {model.path: model for model in models}
         self.list.clear()
-        count = f"{len(models)} model{'s' * (len(models) > 1)}" if models else "No models"
+        count = counted(len(models), "model") if models else "No models"
         self.list.setPlaceholderText(f"{count} found on this PC")
         self.list.setEnabled(bool(models))
         self.show()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from app.cli.common import add_json, print_json
 from tuner.doctor import examine
+from tuner.text import printable
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -34,4 +35,4 @@ def _lines(name: str, value: object) -> Iterator[str]:
             yield from (f"  {line}" for line in _lines(str(key), each))
     else:
         words = {"None": "unknown", "True": "yes", "False": "no", "[]": "none", "{}": "none"}
-        yield f"{name}: {words.get(repr(value)) or ''.join(c if c.isprintable() else ' ' for c in str(value))}"
+        yield f"{name}: {words.get(repr(value)) or printable(str(value))}"

@@ -8,6 +8,7 @@ from app.cli.common import add_json, print_json
 from tuner.advice.fitting import fit_of
 from tuner.models.discovery import find_models
 from tuner.models.stores import add_folder, added_folders, forget_folder
+from tuner.text import printable
 from tuner.units import MIB, size_text
 
 
@@ -39,6 +40,6 @@ def run(arguments: Namespace) -> int:
         return 0
     for model, fit in listed:
         lines = f"{model.name}  ·  {size_text(model.file_bytes / MIB)}  ·  {fit.words}  ·  {model.source}", model.path
-        print("\n    ".join("".join(c if c.isprintable() else "?" for c in line) for line in lines))
+        print("\n    ".join(map(printable, lines)))
     print("Whether each fits is calculated, not measured." if listed else "No models were found. Try --add FOLDER.")
     return 0

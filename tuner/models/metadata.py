@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tuner.models.header import Value
+from tuner.text import printable
 
 
 class Metadata:
@@ -12,7 +13,7 @@ class Metadata:
 
     def text(self, key: str) -> str:
         value = self._values.get(key)
-        return " ".join("".join(c if c.isprintable() else " " for c in value).split()) if isinstance(value, str) else ""
+        return " ".join(printable(value).split()) if isinstance(value, str) else ""
 
     def raw(self, key: str) -> Value | None:
         return self._values.get(f"{self.architecture}.{key}")

@@ -112,3 +112,9 @@ def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Tr
                 if not differences(session.setup, setup) and conditions(session.setup) == conditions(setup):
                     found.append(session.trials)
     return found
+
+
+def warm_start_of(session: Session) -> list[list[Trial]]:
+    """A session that began from others' trials may have too few of its own to predict from."""
+    began_warm = session.setup.options.use_earlier_sessions and not session.imported
+    return earlier_trials(Store(), session.setup, session.id) if began_warm else []

@@ -16,6 +16,7 @@ from tuner.paths import data_dir
 from tuner.sessions import codec
 from tuner.sessions.database import SetAside, transaction
 from tuner.sessions.session import Session, Status, status_after
+from tuner.text import printable
 
 RESTORABLE_SECONDS = 24 * 3600
 MAX_NAME_LENGTH = 200
@@ -185,7 +186,7 @@ def _entry(row: tuple[str, str, str, str, Status, int, str, int]) -> SessionEntr
 
 
 def _tidy(name: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in name).split())[:MAX_NAME_LENGTH]
+    return " ".join(printable(name).split())[:MAX_NAME_LENGTH]
 
 
 def _damaged(session_id: str, cause: object) -> JobError:

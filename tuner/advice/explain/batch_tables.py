@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tuner.advice.batching import verdict
-from tuner.advice.explain.findings import Chart, Finding, Series, counted, sentences
+from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.tables import Table, find_records, find_tables
 from tuner.errors import InputError
+from tuner.units import counted
 
 _HINT = re.compile(r"batch|concurr|parallel|user|client|request|\bbs?\b")
 _SIZES = (

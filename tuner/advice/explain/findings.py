@@ -100,10 +100,6 @@ def sentences(*parts: object) -> str:
     return " ".join(part for part in parts if isinstance(part, str) and part)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _rounded(value: float | str) -> float | str:
     return round(value, 3) if isinstance(value, float) else value
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from tuner.advice.explain.findings import Chart, Finding, Series, counted, sentences
+from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.llama_start import Start
+from tuner.units import counted
 
 _PER_SLOT = ('n_ctx_slot"? ?[=:] ?<int>', "new slot, n_ctx = <int>", "n_ctx_(?:per_)?seq = <int>", "max context: <int>")
 _MOST_BARS = 8

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from tuner.advice.explain.findings import Chart, Finding, Series, counted, sentences
+from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.log import Log, decimal
-from tuner.units import figure_text
+from tuner.units import counted, figure_text
 
 _TIMING = r"time = <number> ms(?: / <int> (?:tokens|runs))?"
 _TASK = r"\| task <int> \|"

@@ -2,8 +2,9 @@
 
 import math
 
-from tuner.advice.explain.findings import Chart, Finding, Series, counted, sentences
+from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.log import Log
+from tuner.units import counted
 
 _USUAL_CONTEXT = 8192
 

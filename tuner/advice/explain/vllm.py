@@ -1,9 +1,9 @@
 """What vLLM's throughput lines show, and what they cannot show without a request's time."""
 
-from tuner.advice.explain.findings import Chart, Finding, Series, counted, sentences
+from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.log import Log
 from tuner.advice.explain.vllm_windows import Burst, bursts_of, read_windows, window_seconds
-from tuner.units import figure_text
+from tuner.units import counted, figure_text
 
 _MOST_LISTED = 6
 _LEAST_PROMPT_RATIO = 2.5  # between two requests, for their equal times to say anything

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tuner.advice.handoff.records import HandoffOptions
 from tuner.control import Control
 from tuner.engines.remote import addresses_for
-from tuner.errors import InputError
+from tuner.errors import InputError, require_within
 from tuner.sessions.likeness import changes_since, model_change, named_server, needs_acceptance
 from tuner.sessions.session import Session
 from tuner.setup import Setup
@@ -19,14 +19,10 @@ _USUAL_TOKEN = 3.5  # bytes
 
 def check(session: Session, options: HandoffOptions) -> None:
     longest, prompt = session.setup.workload.ctx - LEAST_ROOM, options.prompt
-    for what, value, least, most in (
-        ("The prompt's length", options.prompt_tokens, 2, longest),
-        ("A reply's length", options.gen_tokens, 1, session.setup.workload.ctx),
-        ("The number of replies", options.replies, 1, _MOST_REPLIES),
-        ("The number of rounds", options.rounds, 1, _MOST_ROUNDS),
-    ):
-        if value is not None and not least <= value <= most:
-            raise InputError(f"{what} cannot be {value:,}. Give a number from {least:,} to {most:,}.")
+    require_within("The prompt's length", options.prompt_tokens, 2, longest)
+    require_within("A reply's length", options.gen_tokens, 1, session.setup.workload.ctx)
+    require_within("The number of replies", options.replies, 1, _MOST_REPLIES)
+    require_within("The number of rounds", options.rounds, 1, _MOST_ROUNDS)
     if prompt is not None:
         if options.prompt_tokens is not None:
             raise InputError("A prompt has its own length. Give either a prompt or a number of random tokens.")

@@ -11,6 +11,7 @@ import httpx
 
 from tuner.advice.probe.options import KEY_VARIABLE
 from tuner.errors import InputError
+from tuner.text import printable
 
 CHAT, TEXT = "/chat/completions", "/completions"
 _OPENAI_KEY, _OPENAI_HOST = "OPENAI_API_KEY", "api.openai.com"
@@ -40,7 +41,7 @@ class Address:
 
     def clean(self, text: str, longest: int = 200) -> str:
         """A server's words as one short line, without control characters or any telling part of a secret."""
-        text = "".join(letter if letter.isprintable() else " " for letter in text[: 10 * longest])
+        text = printable(text[: 10 * longest])
         for secret in self.secrets:
             if len(secret) < _TELLING_PART:
                 text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "[hidden]", text)

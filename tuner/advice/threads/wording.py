@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.advice.threads.records import Boundary, Cause, Change, Forecast, Scaling, Target, ThreadScaling
 from tuner.hardware.cpu import Cpu
-from tuner.units import figure_text
+from tuner.units import counted, figure_text
 
 HEADINGS = ("Threads", "Prompt, t/s", "Generation, t/s", "")
 TITLES = {"pp": "Prompt reading", "tg": "Generation"}
@@ -105,7 +105,7 @@ def threads_report(found: ThreadScaling) -> dict[str, Any]:
 
 
 def _where(scaling: Scaling) -> str:
-    title, threads = TITLES[scaling.phase], f"{scaling.stops_at} thread{'s' * (scaling.stops_at != 1)}"
+    title, threads = TITLES[scaling.phase], counted(scaling.stops_at, "thread")
     if scaling.likely_cause == "gpu":
         return f"{title} does not depend on threads"
     if len(scaling.points) == 1:

@@ -14,9 +14,8 @@ from tuner.errors import InputError
 from tuner.memory.placement import devices_of, place
 from tuner.records import HOST
 from tuner.search.knowledge import Knowledge
-from tuner.sessions.likeness import earlier_trials
+from tuner.sessions.likeness import warm_start_of
 from tuner.sessions.session import Session
-from tuner.sessions.store import Store
 from tuner.workload import Request
 
 
@@ -56,10 +55,8 @@ def replay_for_prompt(session: Session, prompt_tokens: int | None) -> tuple[Know
                 f"The prompt cannot be {prompt_tokens:,} tokens. Give 1 to {ctx - 1:,}, to fit this session's context."
             )
         request = Request(request.name, 0, prompt_tokens, min(request.gen, ctx - prompt_tokens))
-    began_warm = setup.options.use_earlier_sessions and not session.imported
-    earlier = earlier_trials(Store(), setup, session.id) if began_warm else []
     asked = replace(setup, workload=replace(setup.workload, requests=(request,)))
-    knowledge = replay(replace(session, setup=asked), earlier)
+    knowledge = replay(replace(session, setup=asked), warm_start_of(session))
     return knowledge, knowledge.explicit(chosen.config)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tuner.advice.figures import Estimate
 from tuner.advice.ubatch.chain import Link, Step, UbatchChain
-from tuner.units import figure_text, size_text
+from tuner.units import counted, figure_text, size_text
 
 HEADINGS = (
     "-ub",
@@ -69,7 +69,7 @@ def _cost(chain: UbatchChain, step: Step) -> str:
     if step.weights_displaced_mib <= 0:
         where = "and pushes no weights off the GPU" if chain.has_gpu else "in RAM, where it displaces nothing"
         return f"{grows} {where} (calculated), so generation is no slower."
-    layers = f"{step.layers_displaced} layer{'s' * (step.layers_displaced != 1)}"
+    layers = counted(step.layers_displaced, "layer")
     loss = f"to be {1 - step.tg.value:.0%} slower" if step.tg.high < 0.995 else "to lose no more than the noise"
     return (
         f"{grows} and pushes {size_text(step.weights_displaced_mib)} of weights, from {layers}, off the GPU "
