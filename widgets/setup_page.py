@@ -55,7 +55,6 @@ class SetupPage(QWidget):
         self.sample_button.clicked.connect(self.sample_requested)
         self.found_models = FoundModels()
         self.found_models.chosen.connect(self.model_chosen)
-        self.found = self.found_models.list
         buttons = row(self.open_button, self.sample_button, STRETCH, gap=8)
         heading = column(self._name, self._path, gap=0)
         return Card("Model", heading, self._model_facts, self._sample_note, self.found_models, buttons)
@@ -63,8 +62,7 @@ class SetupPage(QWidget):
     def _machine_card(self) -> Card:
         self._machine_facts, self._warnings = Facts(), Messages()
         self.offer = ServerOffer()
-        self.server_button = self.offer.choose_button
-        self.server_button.clicked.connect(self.server_browse_requested)
+        self.offer.choose_button.clicked.connect(self.server_browse_requested)
         return Card("This machine", self._machine_facts, self._warnings, self.offer)
 
     def show_model(self, model: Model, is_sample: bool) -> None:

@@ -180,9 +180,9 @@ def test_the_verdict_follows_the_controls_and_the_model_is_remembered(qtbot, ope
     window = open_window()
     page = window.workspace.setup_page
     assert window.height() == 690
-    qtbot.waitUntil(page.found.isVisible)
-    assert page.found.itemText(0).endswith("Recent")
-    qtbot.keyClick(page.found, Qt.Key.Key_Down)
+    qtbot.waitUntil(page.found_models.list.isVisible)
+    assert page.found_models.list.itemText(0).endswith("Recent")
+    qtbot.keyClick(page.found_models.list, Qt.Key.Key_Down)
     qtbot.waitUntil(lambda: str(sample) in visible_text(page))
 
 

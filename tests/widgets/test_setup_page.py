@@ -24,7 +24,7 @@ def test_the_model_the_machine_and_its_warnings_are_shown(qtbot, page):
     for words in ("The sample has random weights", "Architecture", "RTX 3060", "8 cores", "No llama-server was found."):
         assert words in text
     with qtbot.waitSignal(page.server_browse_requested):
-        click(page.server_button)
+        click(page.offer.choose_button)
 
 
 def test_tuning_waits_until_warnings_can_be_seen(page):
