@@ -20,5 +20,5 @@ def require_avx2(found: Mapping[str, bool]) -> None:
     if is_x86 and (missing := [name for name in NEEDED if not found.get(name, True)]):
         raise JobError(
             f"This processor lacks {missing[0]}, which the embedded engine needs. "
-            "Choose a llama-server instead: the official builds run on older processors too."
+            "The official llama-server does not: fetch it (gguf-tuner fetch), or choose your own."
         )
