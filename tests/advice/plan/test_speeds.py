@@ -5,7 +5,7 @@ import pytest
 from tests.advice.plan.asking import ask, pc, purchase
 from tests.advice.simulation import Simulation, small_gpu_setup
 from tuner import Store, events
-from tuner.setup import Survey
+from tuner.setup import FixedFlags, Survey
 
 
 def test_generation_follows_the_bandwidth_and_knowing_it_narrows_the_range(llama):
@@ -61,7 +61,7 @@ def test_weights_in_ram_make_overhead_and_a_larger_ubatch_a_lever(moe):
 @pytest.fixture
 def tuned(sample):
     """A saved session on a PC that is 30 times as slow as the usual one."""
-    setup = small_gpu_setup(sample)
+    setup = small_gpu_setup(sample, fixed=FixedFlags(export_only=("--host", "0.0.0.0"), secrets=("LLAMA_API_KEY",)))
     simulation = Simulation(setup)
     session = simulation.confirm(simulation.fullest(ubatch=2048), rounds=1)
     story = [events.Started(0, session.id, setup), *(events.TrialEnded(0, trial) for trial in session.trials)]
@@ -86,7 +86,7 @@ def test_request_time_is_for_the_tuned_command_with_its_measurements(sample, tun
     simulation, found = tuned
     times = ask(sample, found=found, prompt_tokens=1900, gen_tokens=20).request_times
     result = simulation.session.result
-    assert times.tuned_in == "abc123"
+    assert times.tuned_in == "abc123" and "0.0.0.0" in result.argv and "0.0.0.0" not in times.argv
     assert times.asked.total.value == pytest.approx(result.best.seconds, rel=0.03)
     read = [t.timings[0] for t in simulation.session.trials if t.config == result.config]
     assert times.measured == tuple(sorted((timing.tokens, timing.seconds) for timing in read))

@@ -105,7 +105,8 @@ def _tuned(situation: Situation, request: Request, sources: Sequence[Source]) ->
         holds = asked.options.ctx in (None, workload.ctx) and request.length <= workload.ctx
         if source.same_model and session.result and holds and workload.users == asked.workload.users:
             ran = (trial.effective for trial in session.trials if trial.config == session.result.config)
-            fixed = replace(session.setup.fixed, pinned=next(ran, session.result.config))
+            # A plan's command does not insist on the session's key, so it must not have the session's address either.
+            fixed = replace(session.setup.fixed, pinned=next(ran, session.result.config), export_only=())
             setup = replace(asked, fixed=fixed, workload=replace(asked.workload, ctx=workload.ctx))
             return Sizer(setup, bool(setup.engine.devices)), session.id
     return None
