@@ -43,9 +43,7 @@ class MemoryCard(Card):
     def show_plan(self, plan: Plan) -> None:
         self._verdict.show_messages([(plan.verdict, "info" if plan.fits else "warning")])
         uses = plan.devices.items()
-        self._show_devices(
-            tuple(use if name == HOST else replace(use, name=f"{name}: {use.name}") for name, use in uses)
-        )
+        self._show_devices(tuple(use if name == HOST else replace(use, name=name) for name, use in uses))
 
     def show_refusal(self, reason: str) -> None:
         self.show_absence(reason, "error")

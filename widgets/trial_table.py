@@ -7,7 +7,7 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtGui import QColor, QFont, QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableView
 
-from tuner.commands.knobs import KNOBS, Config
+from tuner.commands.knobs import KNOBS, Config, Knob
 from tuner.events import TrialStarted
 from tuner.records import OUTCOME_TEXT, Role, Trial
 from tuner.sessions.session import Session
@@ -21,6 +21,7 @@ _ROOT = QModelIndex()
 _CELL_PADDING = 14
 _ROLE_TEXT: dict[Role, str] = {"baseline": "defaults", "search": "search", "proof": "proof", "confirm": "confirm"}
 # Title and explanation.
+_MOST_LABELLED = 6  # with more knobs, their labels would push the speeds out of sight
 _BEFORE_KNOBS = [
     ("Trial", "Its number, which also stands above the graphs, and its purpose. ★ marks the best."),
     ("Outcome", "How the trial ended."),
@@ -126,7 +127,7 @@ class TrialTable(QTableView):
         configs = [trial.effective for trial in session.trials] + ([running.config] if running else [])
         in_use = {name for config in configs for name in config.settings()}
         knobs = [name for name in KNOBS if name in in_use]
-        knob_columns = [(KNOBS[name].label, f"{KNOBS[name].flags[0]}: {KNOBS[name].explanation}") for name in knobs]
+        knob_columns = [_knob_column(KNOBS[name], len(knobs) > _MOST_LABELLED) for name in knobs]
         rows = [_ended_row(trial, knobs, trial.number == best) for trial in session.trials]
         if running:
             rows.append(_running_row(running, knobs))
@@ -176,6 +177,10 @@ def _knob_cells(config: Config, knobs: list[str]) -> list[str]:
 def _running_row(started: TrialStarted, knobs: list[str]) -> _Row:
     cells = [f"{started.number}  {_ROLE_TEXT[started.role]}", "running…", *_knob_cells(started.config, knobs)]
     return _Row(cells + [""] * len(_AFTER_KNOBS), plain_tip(started.why))
+
+
+def _knob_column(knob: Knob, is_crowded: bool) -> tuple[str, str]:
+    return knob.flags[0] if is_crowded else knob.label, f"{knob.label}, {knob.flags[0]}: {knob.explanation}"
 
 
 def _ended_row(trial: Trial, knobs: list[str], best: bool) -> _Row:
