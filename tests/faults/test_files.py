@@ -12,7 +12,7 @@ from tests.faults.runs import linux_only, resumed_for_a_trial, small_options, tu
 from tests.support import COMMAND, SMALL, wait_for
 from tuner import InputError, JobError, Store, events
 from tuner.sessions.likeness import changes_since
-from tuner.sessions.lock import is_tuning_elsewhere
+from tuner.sessions.lock import is_tuning_elsewhere, sole_run
 
 pytestmark = linux_only
 
@@ -93,3 +93,13 @@ def test_a_second_instance_browses_but_does_not_tune(sample, real_server, capsys
     assert not is_tuning_elsewhere()
     assert resumed_for_a_trial(entry.id).name == "Mine"
     assert len(Store().entries()) == 1
+
+
+def test_a_measurement_of_this_process_keeps_dry_runs_and_fetching_away(sample, real_server, monkeypatch):
+    monkeypatch.setenv("GGUF_TUNER_RELEASES", "none")
+    options = tuner.Options(model=str(sample), server=str(real_server), ctx=256)
+    with sole_run():
+        assert not tuner.plan(options).dry_run
+        with pytest.raises(JobError, match="already measuring"):
+            next(tuner.fetch())
+    assert tuner.plan(options).dry_run

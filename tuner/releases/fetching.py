@@ -20,7 +20,7 @@ from tuner.releases.downloading import bytes_held, download, file_of
 from tuner.releases.github import GitHub
 from tuner.releases.progress import Fetched, Fetching
 from tuner.releases.unpacking import unpack
-from tuner.sessions.lock import is_tuning_elsewhere, occupation
+from tuner.sessions.lock import is_occupied, occupation
 from tuner.units import MIB, size_text
 
 _UNPACKED_TIMES = 3  # about how much larger a build is than its archives
@@ -34,7 +34,7 @@ def fetch(
     """Tries CUDA, Vulkan and the CPU in turn, or only `backend`. The build that works is found from then on."""
     if backend and backend not in BACKENDS:
         raise InputError(f"There is no back end {backend!r}. Choose from {', '.join(BACKENDS)}.")
-    if is_tuning_elsewhere():
+    if is_occupied():
         raise JobError(f"{occupation()}, and this would spoil its measurements. Wait for it, or stop it.")
     try:
         with contextlib.closing(GitHub()) as github, _sole_fetch(), staying_awake():

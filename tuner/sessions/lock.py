@@ -11,7 +11,7 @@ from tuner.hardware.awake import staying_awake
 from tuner.paths import data_dir
 from tuner.sessions.database import unusable
 
-_GLANCE_SECONDS = 1.0  # is_tuning_elsewhere() holds the lock for a moment
+_GLANCE_SECONDS = 1.0  # _is_locked() holds the lock for a moment
 _held_here: set[Path] = set()
 
 
@@ -53,6 +53,11 @@ def sole_server() -> Iterator[None]:
 
 def is_serving() -> bool:
     return _is_locked(_serving_path())
+
+
+def is_occupied() -> bool:
+    """Whether the run is held, by this process or another."""
+    return _is_locked(_path())
 
 
 def is_tuning_elsewhere() -> bool:

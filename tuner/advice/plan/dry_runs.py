@@ -12,7 +12,7 @@ from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import Engine, EngineFailure
 from tuner.engines.server import ServerEngine
 from tuner.records import Buffers
-from tuner.sessions.lock import is_tuning_elsewhere
+from tuner.sessions.lock import is_occupied
 from tuner.setup import Setup
 
 _PATIENCE_SECONDS = 60
@@ -26,7 +26,7 @@ class DryRuns:
 
     def __init__(self, situation: Situation, control: Control | None) -> None:
         self._situation = situation
-        self._control = None if is_tuning_elsewhere() else control  # they take VRAM, which would spoil its trials
+        self._control = None if is_occupied() else control  # they take VRAM, which would spoil a measurement
         self.failed = False
 
     def settle(self, sizer: Sizer) -> None:
