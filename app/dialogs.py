@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QMessageBox, Q
 from widgets.parts import STRETCH, Paragraph, button, code_box, dialog_layout, row
 
 _LONGEST_STEM = 100
+_FROM_A_FILE = "This session came from a file. Going on runs the command below, so accept only if you trust it."
 
 
 def confirm(parent: QWidget, question: str, action: str, then: Callable[[], None], details: str = "") -> None:
@@ -29,6 +30,14 @@ def confirm(parent: QWidget, question: str, action: str, then: Callable[[], None
     cancel.setFocus()
     dialog.accepted.connect(then)
     _open(dialog)
+
+
+def once_accepted(parent: QWidget, command: str | None, start: Callable[[bool], None]) -> None:
+    """`command` is what an imported session would run. `start` is told whether the user had to accept one."""
+    if command:
+        confirm(parent, _FROM_A_FILE, "Accept and run", lambda: start(True), command)
+    else:
+        start(False)
 
 
 def inform(parent: QWidget, text: str) -> None:

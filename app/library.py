@@ -11,8 +11,9 @@ from app.bridge import Bridge
 from app.running import ONE_AT_A_TIME, Running, Start
 from tuner.commands.knobs import Config
 from tuner.errors import TunerError
+from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.archive import SUFFIX
-from tuner.sessions.likeness import changes_since, needs_acceptance
+from tuner.sessions.likeness import changes_since
 from tuner.sessions.session import Session
 from tuner.sessions.store import Store
 from tuner.setup import Survey
@@ -21,7 +22,6 @@ from widgets.session_list import SessionList
 from widgets.workspace import Step, Workspace
 
 _FILE_KINDS = f"GGUF Tuner sessions (*{SUFFIX})"
-_FROM_A_FILE = "This session came from a file. Going on runs the command below, so accept only if you trust it."
 _MARKED_AT_ONCE = 30  # the newest; an older session gets its mark when it is opened
 
 
@@ -134,10 +134,7 @@ class Library(QObject):
             def start(accept: bool) -> None:
                 self._running.start(starter(accept), self._workspace.error.say, session)
 
-            if names := needs_acceptance(session):
-                dialogs.confirm(self._view, _FROM_A_FILE, "Accept and run", lambda: start(True), details=names)
-            else:
-                start(False)
+            dialogs.once_accepted(self._view, needs_acceptance(session), start)
 
     def _ask_for_name(self) -> None:
         session_id = self._selected

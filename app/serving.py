@@ -7,11 +7,11 @@ from app.bridge import Bridge
 from app.running import Running
 from tuner.control import Control
 from tuner.errors import TunerError
+from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.session import Session
 from widgets.server_card import ServerCard
 from widgets.workspace import Workspace
 
-_FROM_A_FILE = "This session came from a file. Run starts the command below, so accept only if you trust it."
 _SERVING = "Stop the server first: it would spoil the timings."
 _TUNING = "Tuning is under way, and a server would spoil its timings."
 
@@ -39,21 +39,16 @@ class Server(QObject):
         self._control = None
 
     def _ask(self) -> None:
-        from tuner.exports.serving import to_accept  # slow to import
-
         if session := self._workspace.session:
             try:
-                command = to_accept(session)
+                command = needs_acceptance(session, session.argv)
             except TunerError as error:
                 self._workspace.result_page.command.show_outcome(error=str(error))
-                return
-            if command:
-                dialogs.confirm(self._card, _FROM_A_FILE, "Accept and run", lambda: self._start(session, True), command)
             else:
-                self._start(session, False)
+                dialogs.once_accepted(self._card, command, lambda accept: self._start(session, accept))
 
     def _start(self, session: Session, accept: bool) -> None:
-        from tuner.exports.serving import serve
+        from tuner.exports.serving import serve  # slow to import
 
         if self.is_up or self._running.is_busy:
             return

@@ -20,7 +20,8 @@ from tuner.search import loop
 from tuner.search.bench import Bench
 from tuner.search.clock import Clock
 from tuner.search.knowledge import Knowledge
-from tuner.sessions.likeness import differences, earlier_trials, model_change, named_server, needs_acceptance
+from tuner.sessions.acceptance import require_acceptance
+from tuner.sessions.likeness import differences, earlier_trials, model_change, named_server
 from tuner.sessions.lock import sole_run
 from tuner.sessions.plausibility import is_possible
 from tuner.sessions.store import Store, new_id
@@ -70,8 +71,7 @@ def _go_on(
     with sole_run():
         store = Store()
         session = store.load(session_id, telemetry=False)  # under the lock, so that no other run adds to it
-        if not accept and (command := needs_acceptance(session)):
-            raise InputError(f"Session {session.id} was imported, and would run {command}. Add --accept to allow that.")
+        require_acceptance(session, accept)
         clock, before = Clock(session.at), session.setup
         setup = prepare(
             replace(

@@ -9,7 +9,7 @@ from rich.table import Table
 import tuner
 from tuner import Session, Trial
 from tuner.records import OUTCOME_TEXT, Speeds
-from tuner.sessions.likeness import needs_acceptance
+from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.store import SessionEntry
 from tuner.units import duration_text, figure_text
 

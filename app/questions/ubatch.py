@@ -15,7 +15,7 @@ from tuner.advice.ubatch.chain import UbatchChain
 from tuner.control import Control
 from tuner.errors import TunerError
 from tuner.events import Notice
-from tuner.sessions.likeness import needs_acceptance
+from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.session import Session
 from tuner.text import read_text
 from widgets.questions.ubatch import UbatchPage
@@ -25,7 +25,6 @@ _NO_SESSION = (
     "in the list, or tune a model on the Set up page, and come back here."
 )
 _TUNING = "Tuning is under way. The figures appear here when it ends."
-_FROM_A_FILE = "This session came from a file. A handoff runs the command below, so accept only if you trust it."
 _SCRIPTS = {"bash": "bash (*.sh)", "powershell": "PowerShell (*.ps1)"}
 _LONGEST_PROMPT_BYTES = 4 << 20
 
@@ -69,12 +68,8 @@ class _MicroBatch(QObject):
         )
 
     def _ask_to_start(self) -> None:
-        if not (session := self._session):
-            return
-        if command := needs_acceptance(session):
-            dialogs.confirm(self._page, _FROM_A_FILE, "Accept and run", lambda: self._start(session, True), command)
-        else:
-            self._start(session, False)
+        if session := self._session:
+            dialogs.once_accepted(self._page, needs_acceptance(session), lambda accept: self._start(session, accept))
 
     def _start(self, session: Session, accept: bool) -> None:
         def plan() -> Work[Reply | Handoff]:

@@ -84,7 +84,7 @@ def test_a_server_that_fails_says_why_and_leaves_its_log(sample, engine, tmp_pat
 
 def test_nothing_runs_from_an_imported_session_or_without_a_server(sample, engine):
     session = session_of(sample, engine, "--log-file theirs.log")
-    with pytest.raises(InputError, match=r"accepted first.*--log-file theirs\.log"):
+    with pytest.raises(InputError, match=r"imported, and would run.*--log-file theirs\.log"):
         next(serve(replace(session, imported=True), Control()))
     session.result = replace(session.result, argv=("absent-server", *session.argv[1:]))
     with pytest.raises(InputError, match="absent-server is not here"):

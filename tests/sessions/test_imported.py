@@ -14,7 +14,8 @@ from tests.support import CARD, setup_for
 from tuner import Config, InputError, Store, events
 from tuner.commands.shells import SCRIPT_SUFFIX
 from tuner.preparation import prepare
-from tuner.sessions.likeness import changes_since, differences, earlier_trials, needs_acceptance
+from tuner.sessions.acceptance import needs_acceptance
+from tuner.sessions.likeness import changes_since, differences, earlier_trials
 from tuner.setup import FixedFlags, Survey
 
 

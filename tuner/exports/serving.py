@@ -12,14 +12,13 @@ from dataclasses import dataclass, replace
 import httpx
 
 from tuner.commands.catalogue import SECRETS
-from tuner.commands.shells import command_line, native_shell
 from tuner.control import Control
 from tuner.engines.binary import ask, clean_environment
 from tuner.engines.process import Child
 from tuner.engines.protocol import failure_of
 from tuner.errors import InputError, JobError
 from tuner.exports.tuned import KEY, LOOPBACK, Tuned, argv_of, flags_of, take_apart, words_of
-from tuner.sessions.likeness import needs_acceptance
+from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.lock import sole_server
 from tuner.sessions.session import Session
 
@@ -39,19 +38,10 @@ class Serving:
     log: str = ""  # its last few thousand lines
 
 
-def to_accept(session: Session) -> str | None:
-    """For an imported session, the whole command, with nothing in it that could hide a part."""
-    if not needs_acceptance(session):
-        return None
-    words = ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in word) for word in argv_of(session)]
-    return command_line(words, native_shell(), session.setup.fixed.environment)
-
-
 def serve(session: Session, control: Control, accept: bool = False) -> Generator[Serving, None, None]:
     """Yields each change until `control` is stopped. Closing it ends the server too. Nothing can tune meanwhile."""
     tuned = take_apart(session)
-    if not accept and (command := to_accept(session)):
-        raise InputError(f"This session came from a file, so its command must be accepted first: {command}")
+    require_acceptance(session, accept, argv_of(session))
     environment = _environment(tuned)
     if not shutil.which(tuned.start[0]):
         raise InputError(f"{tuned.start[0]} is not here. Get a llama-server on the Set up page, and tune on it.")

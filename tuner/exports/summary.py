@@ -5,10 +5,11 @@ import re
 from tuner.commands.catalogue import effect_of, name_of
 from tuner.commands.shells import Shell, command_line
 from tuner.exports.privacy import anonymiser
-from tuner.exports.tuned import MODEL_FLAGS, flags_of, printable, take_apart, words_of
+from tuner.exports.tuned import MODEL_FLAGS, flags_of, take_apart, words_of
 from tuner.memory.placement import is_remote
 from tuner.records import Speeds
 from tuner.sessions.session import Session
+from tuner.text import printable
 from tuner.units import MIB, duration_text, figure_text, size_text
 
 _SHOWN_ANYWAY = (*MODEL_FLAGS, "--cache-ram", "--reranking", "--pooling")

@@ -11,6 +11,7 @@ from tuner.commands.knobs import Config
 from tuner.errors import InputError
 from tuner.sessions.session import Session
 from tuner.setup import Setup
+from tuner.text import printable
 
 LOOPBACK = "127.0.0.1"
 KEY = SECRETS["--api-key"]
@@ -98,10 +99,6 @@ def words_of(options: Iterable[Option]) -> list[str]:
 
 def flags_of(options: Iterable[Option]) -> str:
     return ", ".join(dict.fromkeys(option[0] for option in options))
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def refuse(words: Iterable[str], pattern: str, reason: str) -> None:

@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.commands.shells import command_line, native_shell
 from tuner.errors import JobError
 from tuner.hardware.matching import match_gpus
 from tuner.memory.placement import is_remote
@@ -79,22 +78,6 @@ def _with_its_variables(survey: Survey, setup: Setup) -> Survey:
 def named_server(setup: Setup) -> str | None:
     """The llama-server that going on with a session starts. None stands for whichever is found, if any."""
     return setup.engine.dialect.program if setup.engine.kind == "server" or setup.options.server else None
-
-
-def needs_acceptance(session: Session) -> str | None:
-    """For an imported session, the command line that it names. Running it adds only the tuner's own knobs."""
-    if not session.imported:
-        return None
-    setup = session.setup
-    fixed = setup.fixed
-    words = [*setup.engine.dialect.start, "-m", setup.model.path]
-    if setup.options.command:
-        words += [*(setup.yours.flags if setup.yours else fixed.kept), *fixed.export_only]
-    else:
-        words += setup.options.fixed_flags
-    visible = ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in word) for word in words]
-    variables = ", ".join(ascii(f"{name}={value}") for name, value in fixed.environment.items() if value)
-    return command_line(visible, native_shell()) + (f" with {variables}" if variables else "")
 
 
 def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Trial]]:

@@ -6,7 +6,8 @@ from tuner.advice.handoff.records import HandoffOptions
 from tuner.control import Control
 from tuner.engines.remote import addresses_for
 from tuner.errors import InputError, require_within
-from tuner.sessions.likeness import changes_since, model_change, named_server, needs_acceptance
+from tuner.sessions.acceptance import require_acceptance
+from tuner.sessions.likeness import changes_since, model_change, named_server
 from tuner.sessions.session import Session
 from tuner.setup import Setup
 from tuner.surveying import survey
@@ -30,8 +31,7 @@ def check(session: Session, options: HandoffOptions) -> None:
             raise InputError("The prompt is empty. Give some text, or no prompt to measure with random tokens.")
         if len(prompt) > _LONGEST_TOKEN * longest:
             raise too_long(session.setup, f"{len(prompt):,} characters")
-    if not options.accept and (command := needs_acceptance(session)):
-        raise InputError(f"Session {session.id} was imported, and would run {command}. Add --accept to allow that.")
+    require_acceptance(session, options.accept)
 
 
 def too_long(setup: Setup, length: str) -> InputError:
