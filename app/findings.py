@@ -10,10 +10,8 @@ from app.bridge import Bridge
 from tuner.advice.figures import Attribution, Exploration
 from tuner.errors import TunerError
 from tuner.exports.formats import FORMATS, Format, export_file, save
-from tuner.records import Trial
-from tuner.sessions.likeness import earlier_trials
+from tuner.sessions.likeness import warm_start_of
 from tuner.sessions.session import Session
-from tuner.sessions.store import Store
 from widgets.plot_sheet import plots_png
 from widgets.workspace import Step, Workspace
 
@@ -98,16 +96,10 @@ class Findings(QObject):
 def _attribute(session: Session) -> Attribution | None:
     from tuner.advice.attribution import attribute
 
-    return attribute(session, _earlier(session))
+    return attribute(session, warm_start_of(session))
 
 
 def explore_session(session: Session) -> Exploration | None:
     from tuner.advice.exploration import explore
 
-    return explore(session, _earlier(session))
-
-
-def _earlier(session: Session) -> list[list[Trial]]:
-    """A session that began from others' trials may have too few of its own."""
-    began_warm = session.setup.options.use_earlier_sessions and not session.imported
-    return earlier_trials(Store(), session.setup, session.id) if began_warm else []
+    return explore(session, warm_start_of(session))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Generator
 
-from PySide6.QtCore import QEvent, QObject, QTimer, Signal
+from PySide6.QtCore import QObject, QTimer, Signal
 
 import tuner
 from app import dialogs
-from app.bridge import Bridge
+from app.bridge import Bridge, OnError
 from app.finding_models import FindingModels
 from app.preferences import Preferences
 from tuner.advice.preview import Preview, preview
@@ -35,7 +35,6 @@ class SettingUp(QObject):
         self._surveying, self._fetching = Control(), Control()
         self._slow = QTimer(self, singleShot=True, interval=SLOW_SECONDS * 1000)
         self._slow.timeout.connect(page.explain_the_wait)
-        page.window().installEventFilter(self)
         page.form.server.setText(preferences.server())
         page.model_browse_requested.connect(self.browse_model)
         page.model_chosen.connect(self.open_model)
@@ -56,7 +55,15 @@ class SettingUp(QObject):
         self._open(lambda: tuner.open_model(tuner.sample_model()), is_sample=True)
 
     def browse_model(self) -> None:
-        dialogs.choose_existing(self._page, "Open a model", "GGUF models (*.gguf);;All files (*)", self.open_model)
+        self._ask_for_model(self.open_model)
+
+    def browse_model_in_place(self, on_error: OnError) -> None:
+        """For another page, which stays in sight."""
+
+        def read(path: str) -> None:
+            self._bridge.call("model", lambda: tuner.open_model(path), self._take_model, on_error)
+
+        self._ask_for_model(read)
 
     def find_models(self) -> None:
         self._models.find()
@@ -69,12 +76,10 @@ class SettingUp(QObject):
         self._slow.start()
         self._bridge.call("survey", lambda: tuner.survey(*choice, control), self._take_survey, self._take_survey_error)
 
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Close:  # the window waits for its jobs
-            self._surveying.stop()
-            self._fetching.stop()
-            self._models.stop()
-        return False
+    def abandon(self) -> None:
+        self._surveying.stop()
+        self._fetching.stop()
+        self._models.stop()
 
     def _fetch(self) -> None:
         control = self._fetching = Control()
@@ -100,10 +105,13 @@ class SettingUp(QObject):
         self.opening.emit()
         self._bridge.call("model", read, lambda model: self._take_model(model, is_sample), self._page.error.say)
 
+    def _ask_for_model(self, then: Callable[[str], None]) -> None:
+        dialogs.choose_existing(self._page.window(), "Open a model", "GGUF models (*.gguf);;All files (*)", then)
+
     def _browse_server(self) -> None:
         dialogs.choose_existing(self._page, "Choose llama-server", "All files (*)", self._page.form.show_server)
 
-    def _take_model(self, model: Model, is_sample: bool) -> None:
+    def _take_model(self, model: Model, is_sample: bool = False) -> None:
         self.model = model
         self._page.show_model(model, is_sample)
         self._calculate()

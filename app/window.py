@@ -17,7 +17,7 @@ from app.serving import Server
 from app.setting_up import SettingUp
 from tuner.options import Options
 from tuner.sessions.archive import is_session_file
-from widgets.parts import column, holding, row
+from widgets.parts import column, file_in, holding, row
 from widgets.server_card import ServerCard
 from widgets.session_list import SessionList
 from widgets.workspace import Step, Workspace
@@ -65,6 +65,7 @@ class Window(QMainWindow):
         """Stops a run, keeping its best, and waits until no thread or child is left."""
         self._running.abandon()
         self._server.abandon()
+        self.setting_up.abandon()
         self._desk.closing.emit()
         self._bridge.close()
 
@@ -76,11 +77,11 @@ class Window(QMainWindow):
         super().changeEvent(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if _dropped_file(event):
+        if file_in(event.mimeData()):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        if path := _dropped_file(event):
+        if path := file_in(event.mimeData()):
             self.open_file(path)
 
     def closeEvent(self, event: QCloseEvent) -> None:
@@ -101,7 +102,3 @@ class Window(QMainWindow):
 
     def _tune(self, options: Options) -> None:
         self._running.start(lambda control: tuner.tune(options, control), self.workspace.setup_page.error.say)
-
-
-def _dropped_file(event: QDropEvent) -> str | None:
-    return next((url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()), None)

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QMimeData, Qt
 from PySide6.QtGui import QFontDatabase, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -224,3 +224,7 @@ def clear(layout: QLayout) -> None:
         if item and (widget := item.widget()):
             widget.hide()
             widget.deleteLater()
+
+
+def file_in(dragged: QMimeData) -> str | None:
+    return next((url.toLocalFile() for url in dragged.urls() if url.isLocalFile()), None)

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 from PySide6.QtCore import QObject, QTimer
 
-import tuner
-from app import dialogs
 from app.questions.desk import Desk
 from tuner.advice.plan.figures import Plan
 from tuner.advice.plan.what_if import WhatIf
@@ -16,7 +14,6 @@ from tuner.models.model import Model
 from tuner.options import Options
 from tuner.setup import Survey
 from widgets.questions.plan_page import PlanPage
-from widgets.workspace import Step
 
 _TYPING_MS = 250
 
@@ -31,7 +28,7 @@ class Planner(QObject):
         for signal in (page.changed, desk.setting_up.changed, desk.running.changed, desk.workspace.session_shown):
             signal.connect(self._outdate)
         page.shown.connect(self._refresh)
-        page.model_browse_requested.connect(self._browse)
+        page.model_browse_requested.connect(lambda: desk.setting_up.browse_model_in_place(page.show_problem))
         desk.closing.connect(self._give_up)
 
     def _outdate(self) -> None:
@@ -73,16 +70,6 @@ class Planner(QObject):
         if problem:
             self._page.show_problem(problem)
 
-    def _browse(self) -> None:
-        def read(path: str) -> None:
-            self._desk.bridge.call("plan's model", lambda: tuner.open_model(path), self._adopt, self._page.show_problem)
-
-        dialogs.choose_existing(self._page, "Open a model", "GGUF models (*.gguf);;All files (*)", read)
-
-    def _adopt(self, model: Model) -> None:
-        self._desk.setting_up.open_model(model.path)
-        self._desk.workspace.turn_to(Step.PLAN)  # opening a model turns to Set up
-
 
 def _plans(
     options: Options, model: Model, found: Survey | None, what_if: WhatIf, dry_runs: Control | None
@@ -90,6 +77,8 @@ def _plans(
     """The formula's at once, and then the one that the engine has checked."""
     from tuner.advice.plan.planning import look_around, plan_for  # brings scipy
 
+    if "--rpc" in (word.partition("=")[0] for word in options.fixed_flags):  # a half-typed address must not be called
+        raise InputError("This page plans for one machine. For RPC servers, use gguf-tuner plan --rpc.")
     found = found or look_around(options)
     yield plan_for(options, model, found, what_if, None)
     if dry_runs and not dry_runs.stopped:

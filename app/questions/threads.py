@@ -5,7 +5,6 @@ from collections.abc import Generator
 from PySide6.QtCore import QObject
 from PySide6.QtWidgets import QWidget
 
-from app import dialogs
 from app.questions.desk import Desk
 from app.questions.measurement import Measurement, Work
 from tuner.advice.threads.records import ThreadScaling
@@ -13,7 +12,6 @@ from tuner.control import Control
 from tuner.events import Notice
 from tuner.options import Options
 from widgets.questions.threads import ThreadsPage
-from widgets.workspace import Step
 
 
 def open_page(desk: Desk) -> QWidget:
@@ -27,25 +25,14 @@ class _Threads(QObject):
         super().__init__(page)
         self._desk, self._page = desk, page
         self._measurement = Measurement(desk, page.bar, "threads")
-        self._comes_back = False
         desk.setting_up.changed.connect(self._show_subject)
-        page.open_requested.connect(self._ask_for_model)
+        page.open_requested.connect(lambda: desk.setting_up.browse_model_in_place(page.error.say))
         page.bar.start_requested.connect(self._start)
         self._show_subject()
-
-    def _ask_for_model(self) -> None:
-        def open_model(path: str) -> None:
-            self._comes_back = True  # from the Set up page, which tells of a file that cannot be opened
-            self._desk.setting_up.open_model(path)
-
-        dialogs.choose_existing(self._page, "Open a model", "GGUF models (*.gguf);;All files (*)", open_model)
 
     def _show_subject(self) -> None:
         model, found = self._desk.setting_up.model, self._desk.setting_up.found
         self._page.show_subject(model.name if model else None, found.machine.cpu if found else None)
-        if model and self._comes_back:
-            self._comes_back = False
-            self._desk.workspace.turn_to(Step.EXPLAIN)
 
     def _start(self) -> None:
         if self._measurement.start(self._plan, self._page.show_findings):

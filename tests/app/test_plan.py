@@ -51,6 +51,10 @@ def test_the_pages_follow_the_model_and_the_form(qtbot, open_window, rig):
     shows("The VRAM cannot be")
     assert "Does not fit" not in visible_text(page)
 
+    page.vram.clear()
+    page.flags.setText("--rpc 127.0.0.1:1")
+    shows("plans for one machine")
+
     page = tabs.turn_to("Prompt length")
     qtbot.keyClicks(page.prompt_tokens, "11000")
     qtbot.keyClicks(page.gen_tokens, "5")

@@ -43,7 +43,3 @@ def add_limit(plot: Plot, y: float, text: str) -> None:
     line.label.setFont(font)
     line.label.textItem.document().setDocumentMargin(1)
     plot.view.addItem(line)
-
-
-def add_whisker(plot: Plot, x: float, low: float, high: float) -> None:
-    plot.view.addItem(pg.PlotCurveItem([x, x], [low, high], pen=line_pen(current_theme().text, 1.2)))

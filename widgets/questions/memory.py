@@ -3,8 +3,6 @@
 import shlex
 from dataclasses import replace
 
-from PySide6.QtWidgets import QLineEdit
-
 from tuner.advice.plan.figures import Load, Plan
 from tuner.advice.plan.what_if import WhatIf, read_cards, read_gib
 from tuner.commands.knobs import CACHE_TYPES, KNOBS
@@ -16,7 +14,7 @@ from tuner.units import size_text
 from widgets.estimates import predicted_text
 from widgets.explore.marks import BLUE, GREEN, HOLLOW, ORANGE, PREDICTED, VERMILION, Legend, Mark
 from widgets.explore.plot import Plot, Spot
-from widgets.fields import NumberField
+from widgets.fields import NumberField, TextField
 from widgets.memory_card import MemoryCard
 from widgets.parts import Card, Messages, Paragraph, choice, column, plain_tip, row
 from widgets.questions.areas import add_band, add_limit, add_stack
@@ -36,9 +34,9 @@ class MemoryPage(PlanPage):
         super().__init__()
         self.cache_type = choice("Cache type", {kind: kind for kind in sorted(CACHE_TYPES, key=lambda k: k != "f16")})
         self.cache_type.setToolTip(plain_tip(KNOBS["cache_type_k"].explanation))
-        self.flags = _text_field("llama-server flags", "none", "As in -ngl 20. The plan is for exactly these.")
-        self.ram = _text_field("What-if RAM", "as here", "GiB of RAM.")
-        self.vram = _text_field("What-if VRAM", "as here", "Each card's GiB, as in 24, 24+12 or 2x24. 0 for none.")
+        self.flags = TextField("llama-server flags", "none", "As in -ngl 20. The plan is for exactly these.")
+        self.ram = TextField("What-if RAM", "as here", "GiB of RAM.")
+        self.vram = TextField("What-if VRAM", "as here", "Each card's GiB, as in 24, 24+12 or 2x24. 0 for none.")
         sheet = "As on the data sheet. It narrows the predicted speed, and takes the place of what sessions measured."
         self.ram_bandwidth = NumberField(
             "The RAM's bandwidth", "unknown", f"{sheet} Two channels of DDR5-5600 have 90."
@@ -140,13 +138,6 @@ def _mark(load: Load) -> Mark:
 def _show_users(plot: Plot, loads: tuple[Load, ...]) -> None:
     most = loads[-1].users
     plot.show_axis("bottom", "Users at once", 1 - most / 40, most + most / 40)
-
-
-def _text_field(name: str, placeholder: str, explanation: str) -> QLineEdit:
-    field = QLineEdit(placeholderText=placeholder)
-    field.setAccessibleName(name)
-    field.setToolTip(plain_tip(explanation))
-    return field
 
 
 def _words(text: str) -> list[str]:

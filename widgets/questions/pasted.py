@@ -19,6 +19,7 @@ from widgets.parts import (
     clear,
     code_box,
     column,
+    file_in,
     holding,
     row,
     scrolling,
@@ -60,10 +61,10 @@ class PasteBox(QPlainTextEdit):
         self.setPlainText(note + text[:_LONGEST_SHOWN] if self._whole else text)
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
-        return bool(_file_in(source)) or source.hasText()
+        return bool(file_in(source)) or source.hasText()
 
     def insertFromMimeData(self, source: QMimeData) -> None:
-        if path := _file_in(source):
+        if path := file_in(source):
             self.file_dropped.emit(path)
         elif len(source.text()) > _LONGEST_SHOWN:
             self.show_text(source.text())
@@ -120,11 +121,11 @@ class PastedPage(QWidget):
         self._chart_card.setVisible(bool(self._charts))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if _file_in(event.mimeData()):
+        if file_in(event.mimeData()):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        if path := _file_in(event.mimeData()):
+        if path := file_in(event.mimeData()):
             self.file_dropped.emit(path)
 
     def _show_chart(self, index: int) -> None:
@@ -163,7 +164,3 @@ def _finding_card(finding: Finding) -> Card:
     title = Paragraph(finding.title, "warning" if finding.level == "problem" else "strong")
     figures = "\n".join(finding.figure_lines()).replace(" ", "\xa0").replace(";\xa0", "; ")  # lines break between them
     return Card("", title, Paragraph(finding.text.replace("`", "")), Paragraph(figures, "small"))
-
-
-def _file_in(source: QMimeData) -> str | None:
-    return next((url.toLocalFile() for url in source.urls() if url.isLocalFile()), None)

@@ -74,11 +74,11 @@ class PlanPage(QWidget):
         self._answer.setVisible(plan is not None)
 
 
-def narrow_form(title: str, fields: dict[str, QWidget], *more: Item) -> Card:
+def narrow_form(title: str, fields: dict[str, QWidget]) -> Card:
     rows = []
     for name, field in fields.items():
         label = Label(name, "muted")
         label.setFixedWidth(_LABEL_WIDTH)
         label.setBuddy(field)
         rows.append(row(label, field, gap=4, stretches=(0, 1)))
-    return Card(title, *rows, *more)
+    return Card(title, *rows)

@@ -12,8 +12,9 @@ from widgets.explore.marks import BLUE, GREEN, HOLLOW, MEASURED, ORANGE, Legend,
 from widgets.explore.plot import Plot, Spot
 from widgets.fields import NumberField
 from widgets.parts import Card, Messages, Paragraph, plain_tip
-from widgets.questions.areas import add_stack, add_whisker
+from widgets.questions.areas import add_stack
 from widgets.questions.plan_page import PlanPage, narrow_form
+from widgets.theme import current_theme
 
 _PARTS: dict[Part, Mark] = {
     "overhead": Mark("Overhead", "s", 11, GREEN),
@@ -74,7 +75,7 @@ class PromptLengthPage(PlanPage):
         plot, curve, asked = self.plot, times.by_prompt, times.asked
         lengths = [each.prompt_tokens for each in curve]
         add_stack(plot, lengths, {mark: [each.parts[part] for each in curve] for part, mark in _PARTS.items()})
-        add_whisker(plot, asked.prompt_tokens, asked.total.low, asked.total.high)
+        plot.add_line([asked.prompt_tokens] * 2, [asked.total.low, asked.total.high], current_theme().text, 1.2)
         read = [
             Spot(tokens, seconds, _READ, plain_tip(f"Measured: {tokens:,} tokens read in {figure_text(seconds)} s"))
             for tokens, seconds in times.measured

@@ -40,12 +40,14 @@ class ThreadsPage(QWidget):
         fields["Budget, s"] = self.budget
         self.bar = RunBar("Measure", *(labelled(title, field) for title, field in fields.items()))
         self.subject, self.open_button = Paragraph(role="muted"), button("Open a model…")
+        self.error = Paragraph(role="error")  # of opening a model
         self.headline, self._advice, self._legend = Paragraph(role="title"), Paragraph(), Legend()
         self._cautions, self._source = Paragraph(role="warning"), Paragraph(role="small")
         self.panels: dict[Phase, _Panel] = {"pp": _Panel("pp"), "tg": _Panel("tg")}
         plots = row(*self.panels.values(), stretches=(1, 1))
         self._answer = Card("", self.headline, self._advice, self._legend, plots, self._cautions, self._source)
-        form = Card("Would more CPU threads help?", row(self.subject, self.open_button, stretches=(1,)), self.bar)
+        subject = row(self.subject, self.open_button, stretches=(1,))
+        form = Card("Would more CPU threads help?", subject, self.error, self.bar)
         self.setLayout(column(scrolling(column(form, self._answer, STRETCH))))
         self.open_button.clicked.connect(self.open_requested)
         for field in fields.values():
@@ -55,6 +57,7 @@ class ThreadsPage(QWidget):
 
     def show_subject(self, model: str | None, cpu: Cpu | None) -> None:
         self.subject.say(f"{model}{f' on {cpu.describe()}' if cpu else ''}" if model else _NO_MODEL)
+        self.error.say("")
         self.open_button.setVisible(not model)
         self.bar.setVisible(bool(model))
 
