@@ -10,8 +10,9 @@ from app import dialogs
 from app.questions.desk import Desk
 from app.questions.measurement import Measurement, Work
 from tuner.advice.handoff.records import Handoff, HandoffOptions, Reply
-from tuner.advice.handoff.script import SUFFIXES, export_handoff, usual_shell
+from tuner.advice.handoff.script import export_handoff, usual_shell
 from tuner.advice.ubatch.chain import UbatchChain
+from tuner.commands.shells import SCRIPT_SUFFIX
 from tuner.control import Control
 from tuner.errors import TunerError
 from tuner.events import Notice
@@ -98,7 +99,8 @@ class _MicroBatch(QObject):
 
     def _ask_where_to_export(self) -> None:
         if (found := self._found) and self._session:
-            name = dialogs.file_name(f"{Path(self._session.setup.model.path).stem}-handoff", SUFFIXES[usual_shell()])
+            stem = Path(self._session.setup.model.path).stem
+            name = dialogs.file_name(f"{stem}-handoff", SCRIPT_SUFFIX[usual_shell()])
             kinds = ";;".join(dict.fromkeys([_SCRIPTS[usual_shell()], *_SCRIPTS.values()]))
             dialogs.choose_new(self._page, "Export script", name, kinds, lambda path: self._export(found, path))
 

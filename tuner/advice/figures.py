@@ -8,6 +8,7 @@ from tuner.records import Outcome, Speeds
 
 Measure = Literal["seconds", "pp", "tg"]  # of the typical request, named as in Speeds
 MEASURES: tuple[Measure, ...] = ("seconds", "pp", "tg")
+SIGMAS = 1.96  # from a value to either end of its interval
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tuner.advice.figures import MEASURES, Estimate, Estimates
+from tuner.advice.figures import MEASURES, SIGMAS, Estimate, Estimates
 from tuner.commands.knobs import Config
 from tuner.records import Trial
 from tuner.search.gp import Array
@@ -16,7 +16,6 @@ from tuner.search.knowledge import Knowledge
 from tuner.search.speed_model import PHASES
 from tuner.sessions.session import Session
 
-_SIGMAS = 1.96
 _AT_ONCE = 32  # configurations; the work grows with the cube of it
 
 
@@ -54,7 +53,7 @@ class Prediction:
             of_total.append(variances[count:])
         columns = []
         for measure, variance in zip(MEASURES, (of_total[0] + of_total[1], *own), strict=True):
-            log, half = weights @ np.log(self.values[measure]), _SIGMAS * np.sqrt(variance)
+            log, half = weights @ np.log(self.values[measure]), SIGMAS * np.sqrt(variance)
             columns.append([Estimate(*row) for row in np.exp([log, log - half, log + half]).T.tolist()])
         return [dict(zip(MEASURES, row, strict=True)) for row in zip(*columns, strict=True)]
 

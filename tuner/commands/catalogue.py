@@ -4,8 +4,9 @@ An entry lists every spelling of one flag. `_` stands for a value, and `?` for o
 capitals ends the name of a LLAMA_ARG_ variable that sets the flag; most are simply named after it, and are not listed.
 """
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -148,6 +149,11 @@ def effect_of(flag: str) -> Effect:
 def last_values(options: Iterable[Option]) -> dict[str, str]:
     """By name_of(). A switch has an empty value."""
     return {name_of(flag): values[0] if values else "" for flag, *values in options}
+
+
+def values_in(words: Sequence[str]) -> dict[str, str]:
+    """By name_of(), the word that last follows each flag. Of a switch, only its being there means anything."""
+    return {name_of(word): following for word, following in itertools.pairwise([*words, ""]) if word in FLAGS}
 
 
 def secret_of(option: Option) -> str | None:

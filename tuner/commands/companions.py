@@ -1,12 +1,11 @@
 """What a projector, a draft model, embeddings or reranking ask of a command: memory, and a least micro-batch."""
 
 import functools
-import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from tuner.commands.catalogue import FLAGS, name_of
+from tuner.commands.catalogue import values_in
 from tuner.commands.knobs import CACHE_TYPES, DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.errors import InputError
 from tuner.memory.formula import Formula, Slots
@@ -21,8 +20,7 @@ _LARGEST_IMAGE_TOKENS = 2048  # a larger micro-batch was chosen for speed, not f
 
 def with_companions(setup: Setup) -> Setup:
     fixed, warnings = setup.fixed, []
-    words = [*fixed.kept, *fixed.export_only, ""]
-    given = {name_of(word): following for word, following in itertools.pairwise(words) if word in FLAGS}
+    given = values_in([*fixed.kept, *fixed.export_only])
     least, cause = _floor(setup, given)
     most = min(
         filter(None, (fixed.pinned.ubatch, fixed.pinned.batch, setup.options.ranges.get("ubatch", [0])[-1], least)),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tuner.commands.catalogue import Option, name_of
 from tuner.commands.shells import command_line, native_shell
 from tuner.exports.tuned import Tuned, flags_of, refuse, words_of
+from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
 
 # The router is what clients talk to, so it ignores or overrides these in a preset.
 _ROUTERS_OWN = """
@@ -20,7 +21,7 @@ _LISTS = """
 --spec-type --tags --rpc
 """.split()  # noqa: SIM905
 _REPEATABLE = ("--logit-bias", "--dry-sequence-breaker", "--reverse-prompt")  # with no form as a list
-_TENSORS = {"--n-cpu-moe": r"\.ffn_(up|down|gate|gate_up)_(ch|)exps", "--n-cpu-ffn": r"\.ffn_(up|down|gate)\."}
+_TENSORS = {"--n-cpu-moe": EXPERT_TENSORS, "--n-cpu-ffn": FFN_TENSORS}
 GUARD = "give-the-router-your-key-then-delete-this-line"
 
 
@@ -62,7 +63,7 @@ def _rules_in_order(options: Sequence[Option]) -> list[Option]:
     for option in options:
         name = name_of(option[0])
         if rule_flag and name == "--cpu-moe":
-            option = rule_flag, f"{_TENSORS['--n-cpu-moe']}=CPU"
+            option = rule_flag, f"{EXPERT_TENSORS}=CPU"
         elif rule_flag and name in _TENSORS and option[1].isdecimal() and int(option[1]):
             option = rule_flag, rf"blk\.({'|'.join(map(str, range(int(option[1]))))}){_TENSORS[name]}=CPU"
         elif name == "--override-tensor":

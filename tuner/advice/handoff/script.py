@@ -3,18 +3,18 @@
 import json
 import subprocess
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from tuner.advice.handoff.records import Handoff
 from tuner.advice.handoff.script_bash import BASH
 from tuner.advice.handoff.script_powershell import POWERSHELL
 from tuner.advice.handoff.wording import answer
 from tuner.commands import preambles
-from tuner.commands.shells import command_line, native_shell
+from tuner.commands.shells import SCRIPT_SUFFIX, command_line, native_shell
 from tuner.errors import InputError, JobError
+from tuner.exports.formats import save
 
 ScriptShell = Literal["bash", "powershell"]
-SUFFIXES: dict[ScriptShell, str] = {"bash": ".sh", "powershell": ".ps1"}
 
 
 def usual_shell() -> ScriptShell:
@@ -27,7 +27,9 @@ def shell_for(path: Path) -> ScriptShell:
         raise InputError("cmd cannot talk to a server. End the script's name in .ps1 for PowerShell, or .sh for bash.")
     if path.is_dir() or not path.absolute().parent.is_dir():
         raise InputError(f"{path} cannot be written. Name a file in a folder that exists.")
-    return next((shell for shell, suffix in SUFFIXES.items() if suffix == path.suffix.lower()), usual_shell())
+    return next(
+        (shell for shell in get_args(ScriptShell) if SCRIPT_SUFFIX[shell] == path.suffix.lower()), usual_shell()
+    )
 
 
 def export_handoff(found: Handoff, path: Path) -> None:
@@ -45,9 +47,5 @@ def export_handoff(found: Handoff, path: Path) -> None:
         commands = json.dumps({"program": reader[0], **words}, indent=2)
         lines = [*preambles.for_powershell(found.environment, ()), f"$commands = @'\n{commands}\n'@ | ConvertFrom-Json"]
     text = (BASH if shell == "bash" else POWERSHELL).replace("@ABOUT@", about).replace("@COMMANDS@", "\n".join(lines))
-    try:
-        path.write_text(text, "utf-8", newline="\n" if shell == "bash" else "\r\n")
-        if shell == "bash" and path.is_file():
-            path.chmod(path.stat().st_mode | 0o111)
-    except OSError as error:
-        raise JobError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+    line_end = "\n" if shell == "bash" else "\r\n"
+    save(text.replace("\n", line_end).encode(), path, executable=shell == "bash")

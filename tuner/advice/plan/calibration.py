@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.advice.plan.situation import Situation, value_after
+from tuner.advice.plan.situation import Situation
 from tuner.advice.prediction import replay
+from tuner.commands.catalogue import name_of, values_in
 from tuner.errors import JobError
 from tuner.records import Trial
 from tuner.search.spills import may_spill_unseen
@@ -16,16 +17,7 @@ from tuner.setup import Setup, Survey
 
 _MOST_READ, _MOST_USED = 12, 3
 # Flags that change the speed in ways that the speed model does not know.
-_UNMODELLED = (
-    "-nkvo",
-    "--no-kv-offload",
-    "-nocb",
-    "--no-cont-batching",
-    "--no-op-offload",
-    "--moe-cache-mib",
-    "-md",
-    "--model-draft",
-)
+_UNMODELLED = ("--no-kv-offload", "--no-cont-batching", "--no-op-offload", "--moe-cache-mib", "--model-draft")
 
 
 @dataclass(frozen=True)
@@ -37,8 +29,8 @@ class Source:
 
 def unmodelled_flags(setup: Setup) -> set[str]:
     kept = setup.fixed.kept
-    flags = {word for word in kept if word in _UNMODELLED or word.startswith("--spec-")}
-    mode = value_after(kept, ("-sm", "--split-mode"))
+    flags = {word for word in kept if name_of(word) in _UNMODELLED or word.startswith("--spec-")}
+    mode = values_in(kept).get("--split-mode")
     return flags | ({f"-sm {mode}"} if mode in ("row", "tensor") else set())
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.advice.figures import SIGMAS
 from tuner.advice.plan.calibration import Source
 from tuner.advice.plan.figures import Part, RequestTimes, TimedRequest
 from tuner.advice.plan.levers import levers, verdict
@@ -23,7 +24,6 @@ from tuner.workload import Request
 
 _SHORT = 32  # the shortest prompt that llama.cpp reads as it reads long ones
 _POINTS = 16
-_SIGMAS = 1.96
 
 
 def request_times(situation: Situation, sizer: Sizer, speedometer: Speedometer) -> RequestTimes:
@@ -58,7 +58,7 @@ def request_times(situation: Situation, sizer: Sizer, speedometer: Speedometer) 
     rival = (
         max(asked.parts["prompt"], asked.parts["overhead"]) if dominant == "generation" else asked.parts["generation"]
     )
-    is_sure = asked.parts[dominant] > rival * math.exp(_SIGMAS * doubt)
+    is_sure = asked.parts[dominant] > rival * math.exp(SIGMAS * doubt)
     is_calibrated = reading.is_calibrated or writing.is_calibrated
     sessions = tuple(source.session.id for source in speedometer.sources) if is_calibrated else ()
     even_at = _even_at(curve)

@@ -2,11 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tuner.advice.plan.what_if import WhatIf
-from tuner.commands.catalogue import FLAGS
+from tuner.commands.catalogue import FLAGS, name_of, values_in
 from tuner.commands.knobs import DEFAULT_BATCH
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.engines.info import EngineInfo
@@ -17,7 +16,6 @@ from tuner.options import Options
 from tuner.preparation import assemble
 from tuner.setup import Setup, Survey
 
-_SPLIT_MODE, _MAIN_GPU = ("-sm", "--split-mode"), ("-mg", "--main-gpu")
 _CONTEXT, _USERS, _FIT = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-fit", "--fit")
 # With no llama-server to ask, any flag that some build has will do.
 _ANY_BUILD = replace(OWN_DIALECT, flags={word: bool(flag.values) for word, flag in FLAGS.items()} | OWN_DIALECT.flags)
@@ -59,10 +57,6 @@ def situate(options: Options, model: Model, found: Survey, what_if: WhatIf) -> S
     return Situation(setup, found, what_if, is_fixed and bool(names), tuple(notes))
 
 
-def value_after(words: Sequence[str], flags: Sequence[str]) -> str | None:
-    return next((value for flag, value in reversed(list(itertools.pairwise(words))) if flag in flags), None)
-
-
 def _take_own_flags(options: Options) -> tuple[Options, bool]:
     """A command that is run already has -c, -np and --fit among its flags. Also says whether --fit is off."""
     own, rest, words = {}, [], iter(options.fixed_flags)
@@ -87,13 +81,13 @@ def _take_own_flags(options: Options) -> tuple[Options, bool]:
 def _on_main_gpu(setup: Setup) -> Setup:
     """-sm none leaves every device but one idle."""
     fixed = setup.fixed
-    used = devices_of(setup.engine.devices, fixed.pinned)
-    if value_after(fixed.kept, _SPLIT_MODE) != "none" or not used:
+    used, given = devices_of(setup.engine.devices, fixed.pinned), values_in(fixed.kept)
+    if given.get("--split-mode") != "none" or not used:
         return setup
-    main = value_after(fixed.kept, _MAIN_GPU) or "0"
+    main = given.get("--main-gpu", "0")
     if main not in map(str, range(len(used))):
         raise InputError(f"-mg names a GPU that is not here. Give a number from 0 to {len(used) - 1}.")
-    kept = [word for before, word in itertools.pairwise(["", *fixed.kept]) if not {before, word} & {*_MAIN_GPU}]
+    kept = [pair[1] for pair in itertools.pairwise(["", *fixed.kept]) if "--main-gpu" not in map(name_of, pair)]
     return replace(
         setup, fixed=replace(fixed, pinned=replace(fixed.pinned, devices=used[int(main)].name), kept=(*kept,))
     )

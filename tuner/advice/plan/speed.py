@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner.advice.figures import Estimate
+from tuner.advice.figures import SIGMAS, Estimate
 from tuner.advice.plan.any_physics import AnyPhysics, Situated
 from tuner.advice.plan.assumptions import DOUBTS, Kind, assumptions, kind_of
 from tuner.advice.plan.calibration import Source, same_devices
@@ -27,7 +27,6 @@ from tuner.workload import Request
 
 _GPU_KINDS: frozenset[Kind] = frozenset({"vram", "gpu", "bus", "links"})
 _CPU_KINDS: frozenset[Kind] = frozenset({"ram", "cores"})
-_SIGMAS = 1.96
 _BETWEEN_SESSIONS = 1e6  # seconds; keeps their heat and background load apart
 # Standard deviations of log times.
 _SD_UNCALIBRATED, _SD_ANOTHER_DAY, _SD_OTHER_MODEL, _SD_PER_DOUBLING_OF_USERS = 0.2, 0.05, 0.12, 0.04
@@ -58,7 +57,7 @@ class Times(NamedTuple):
 
 
 def estimate(value: float, variance: float) -> Estimate:
-    spread = math.exp(_SIGMAS * math.sqrt(variance) / value)
+    spread = math.exp(SIGMAS * math.sqrt(variance) / value)
     return Estimate(value, value / spread, value * spread)
 
 

@@ -7,18 +7,14 @@ from tuner.advice.plan.sizing import Layout
 from tuner.advice.plan.speed import Speedometer
 from tuner.advice.plan.what_if import WhatIf
 from tuner.records import HOST
-from tuner.units import size_text
+from tuner.units import counted, size_text
 from tuner.workload import MAX_USERS
-
-
-def users_text(users: int) -> str:
-    return f"{users} user{'s' * (users != 1)}"
 
 
 def verdict(layout: Layout) -> str:
     workload, gpus = layout.setup.workload, layout.gpus
     need = (
-        f"{users_text(workload.users)} at {workload.ctx:,} tokens need{'s' * (workload.users == 1)} "
+        f"{counted(workload.users, 'user')} at {workload.ctx:,} tokens need{'s' * (workload.users == 1)} "
         f"{size_text(layout.total(lambda use: use.needed_mib))}"
     )
     if not layout.fits:
@@ -40,7 +36,7 @@ def capacity(layout: Layout, limits: Limits, on_gpu: Limits | None, is_fixed: bo
     workload, trained = layout.setup.workload, layout.setup.model.trained_context
 
     def users(count: int) -> str:
-        return "no user at all" if not count else users_text(count) + " (llama.cpp's limit)" * (count == MAX_USERS)
+        return "no user at all" if not count else counted(count, "user") + " (llama.cpp's limit)" * (count == MAX_USERS)
 
     def tokens(count: int) -> str:
         return "no context at all" if not count else f"{count:,} tokens" + " (the model's limit)" * (count == trained)
@@ -55,7 +51,7 @@ def capacity(layout: Layout, limits: Limits, on_gpu: Limits | None, is_fixed: bo
     return (
         f"{'With these flags, at' if is_fixed else 'At'} {workload.ctx:,} tokens there is room for "
         f"{users(limits.users)}{part(limits.users, on_gpu.users if on_gpu else None)}. "
-        f"For {users_text(workload.users)} there is room for "
+        f"For {counted(workload.users, 'user')} there is room for "
         f"{tokens(limits.ctx)}{part(limits.ctx, on_gpu.ctx if on_gpu else None)}."
     )
 
