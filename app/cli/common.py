@@ -4,19 +4,39 @@ import contextlib
 import json
 import signal
 from argparse import ArgumentParser, Namespace
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from typing import get_args
 
 import tuner
 from app.cli import display
 from app.cli.progress import ProgressDisplay
 from tuner import Control, JobError, Session, Store
 from tuner.events import Event, Started
+from tuner.options import EngineChoice
 
 
 def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None:
     source = parser.add_mutually_exclusive_group(required=required)
     source.add_argument("model", metavar="MODEL", nargs="?", help=f"a GGUF file; any shard of a split model{or_else}")
     source.add_argument("--sample", action="store_true", help="a small model with random weights, made on the spot")
+
+
+def model_path(arguments: Namespace) -> str:
+    return str(tuner.sample_model()) if arguments.sample else arguments.model or ""
+
+
+def add_session(parser: ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="of a tuning session; its first characters will do")
+
+
+def add_accept(parser: ArgumentParser) -> None:
+    parser.add_argument("--accept", action="store_true", help="run the command that an imported session names")
+
+
+def add_engine(add: Callable[..., object]) -> None:
+    """`add` is the add_argument of a parser, or of one of its groups."""
+    add("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
+    add("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
 
 
 def add_json(parser: ArgumentParser) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rich.console import Console
-from rich.table import Table
 
 import tuner
+from app.cli.tables import print_table
 from tuner import Session, Trial
+from tuner.advice.figures import figures_of
 from tuner.records import OUTCOME_TEXT, Speeds
 from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.store import SessionEntry
@@ -65,12 +66,13 @@ def print_result(session: Session) -> None:
     result, report = session.result, tuner.report(session)
     print(report["headline"] or "No trial has finished yet.")
     if result:
-        table = Table("", "pp/s", "tg/s", *(f"{request.name}, s" for request in result.best.requests), box=None)
-        for name, speeds in (("defaults", result.baseline), ("yours", result.yours), ("result", result.best)):
-            if speeds:
-                figures = [speeds.pp, speeds.tg, *(request.seconds for request in speeds.requests)]
-                table.add_row(name, *(_marked(speeds, figure) for figure in figures))
-        plain_console().print(table)
+        sides = {"defaults": result.baseline, "yours": result.yours, "result": result.best}
+        rows = (
+            [name, *(_marked(speeds, figure) for figure in figures_of(speeds)[1:])]
+            for name, speeds in sides.items()
+            if speeds
+        )
+        print_table(["", "pp/s", "tg/s", *(f"{each.name}, s" for each in result.best.requests)], rows, figures_from=1)
         free = "".join(f", {mib:,.0f} MiB left on {name}" for name, mib in result.free_vram_mib.items())
         proved = f"; proved to {result.proved_tokens:,} tokens{free}" if result.proved_tokens else ""
         print(f"Session {session.id}: {result.trials} trials in {duration_text(result.elapsed_s)}{proved}.")

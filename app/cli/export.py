@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from app.cli.common import add_session
 from tuner import InputError, Store
 from tuner.commands.shells import native_shell
 from tuner.exports.formats import FORMATS, export_file, export_notes, export_text, format_of, report
@@ -13,7 +14,7 @@ _PLOTS = "png"
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = "Prints or saves a session's command, a config for another program, its trials or a summary."
-    parser.add_argument("id", metavar="ID", help="its first characters will do")
+    add_session(parser)
     parser.add_argument(
         "--format", choices=[*FORMATS, _PLOTS], help=f"default: by the output's ending, else {native_shell()}"
     )

@@ -5,7 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from app.cli.common import add_json, print_json, stopped_by_signals
+from app.cli.common import add_accept, add_json, add_session, print_json, stopped_by_signals
 from tuner import Store
 from tuner.advice.handoff.records import Handoff, HandoffOptions, Reply
 from tuner.advice.handoff.running import hand_off
@@ -21,7 +21,7 @@ def describe(parser: ArgumentParser) -> None:
         "stdout and the rest to stderr."
     )
     add = parser.add_argument
-    add("id", metavar="ID", help="of a tuning session; its first characters will do")
+    add_session(parser)
     add("prompt", metavar="FILE", nargs="?", help="the prompt; - is standard input (default: random tokens, no reply)")
     add("--raw", action="store_true", help="send the prompt as it is, without the model's chat template")
     add("--prompt-tokens", type=int, metavar="N", help="how many random tokens (default: the session's longest prompt)")
@@ -36,7 +36,7 @@ def describe(parser: ArgumentParser) -> None:
     )
     add("--export", type=Path, metavar="SCRIPT", help="then save it as a script: NAME.sh or NAME.ps1")
     add("--server", metavar="PATH", help="your llama-server (default: the session's)")
-    add("--accept", action="store_true", help="run the command that an imported session names")
+    add_accept(parser)
     add_json(parser)
     parser.set_defaults(run=handoff)
 

@@ -1,20 +1,15 @@
 """`gguf-tuner plan`"""
 
 from argparse import ArgumentParser, Namespace
-from typing import get_args
 
-from rich.table import Column, Table
-
-import tuner
-from app.cli.common import add_json, add_model, add_rpc, print_json, server_flags
-from app.cli.display import plain_console
+from app.cli.common import add_engine, add_json, add_model, add_rpc, model_path, print_json, server_flags
+from app.cli.tables import print_table
 from tuner import Options
 from tuner.advice.plan.figures import Plan, RequestTimes
 from tuner.advice.plan.report import plan_report
 from tuner.advice.plan.rounding import seconds_text
 from tuner.advice.plan.what_if import WhatIf, read_cards, read_gib
 from tuner.commands.shells import command_line, native_shell
-from tuner.options import EngineChoice
 from tuner.units import figure_text, size_text
 from tuner.workload import PRESETS
 
@@ -44,8 +39,7 @@ def describe(parser: ArgumentParser) -> None:
     what_if("--cores", type=int, metavar="N", help="physical CPU cores")
     more = parser.add_argument_group("this machine").add_argument
     more("--vram-reserve", type=int, metavar="MIB", help="to leave free (default: as in tune; 256 with your own -ngl)")
-    more("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
-    more("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
+    add_engine(more)
     more("--fresh", action="store_true", help="ignore saved sessions")
     add_rpc(parser)
     add_json(parser)
@@ -62,7 +56,7 @@ def run(arguments: Namespace) -> int:
     )
     same = "preset", "ctx", "users", "prompt_tokens", "gen_tokens", "cached_tokens", "vram_reserve", "engine", "server"
     options = Options(
-        model=str(tuner.sample_model()) if arguments.sample else arguments.model,
+        model=model_path(arguments),
         fixed_flags=server_flags(arguments),
         use_earlier_sessions=not arguments.fresh,
         **{name: getattr(arguments, name) for name in same},
@@ -90,10 +84,8 @@ def _print_plan(plan: Plan) -> None:
         "missing": [use.missing_mib for use in uses],
         "host caches, at most": [use.host_caches_mib for use in uses],
     }
-    table = _table("calculated", *plan.devices, *["all"] * (len(uses) > 1))
-    for name, sizes in rows.items():
-        table.add_row(name, *map(_size, [*sizes, *[sum(sizes)] * (len(uses) > 1)]))
-    plain_console().print(table)
+    cells = ([name, *map(_size, [*sizes, *[sum(sizes)] * (len(uses) > 1)])] for name, sizes in rows.items())
+    print_table(["calculated", *plan.devices, *["all"] * (len(uses) > 1)], cells, figures_from=1)
     names = "; ".join(f"{name} is {use.name} with {size_text(use.total_mib)}" for name, use in plan.devices.items())
     checked = "The engine's dry run checked the sizes." if plan.dry_run else "With no dry run, compute is rough."
     print(f"\n{names}. {checked}")
@@ -108,26 +100,22 @@ def _print_request_times(times: RequestTimes) -> None:
     print(f"\n{times.verdict}")
     if times.tuned_in:
         print(f"That is with the command of session {times.tuned_in}: {command_line(times.argv, native_shell())}")
-    table = _table("predicted, s", "prompt", "generation", "overhead", "total", "range")
     some = [each for each in times.by_prompt if each.prompt_tokens > 1]
     shown = [*some[:: -(-len(some) // _ROWS) or 1], *some[-1:], times.asked]
     shown += [each for each in some if each.prompt_tokens == times.request.prompt // 10]
+    rows = []
     for tokens, each in sorted({each.prompt_tokens: each for each in shown}.items()):
         seconds = (each.parts["prompt"], each.parts["generation"], each.parts["overhead"], each.total.value)
         spread = f"{figure_text(each.total.low)} to {figure_text(each.total.high)}"
-        table.add_row(f"{tokens:,} tokens in", *map(figure_text, seconds), spread)
+        rows.append([f"{tokens:,} tokens in", *map(figure_text, seconds), spread])
     print()
-    plain_console().print(table)
+    print_table(["predicted, s", "prompt", "generation", "overhead", "total", "range"], rows, figures_from=1)
     if times.measured:
         ends = dict.fromkeys([min(times.measured), max(times.measured)])
         print("Measured:", " and ".join(f"{n:,} tokens read in {figure_text(s)} s" for n, s in ends) + ".")
     if times.levers:
         print("\nWhat would help, predicted:")
         print(*(f"- {lever.text}: about {seconds_text(lever.seconds)}." for lever in times.levers), sep="\n")
-
-
-def _table(corner: str, *titles: str) -> Table:
-    return Table(corner, *(Column(title, justify="right") for title in titles), box=None)
 
 
 def _size(mib: float) -> str:

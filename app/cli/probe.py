@@ -6,10 +6,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
-from rich.table import Column, Table
-
 from app.cli.common import add_json, print_json, stopped_by_signals
-from app.cli.display import plain_console
+from app.cli.tables import print_table
 from tuner import JobError
 from tuner.advice.probe import table
 from tuner.advice.probe.figures import ProbeReport
@@ -68,13 +66,7 @@ def probe(arguments: Namespace) -> int:
 
 def _print(report: ProbeReport) -> None:
     print(f"Model {report.model} at {report.url}, {report.requests_sent} requests\n")
-    columns = (Column(table.two_lines(title), justify="right") for title in table.COLUMNS)
-    grid = Table(*columns, box=None, padding=(0, 0, 0, 1))
-    for level in report.levels:
-        grid.add_row(*table.cells(level))
-    console = plain_console()
-    console.width = max(console.width, 100)  # a narrow terminal may wrap the lines, but no figure is cut short
-    console.print(grid)
+    print_table(list(map(table.two_lines, table.COLUMNS)), map(table.cells, report.levels), figures_from=0)
     print(table.LEGEND, "", report.headline, sep="\n")
     for finding in report.findings:
         print(f"  {'! ' * (finding.level == 'caveat')}{finding.text}")

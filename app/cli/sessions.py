@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import tuner
 from app.cli import display
-from app.cli.common import add_budget, add_json, follow, print_json, stopped_by_signals
+from app.cli.common import add_accept, add_budget, add_json, add_session, follow, print_json, stopped_by_signals
 from tuner import InputError, Session, Store, TunerError
 from tuner.options import EngineChoice
 from tuner.sessions.archive import SUFFIX
@@ -29,7 +29,7 @@ def describe(parser: ArgumentParser) -> None:
     ):
         verb = verbs.add_parser(name, help=about, description=about, allow_abbrev=False)
         if name not in ("list", "import"):
-            verb.add_argument("id", metavar="ID", help="its first characters will do")
+            add_session(verb)
         add_json(verb)
         verb.set_defaults(run=run)
     of = verbs.choices
@@ -40,7 +40,7 @@ def describe(parser: ArgumentParser) -> None:
     of["import"].add_argument("file", metavar="FILE")
     add_budget(of["resume"])
     for verb in (of["resume"], of["prove"]):
-        verb.add_argument("--accept", action="store_true", help="run the command that an imported session names")
+        add_accept(verb)
 
 
 def resume_session(arguments: Namespace) -> int:

@@ -3,16 +3,13 @@
 import contextlib
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from typing import get_args
 
-import tuner
-from app.cli.common import add_json, add_model, print_json, stopped_by_signals
+from app.cli.common import add_engine, add_json, add_model, model_path, print_json, stopped_by_signals
 from app.cli.tables import print_table
 from tuner import Options
 from tuner.advice.threads.measuring import measure_threads
 from tuner.advice.threads.records import ThreadScaling
 from tuner.advice.threads.wording import HEADINGS, answer, cautions, table, threads_report
-from tuner.options import EngineChoice
 
 
 def _counts(text: str) -> list[int]:
@@ -36,8 +33,7 @@ def describe(parser: ArgumentParser) -> None:
         "--ctx", type=int, metavar="N", help="the context, which decides what fits a GPU (default: to suit the request)"
     )
     add("--threads", type=_counts, default=[], metavar="N,N,...", help="the counts to measure (default: by your CPU)")
-    add("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
-    add("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
+    add_engine(add)
     add("--budget", type=float, metavar="SECONDS", help="a hard limit (default: aim for two minutes)")
     add_json(parser)
     parser.set_defaults(run=threads)
@@ -45,7 +41,7 @@ def describe(parser: ArgumentParser) -> None:
 
 def threads(arguments: Namespace) -> int:
     options = Options(
-        model=str(tuner.sample_model()) if arguments.sample else arguments.model,
+        model=model_path(arguments),
         ctx=arguments.ctx,
         prompt_tokens=arguments.prompt_tokens,
         gen_tokens=arguments.gen_tokens,

@@ -5,10 +5,20 @@ from pathlib import Path
 from typing import get_args
 
 import tuner
-from app.cli.common import add_budget, add_json, add_model, add_rpc, follow, server_flags, stopped_by_signals
+from app.cli.common import (
+    add_budget,
+    add_engine,
+    add_json,
+    add_model,
+    add_rpc,
+    follow,
+    model_path,
+    server_flags,
+    stopped_by_signals,
+)
 from tuner import InputError, Options
 from tuner.commands.pasted import MOST_CHARACTERS, read_command
-from tuner.options import EngineChoice, Goal
+from tuner.options import Goal
 from tuner.text import read_text
 from tuner.workload import PRESETS
 
@@ -44,8 +54,7 @@ def describe(parser: ArgumentParser) -> None:
     search("--range", type=_range, action="append", default=[], metavar="KNOB=LOW[:HIGH]", help="narrow or pin a knob")
     search("--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality")
     search("--vram-reserve", type=int, metavar="MIB", help="to leave free (default: 1024 on a shared GPU, else 256)")
-    search("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
-    search("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
+    add_engine(search)
     search("--fresh", action="store_true", help="ignore what earlier sessions learnt")
     search("--seed", type=int, default=0, metavar="N", help="for the prompts' random tokens")
     add_budget(parser)
@@ -55,7 +64,7 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def tune(arguments: Namespace) -> int:
-    model, command, users = str(tuner.sample_model()) if arguments.sample else arguments.model or "", None, 1
+    model, command, users = model_path(arguments), None, 1
     if (file := arguments.from_command) is not None:
         pasted = read_command(read_text(file, 4 * MOST_CHARACTERS), model)
         command, users = pasted.for_tuning(str(Path(file).absolute().parent)), pasted.users

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from app.cli.common import add_json, print_json
+from app.cli.common import add_json, add_session, print_json
 from app.cli.tables import print_table
 from tuner import Store
 from tuner.advice.ubatch.reckoning import ubatch_chain
@@ -11,7 +11,7 @@ from tuner.advice.ubatch.wording import HEADINGS, LEGEND, answer, chain_report, 
 
 def describe(parser: ArgumentParser) -> None:
     parser.description = "Shows what each micro-batch gains and costs, from a session's trials. It measures nothing."
-    parser.add_argument("id", metavar="ID", help="of a tuning session; its first characters will do")
+    add_session(parser)
     parser.add_argument("--prompt-tokens", type=int, metavar="N", help="default: the session's longest prompt")
     add_json(parser)
     parser.set_defaults(run=ubatch)
