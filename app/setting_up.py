@@ -10,7 +10,9 @@ from app.bridge import Bridge, OnError
 from app.finding_models import FindingModels
 from app.preferences import Preferences
 from tuner.advice.preview import Preview, preview
+from tuner.commands.catalogue import last_values
 from tuner.commands.locating import locate_model
+from tuner.commands.variables import selects_devices
 from tuner.control import Control
 from tuner.engines.first_launch import SLOW_SECONDS
 from tuner.errors import InputError
@@ -147,6 +149,9 @@ class SettingUp(QObject):
             options = self._page.form.options(model.path)
         except InputError as error:
             card.show_refusal(str(error))
+            return
+        if (own := options.command) and (selects_devices(own.environment) or "--rpc" in last_values(own.flags)):
+            card.show_absence("Your command hides GPUs or adds remote ones, so that is known once tuning starts.")
         else:
             self._bridge.call("preview", lambda: _preview(options, model, survey), card.show_preview, card.show_refusal)
 

@@ -3,6 +3,7 @@
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
+from tuner.commands.pasted import read_command
 from tuner.errors import InputError
 from tuner.options import OwnCommand
 from widgets.parts import Facts, Messages, Paragraph, code_box, column
@@ -56,8 +57,6 @@ class CommandBox(QWidget):
         self._read_text, self._command, self.users = self.text.toPlainText(), None, 1
         facts, remarks, error = {}, [], ""
         if self._read_text.strip():
-            from tuner.commands.pasted import read_command  # at the top it would delay the window
-
             try:
                 pasted = read_command(self._read_text, self._model)
                 self._command, self.users = pasted.for_tuning(), pasted.users

@@ -80,3 +80,13 @@ def test_an_added_folder_lists_its_models_with_size_and_fit(qtbot, bare_pc, open
     qtbot.waitUntil(lambda: found.list.findText(wanted) >= 0, timeout=RUN_MS)
     found.folders_menu.actions()[1].trigger()
     qtbot.waitUntil(lambda: found.list.findText(wanted) < 0, timeout=RUN_MS)
+
+
+def test_a_command_with_devices_of_its_own_is_not_judged_by_this_machines(qtbot, bare_pc, open_window):
+    page = open_window().workspace.setup_page
+    click(page.sample_button)
+    for before, after in (("", "--rpc 127.0.0.1:1 -dev RPC0"), ("CUDA_VISIBLE_DEVICES=1", "")):
+        page.form.command.text.setPlainText("")
+        qtbot.waitUntil(lambda: "Fits" in visible_text(page.memory), timeout=RUN_MS)
+        page.form.command.text.setPlainText(f"{before} llama-server -c 512 {after}")
+        qtbot.waitUntil(lambda: "known once tuning starts" in visible_text(page.memory), timeout=RUN_MS)

@@ -17,6 +17,11 @@ def is_harmless(name: str, value: str) -> bool:
     return bool(_NAME.fullmatch(name) and not _UNSAFE_NAME.search(name) and _VALUE.fullmatch(value))
 
 
+def selects_devices(environment: Mapping[str, str]) -> bool:
+    """The likes of CUDA_VISIBLE_DEVICES hide and renumber GPUs."""
+    return any(value and "DEVICE" in name for name, value in environment.items())
+
+
 @contextlib.contextmanager
 def inherited(environment: Mapping[str, str]) -> Iterator[None]:
     """Every child started meanwhile gets these: the listing of devices, dry runs and trials, on either engine."""

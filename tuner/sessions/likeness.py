@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from tuner.commands.variables import selects_devices
 from tuner.errors import JobError
 from tuner.hardware.matching import match_gpus
 from tuner.memory.placement import is_remote
@@ -68,9 +69,9 @@ def changes_since(session: Session, survey: Survey | None) -> list[str]:
 
 
 def _with_its_variables(survey: Survey, setup: Setup) -> Survey:
-    """The likes of CUDA_VISIBLE_DEVICES in a pasted command hide and renumber GPUs, and a survey runs without them."""
+    """A survey runs without a pasted command's variables, so it may list GPUs that they hide."""
     own, found = (Counter(d.description for d in side.engine.devices if not is_remote(d)) for side in (setup, survey))
-    if own <= found and any(value and "DEVICE" in name for name, value in setup.fixed.environment.items()):
+    if own <= found and selects_devices(setup.fixed.environment):
         return replace(survey, engine=replace(survey.engine, devices=setup.engine.devices))
     return survey
 
