@@ -3,7 +3,6 @@
 . "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 here=$packaging/checks
-shots=$dist/checks
 work=$(mktemp -d)
 budget=${BUDGET:-60}
 small=(--sample --ctx 512 --prompt-tokens 128 --gen-tokens 32 --budget "$budget" --json)
@@ -17,7 +16,8 @@ clean_up() {
 }
 set -E
 trap clean_up EXIT
-trap 'echo "Failed: ${BASH_SOURCE[0]##*/}, line $LINENO: $BASH_COMMAND" >&2' ERR
+name_failure() { [ $BASH_SUBSHELL != 0 ] || echo "Failed: ${BASH_SOURCE[-1]##*/}, line ${BASH_LINENO[-2]}" >&2; }
+trap name_failure ERR
 
 # `! COMMAND` would not stop the script.
 refute() { if "$@"; then fail "this should not hold: $*"; fi; }
@@ -73,6 +73,12 @@ no_fault_in() { [ ! -s "$1/gguf-tuner/window.log" ] || fail "$(cat "$1/gguf-tune
 
 window() { xdotool search --onlyvisible --name '^GGUF Tuner$'; }
 
+photograph() {
+  mkdir -p "$dist/checks"
+  import -window root "$dist/checks/$1.png"
+  say "The window is in dist/checks/$1.png"
+}
+
 # tune_in_window NAME COMMAND...: presses Tune in the open window, until the command lists a session with trials.
 tune_in_window() {
   local name=$1 command=("${@:2}")
@@ -85,7 +91,5 @@ tune_in_window() {
       jq -e '[.trial_list[] | select(.outcome == "ok")] | length >= 2'
   }
   eventually has_trials
-  mkdir -p "$shots"
-  import -window root "$shots/$name.png"
-  say "The window is in dist/checks/$name.png"
+  photograph "$name"
 }

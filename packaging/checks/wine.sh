@@ -17,6 +17,11 @@ registry() { # as text, which Wine's `reg query` would mangle
 }
 holds() { registry "$1" | grep -F -- "$2" >/dev/null; }
 declines() { [ "$(on_wine "$@" || echo $?)" = 2 ]; }
+no_window() { ! window; }
+end_task() {
+  on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
+  eventually no_window
+}
 own_path=$(printf 'C:\\tools\\number-%s;' {1..90})last # longer than NSIS's strings
 on_wine reg add 'HKCU\Environment' /v Path /d "$own_path" /f >/dev/null
 
@@ -42,7 +47,7 @@ tune_in_window windows app
 no_fault_in "$appdata/Local"
 say "While it runs, Setup declines"
 declines "$setup" /S
-on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
+end_task
 eventually ended tuner.engines.worker
 
 say "From the Start menu, a llama-server inherits nothing of the app's, shows no console, and dies with the app"
@@ -54,13 +59,14 @@ grep -qx 'console window: no' "$drive/seen"
 grep -qx 'DLL folder: ' "$drive/seen"
 refute grep -aE '^(PYTHON|QT_)|\\runtime' "$drive/seen"
 running llama-server.exe
-on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
+end_task
 eventually ended llama-server.exe
 
 say "Without a console, an error is shown in a box"
 on_wine start /unix "$folder/bin/gguf-tuner-window.exe" --no-such-option &
 eventually window
-on_wine taskkill /f /im gguf-tuner-window.exe >/dev/null
+photograph windows-error
+end_task
 
 say "Tuning the sample on the embedded engine, from a folder that holds another llama.cpp's DLLs"
 mkdir "$drive/llama" && cd "$drive/llama"
