@@ -10,6 +10,7 @@ from tuner.commands.knobs import KNOBS, Config
 from tuner.commands.locating import locate_model, with_files_found
 from tuner.commands.own_command import sort_all
 from tuner.commands.variables import inherited
+from tuner.control import Control
 from tuner.engines.info import Device, EngineInfo
 from tuner.engines.remote import addresses_for
 from tuner.errors import InputError
@@ -28,7 +29,7 @@ MIN_BUDGET_SECONDS = 5
 _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
 
 
-def prepare(options: Options) -> Setup:
+def prepare(options: Options, control: Control | None = None) -> Setup:
     _check_numbers(options)
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
@@ -36,7 +37,7 @@ def prepare(options: Options) -> Setup:
     _workload(options, model)  # refuses what it can before any engine is started
     of_files = check_config_files() if options.engine != "embedded" else []
     with inherited(options.command.environment if options.command else {}):
-        setup = assemble(options, model, survey(options.engine, options.server, rpc=addresses_for(options)))
+        setup = assemble(options, model, survey(options.engine, options.server, control, addresses_for(options)))
     cleared, of_variables = hidden_variables()
     fixed = replace(setup.fixed, environment=setup.fixed.environment | cleared)
     setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *of_files, *of_variables))

@@ -22,6 +22,10 @@ FAILURES: tuple[Outcome, ...] = ("out_of_memory", "crash", "timeout")
 HOST = "Host"
 
 
+def is_host_buffer(name: str) -> bool:
+    return name.startswith("CPU") or name.endswith("_Host")
+
+
 @dataclass(frozen=True)
 class Buffers:
     """llama.cpp's allocations on one device."""

@@ -44,7 +44,7 @@ def survey(
     if lacks:
         remedy = "Choose llama-server as the engine." if found and found.devices else _FETCH
         warnings.append(" ".join([*lacks, remedy]))
-    return Survey(machine, with_remote_devices(info, rpc), tuple(warnings))
+    return Survey(machine, with_remote_devices(info, rpc, control), tuple(warnings))
 
 
 def needs_fetching(found: Survey) -> bool:

@@ -36,7 +36,7 @@ def tune(options: Options, control: Control | None = None, began: float | None =
     """
     clock = Clock(time.monotonic() - began if began else 0.0)
     with sole_run():
-        setup, store = prepare(options), Store()
+        setup, store = prepare(options, control), Store()
         earlier = earlier_trials(store, setup)  # in any case, as it finds a damaged store before the run would
         earlier = earlier if options.use_earlier_sessions else []
         yield from store.record(_run(new_id(), setup, clock, control or Control(), 0.0, [], earlier))
@@ -80,7 +80,8 @@ def _go_on(
                 engine=before.engine.kind,
                 server=named_server(before),
                 budget=budget,
-            )
+            ),
+            control,
         )
         if changed := differences(before, setup):
             raise InputError(

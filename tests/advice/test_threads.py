@@ -88,7 +88,7 @@ def test_trials_get_the_variables_of_a_pasted_command(sample, real_server, tmp_p
 def test_stopping_at_once_says_that_nothing_was_measured(sample, real_server):
     control = Control()
     control.stop()
-    with pytest.raises(JobError, match="Stopped before"):
+    with pytest.raises(JobError, match="Stopped"):
         list(measure_threads(Options(model=str(sample), server=str(real_server)), control=control))
 
 

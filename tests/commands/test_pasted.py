@@ -106,6 +106,10 @@ def test_look_alike_flags_set_nothing():
         (r"llama-server -m models\a.gguf", r"models\a.gguf"),
         (r"llama-server.exe -m C:\Users\O'Neil\a.gguf -a 'x'", r"C:\Users\O'Neil\a.gguf"),
         ("llama-server -m /home/d\u2019arc/a\u2013b#1.gguf", "/home/d\u2019arc/a\u2013b#1.gguf"),
+        (r".\llama-server.exe -m 'C:\O''Brien\a.gguf'", r"C:\O'Brien\a.gguf"),
+        ("& llama-server -m 'it''s.gguf'", "it's.gguf"),
+        ("llama-server -m 'it''s.gguf'", "its.gguf"),
+        ("Start-Process llama-server -ArgumentList '-m a.gguf' -NoNewWindow", "a.gguf"),
         ("llama-server -m '$HOME/模型.gguf'", "$HOME/模型.gguf"),
         ("D='/my models'\nllama-server -m $D/a.gguf", "/my models/a.gguf"),
         ("llama-server -m x.gguf -hf lab/A-GGUF:Q4_0", "lab/A-GGUF:Q4_0"),
@@ -163,7 +167,7 @@ def test_traps_are_named_with_their_figures():
         f"{LINE} --header 'Authorization: Bearer hunter2'",
         f"{LINE} --api-key $(echo hunter2)",
         f"{LINE} --api-key ${{KEY:-hunter2}}",
-        f"KEY=hunter2\n{LINE} --api-key $KEY",
+        f"KEY=hunter2\n{LINE} --api-key $KEY --alias x-$KEY",
         f"LLAMA_API_KEY=hunter2 HF_TOKEN=hunter2 GGML_SECRET=hunter2 OTHER=hunter2 {LINE}",
         f"docker run -e LLAMA_API_KEY=hunter2 image {LINE} -mmu https://me:hunter2@example.invalid/p?token=hunter2",
         f"""{LINE} --ui-config '{{"apiKey": "hunter2"}}' --api-key x""",
@@ -174,6 +178,12 @@ def test_secrets_are_dropped_but_still_asked_for(text):
     command = read_command(text)
     assert "hunter2" not in repr(command)
     assert {"variable": "LLAMA_API_KEY"} in [remark.figures for remark in command.remarks]
+
+
+def test_a_hub_token_is_asked_for_only_where_something_is_downloaded():
+    for source, is_needed in (("-m a.gguf", False), ("-hf lab/A-GGUF", True), ("-m a.gguf -hfd lab/B-GGUF", True)):
+        flags = read_command(f"HF_TOKEN=hunter2 llama-server {source}").for_tuning().flags
+        assert ("$HF_TOKEN" in repr(flags)) == is_needed
 
 
 def test_only_harmless_variables_carry_over():

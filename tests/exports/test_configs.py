@@ -188,9 +188,9 @@ def test_devices_and_their_split(sample, engine, devices, split, shares):
 @pytest.mark.parametrize("form", CONFIGS)
 def test_what_the_command_had_is_carried_or_named(sample, engine, form):
     flags = "--xtc-threshold 0.2 --metrics --port 81 --api-key hunter2 --control-vector-layer-range 1 2"
-    session = session_of(sample, engine, f"{flags} -hft hunter3", variables="CUDA_VISIBLE_DEVICES=1")
+    session = session_of(sample, engine, flags, variables="CUDA_VISIBLE_DEVICES=1")
     text = tuner.export_text(session, form)
-    for words in ("xtc-threshold", "metrics", "--port", "layer-range", "LLAMA_API_KEY", "HF_TOKEN", "CUDA_VISIBLE"):
+    for words in ("xtc-threshold", "metrics", "--port", "layer-range", "LLAMA_API_KEY", "CUDA_VISIBLE"):
         assert words in text
     assert "hunter" not in text and all(note in comments_of(session, form) for note in export_notes(session, form))
 

@@ -141,7 +141,8 @@ def test_a_session_with_remote_devices_hands_off(rpc_servers, real_server, sampl
     assert found.cache_n == found.prompt_tokens - 1 and not found.warnings
 
 
-def test_a_server_killed_in_mid_trial_is_named_and_the_search_goes_on(rpc_servers, real_server, sample):
+@pytest.mark.parametrize("moment", [events.SpeedSeen, events.TrialStarted], ids=["in mid-trial", "between trials"])
+def test_a_server_that_is_killed_is_named_and_the_search_goes_on(rpc_servers, real_server, sample, moment):
     (_, _), (address, doomed) = rpc_servers.items()
     flags, control = ("--rpc", ",".join(rpc_servers)), tuner.Control()
     options = Options(model=str(sample), server=str(real_server), ctx=512, prompt_tokens=128, fixed_flags=flags)
@@ -149,7 +150,7 @@ def test_a_server_killed_in_mid_trial_is_named_and_the_search_goes_on(rpc_server
     for event in tuner.tune(options, control):
         if isinstance(event, events.TrialStarted):
             is_remote = event.config.devices != "none"
-        elif isinstance(event, events.SpeedSeen) and is_remote:
+        if isinstance(event, moment) and is_remote:
             doomed.kill()
         elif isinstance(event, events.Notice):
             notices.append(event.text)
@@ -158,7 +159,8 @@ def test_a_server_killed_in_mid_trial_is_named_and_the_search_goes_on(rpc_server
             if event.trial.outcome == "ok" and doomed.poll() is not None:
                 control.stop()
     crashed = next(trial for trial in trials if trial.outcome == "crash")
-    assert crashed.buffers.keys() == {"RPC0", "RPC1", "Host"} and trials[-1].outcome == "ok"
+    assert crashed.buffers.keys() == ({"RPC0", "RPC1", "Host"} if moment is events.SpeedSeen else set())
+    assert trials[-1].outcome == "ok"
     assert any(f"{address} cannot be reached" in notice for notice in notices)
     assert event.result.config.devices == "none" and "--rpc" not in event.result.argv
 

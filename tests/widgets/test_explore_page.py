@@ -90,7 +90,7 @@ def test_each_knob_has_a_named_plot_for_each_figure(qtbot, page, exploration):
 
 def test_the_map_names_its_marks(page):
     click_tab(page.tabs, "Memory map")
-    marks = {"Does not fit", "Edge of fitting", "Tried and rejected", "Defaults, measured", "Result, measured"}
+    marks = {"Does not fit", "Edge of fitting", "Tried and rejected", "Defaults, from trials", "Result, from trials"}
     assert marks <= set(visible_text(page).splitlines())
     assert page.size().toTuple() == ROOM
 

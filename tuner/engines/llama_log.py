@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from tuner.records import HOST, Buffers
+from tuner.records import HOST, Buffers, is_host_buffer
 
 _BUFFER = re.compile(r"(\S+) +(model|KV|RS|compute) buffer size = +(\d{1,9}(?:\.\d+)?) MiB")
 _BREAKDOWN = re.compile(r"\| +- (\S+) .*?\d+ = +(\d{1,9}) \+ +(\d{1,9}) \+ +(\d{1,9})(?:\) \+.*| +)\|$", re.MULTILINE)
@@ -49,7 +49,7 @@ def _device_of(buffer: str, log: str) -> str:
     if remote := _REMOTE_BUFFER.fullmatch(buffer):
         names: list[str] = re.findall(rf"using device (\S+) \({re.escape(remote[2])}\)", log)
         return names[int(remote[1]) % len(names)] if names else buffer
-    return HOST if buffer.startswith("CPU") or buffer.endswith("_Host") else buffer
+    return HOST if is_host_buffer(buffer) else buffer
 
 
 def read_breakdown(log: str) -> dict[str, Buffers]:

@@ -17,6 +17,11 @@ _ASKING_SECONDS = 0.4
 _BUSY_LOAD_SECONDS = 120  # for this long, a load that is short of CPU or disk is slow, not hung
 
 
+def free_port() -> int:
+    with socket.create_server((_LOOPBACK, 0)) as finder:
+        return int(finder.getsockname()[1])
+
+
 class LoopbackServer:
     """Runs one command at a time. Starting another ends the last."""
 
@@ -47,9 +52,7 @@ class LoopbackServer:
     def spawn(self, argv: Sequence[str]) -> Child:
         """Does not wait for the model to load."""
         self.close()
-        with socket.socket() as finder:
-            finder.bind((_LOOPBACK, 0))
-            port = finder.getsockname()[1]
+        port = free_port()
         key = secrets.token_hex(16)  # in the environment, where other users cannot list it
         self.client = httpx.Client(
             base_url=f"http://{_LOOPBACK}:{port}",

@@ -13,6 +13,7 @@ from tuner.engines import llama_log
 from tuner.engines.llama_log import LoadReport
 from tuner.engines.process import Child, describe_exit
 from tuner.records import Buffers, Outcome, Timing
+from tuner.text import printable
 
 POLL_SECONDS = 0.1
 LEAST_GENERATED = 4  # however short the time allowed
@@ -31,7 +32,7 @@ Job = Generator[Progress | None, None, T]
 
 class EngineFailure(Exception):
     def __init__(self, outcome: Outcome, detail: str) -> None:
-        detail = "".join(c if c.isprintable() else " " for c in detail[:_LONGEST_DETAIL])  # it may quote garbage
+        detail = printable(detail[:_LONGEST_DETAIL])  # it may quote garbage
         super().__init__(detail)
         self.outcome, self.detail = outcome, detail
 

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tuner.control import Control
 from tuner.engines.binary import ask, read_devices
 from tuner.engines.info import EngineInfo
 from tuner.engines.llama_log import error_line
@@ -33,7 +34,7 @@ def addresses_for(options: Options) -> list[str]:
     return addresses
 
 
-def with_remote_devices(engine: EngineInfo, addresses: Sequence[str]) -> EngineInfo:
+def with_remote_devices(engine: EngineInfo, addresses: Sequence[str], control: Control | None) -> EngineInfo:
     """They come first, as llama.cpp orders them."""
     if not addresses:
         return engine
@@ -41,7 +42,7 @@ def with_remote_devices(engine: EngineInfo, addresses: Sequence[str]) -> EngineI
         raise InputError(f"{FLAG} needs a llama-server that was built with RPC, as the official ones are. Choose one.")
     if cause := first_unreachable(addresses):
         raise InputError(f"{cause}. Start ggml-rpc-server there, or correct the address.")
-    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"])
+    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], control)
     remote = tuple(device for device in read_devices(listing) if is_remote(device))
     if silent := [address for address in addresses if all(device.description != address for device in remote)]:
         cause = error_line(listing) or "it lists no device"

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -53,6 +54,8 @@ class ServerEngine:
 
     def load(self, config: Config) -> Job[LoadReport]:
         child = yield from self._server.start(self._argv(config))
+        if lost := re.search(r"Failed to connect to \S+", child.log):  # newer builds go on without that RPC server
+            raise EngineFailure("crash", lost[0])
         self.clear()
         return llama_log.read_load(child.log)
 

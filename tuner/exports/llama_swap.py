@@ -29,7 +29,7 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
     listen = f"{f'[{host}]' if ':' in host else host}:{values.get('--port', _ITS_PORT)}"
     steps = [f"Save as config.yaml, or add it to yours, and start: llama-swap --listen {quote(listen)}"]
     if secrets:
-        steps.append(f"llama-swap does not load this until {', '.join(secrets)} is set in its environment.")
+        steps.append(f"llama-swap does not load this until its environment has {' and '.join(secrets)}.")
 
     # The key guards both: llama-swap refuses an empty one, and the entry stays safe if it is copied alone.
     lines = ["apiKeys:", f'  - "${{env.{KEY}}}"'] if KEY in secrets else []

@@ -14,6 +14,7 @@ import httpx
 from tuner.commands.catalogue import SECRETS
 from tuner.control import Control
 from tuner.engines.binary import ask, clean_environment
+from tuner.engines.loopback import free_port
 from tuner.engines.process import Child
 from tuner.engines.protocol import failure_of
 from tuner.errors import InputError, JobError
@@ -86,7 +87,7 @@ def _plan(tuned: Tuned, control: Control, has_key: bool) -> Serving:
         notes.append(f"It runs without {flags_of(left_out)}.")
     wanted = values.get("--port") or "".join(_DEFAULT_PORT.findall(ask([*tuned.start, "--help"], control))[:1])
     own = int(wanted) if re.fullmatch("[0-9]{1,5}", wanted) else 0
-    port = own if own and _is_free(own) else _free_port()
+    port = own if own and _is_free(own) else free_port()
     if own and port != own:
         notes.append(f"Port {own} is taken, so it has another.")
     options = tuned.without(("--host", "--port", *_BEYOND_LOOPBACK))
@@ -108,12 +109,6 @@ def _is_free(port: int) -> bool:
             except (OSError, OverflowError):
                 return False
     return True
-
-
-def _free_port() -> int:
-    with socket.socket() as finder:
-        finder.bind((LOOPBACK, 0))
-        return int(finder.getsockname()[1])
 
 
 def _is_ready(client: httpx.Client, address: str) -> bool:

@@ -98,7 +98,7 @@ class Formula:
         scores = 2 * mask * model.heads if config.flash_attn == "off" else 0
         activations = (2 if model.is_moe else 4) * activation_bytes(model)
         working = tokens * (mask + max(scores, activations) + 8 * model.embedding)
-        computes = {name: working if weights[name] or name == HOST else 0 for name in caches}
+        computes: dict[str, float] = {name: working if weights[name] or name == HOST else 0 for name in caches}
         streaming = streaming_device(devices, config)
         if streaming or (devices_of(devices, config) and weights[HOST] == model.input_bytes):
             computes[HOST] = tokens * (mask + 16 * model.embedding)

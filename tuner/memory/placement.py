@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tuner.commands.knobs import Config
 from tuner.engines.info import Device
 from tuner.models.model import Layer, Model
-from tuner.records import HOST
+from tuner.records import HOST, is_host_buffer
 
 NO_DEVICES = "none"
 _REPEATED_GROUP = re.compile(r"\)[*+{]")  # could take for ever to match, so it is left to the dry runs
@@ -63,7 +63,7 @@ def _overridden(rules: tuple[str, ...], tensor: str) -> str | None:
         for pattern, _, buffer in (rule.partition("=") for rule in rules):
             try:
                 if not _REPEATED_GROUP.search(pattern) and re.search(pattern, name):
-                    return HOST if buffer.startswith("CPU") or buffer.endswith("_Host") else buffer
+                    return HOST if is_host_buffer(buffer) else buffer
             except re.error:  # llama.cpp will say what is wrong with it
                 continue
         return None

@@ -5,6 +5,7 @@ import heapq
 import math
 from dataclasses import astuple, replace
 
+from tuner.commands.catalogue import values_in
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.hardware.matching import set_aside_mib, shares_ram, watched_gpus
 from tuner.memory.formula import Formula, Slots, activation_bytes
@@ -15,6 +16,7 @@ from tuner.setup import Setup
 from tuner.units import MIB
 
 FULL_MIB = 32  # with less free, a driver may be spilling into RAM
+_CACHE_SWITCHES = ("--kv-unified", "--swa-full", "--no-kv-offload")
 _NEIGHBOURS = 8  # more than one, since a dry run may report only some of the sizes
 _SYSTEM_RAM_MIB = 512  # the least that the rest of the machine needs
 _FIRST_STEP_BACK_MIB = 128
@@ -23,8 +25,7 @@ _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will c
 
 
 def slots_of(setup: Setup) -> Slots:
-    spellings = ("-kvu", "--kv-unified"), ("--swa-full",), ("-nkvo", "--no-kv-offload")
-    unified, full_window, in_ram = (not set(flags).isdisjoint(setup.fixed.kept) for flags in spellings)
+    unified, full_window, in_ram = map(values_in(setup.fixed.kept).__contains__, _CACHE_SWITCHES)
     return Slots(setup.workload.ctx, setup.workload.users, unified, full_window, in_ram)
 
 

@@ -16,8 +16,7 @@ _FAR_SLOWER = 0.15
 @dataclass(frozen=True)
 class Choice:
     config: Config
-    expected_gain: float  # relative; an upside that may not come counts by its chance
-    best_expected_gain: float  # among all candidates, whatever their trials cost
+    best_expected_gain: float  # relative, among all candidates; an upside that may not come counts by its chance
     predicted_gain: float
 
 
@@ -40,11 +39,11 @@ def choose(
     costs = objective.costs(configs)
     log = costs.log + [handicap(config) for config in configs]
     if incumbent is None:
-        return Choice(candidates[int(np.argmin(log[:-1]))], np.inf, np.inf, 0.0)
+        return Choice(candidates[int(np.argmin(log[:-1]))], np.inf, 0.0)
     gain = log[-1] - log[:-1]
     variance = np.diag(costs.covariance)[:-1] + costs.covariance[-1, -1] - 2 * costs.covariance[-1, :-1]
     # Doubt about a far slower candidate is doubt about how much slower: the terms that it adds cannot be negative.
     sd = np.sqrt(np.maximum(variance, 0)) / (1 + (np.minimum(gain, 0) / _FAR_SLOWER) ** 2)
     expected = expected_improvement(gain, sd)
     index = int(np.argmax(expected / trial_seconds if expected.any() else gain))
-    return Choice(candidates[index], float(expected[index]), float(expected.max()), float(gain[index]))
+    return Choice(candidates[index], float(expected.max()), float(gain[index]))

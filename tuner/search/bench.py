@@ -86,7 +86,7 @@ class Bench:
                 return trial
 
     def _check_remote_devices(self) -> Watched[None]:
-        """llama-server does not start while any of its RPC servers is down, so one lost is all lost."""
+        """The others' names would shift without it, so one lost is all lost."""
         remote = [device for device in self.knowledge.setup.engine.devices if is_remote(device)]
         if not self.lost_server and (cause := first_unreachable([device.description for device in remote])):
             self.lost_server = cause

@@ -37,8 +37,16 @@ def test_one_table_in_many_forms(table):
         ("Users,Tokens/s per user\n1,30\n8,3.75", "serial", 1),
         ("Batch,Time per item (ms)\n1,30\n8,30", "serial", 1),
         ("Concurrency,Total time\n1,100\n8,25", "batched", 4),
+        ("Concurrency,Total requests,Total time\n1,100,120\n32,100,120", "serial", 1),
+        ("Concurrency,Requests,Total time\n1,10,20\n8,80,40", "batched", 4),
+        ("Concurrency,Requests,Mean latency\n1,100,1\n8,100,2", "batched", 4),
+        ("Batch,Total time\n1,750 ms\n136,1m42s", "serial", 1),
+        ("Batch,Total time (s)\n1,0.8\n128,1:42.4", "serial", 1),
+        ("Batch,Time\n1,15 s\n10,2 min 30 s", "serial", 1),
+        ("Batch,Time\n1,30m\n3,1:30:00", "serial", 1),
+        ("Concurrency,Inferences/Second,p50 latency\n1,50,20000\n4,50,80000", "serial", 1),
+        ("Run,Batch,Time\n1,1,1\n1,8,7\n2,1,1\n2,8,9", "serial", 1),
     ],
-    ids=["serial", "partly", "no row for one", "a rate", "a rate for each", "a time for each", "fixed work"],
 )
 def test_the_gain_follows_what_the_column_means(table, judgement, gain):
     assert found(table)[judgement].figures["gain_times"] == gain
@@ -57,6 +65,14 @@ def test_the_gain_follows_what_the_column_means(table, judgement, gain):
 def test_a_table_that_cannot_be_right_is_refused(table, message):
     with pytest.raises(InputError, match=message):
         explain(table)
+
+
+def test_each_model_in_a_table_is_judged_apart():
+    findings = explain("model,batch,total time (s)\nsmall,1,1\nsmall,8,1.25\nbig,1,10\nbig,8,80").findings
+    assert [(each.title, each.figures["gain_times"]) for each in findings] == [
+        ("With model big, the server is serial", 1),
+        ("With model small, the server is batched", 6.4),
+    ]
 
 
 def test_one_row_is_not_judged():

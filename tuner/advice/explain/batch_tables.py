@@ -1,11 +1,14 @@
 """A table of time or throughput against the number of requests at once, llama-batched-bench's among them."""
 
+import itertools
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tuner.advice.batching import verdict
+from tuner.advice.explain.durations import seconds_in
 from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.tables import Table, find_records, find_tables
 from tuner.errors import InputError
@@ -17,13 +20,13 @@ _SIZES = (
     re.compile(r"^batch([ _-]?size)?\b(?! (time|latency))|^(b|bs|pl)$"),
     re.compile(r"^(#|n|num|number of)?[ _]?requests$"),
 )
-_RATE = re.compile(r"throughput|/ ?s(ec)?\b|per[ _]sec|\b[qrt]ps\b|speed_tg")
+_RATE = re.compile(r"throughput|/ ?s(ec|econd)?\b|per[ _]sec|\b[qrt]ps\b|speed_tg")
 _TIME = re.compile(r"time|latency|duration|elapsed|seconds|\(m?s\)")
 _NOT_THE_WHOLE = re.compile(r"first|ttft|tpot|\bitl\b|per[ _]token|stamp|s_pp|std")
 _EACH = re.compile(r"(per|/)[ _]?(user|request|req|item|sample|image|input|client|stream)\b")
-_UNIT = re.compile(r"(?<![a-z])(ms|msec|milliseconds|[uμ]s|usec|min|minutes|s|sec|seconds)(?![a-z])")
-_UNIT_SECONDS = {"ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "μs": 1e-6, "usec": 1e-6}
-_UNIT_SECONDS |= {"min": 60.0, "minutes": 60.0}
+_COUNT = re.compile(r"^(#|n|num|number of|total|completed|successful)?[ _]?(requests|prompts|samples|inferences)$")
+_OF_ONE = re.compile(r"latency|avg|average|mean|median|p\d\d")
+_REPEAT = re.compile(r"run|rep|trial|iter|round|seed|attempt|date|^#?$")
 _FALLING = 0.75  # a time that ends below this share of its start cannot be that of one batch
 _MOST_TABLES = 4
 _ADVICE = {
@@ -37,7 +40,26 @@ _ADVICE = {
 
 def read_batch_tables(text: str) -> list[Finding]:
     tables = find_records(text, "speed_tg") or find_tables(text, _HINT, lambda names: bool(_columns(names)))
-    return [finding for table in tables if table.rows and (finding := _judged(table))][:_MOST_TABLES]
+    parts = (part for table in tables if table.rows for part in _experiments(table))
+    return list(itertools.islice(filter(None, itertools.starmap(_judged, parts)), _MOST_TABLES))
+
+
+def _experiments(table: Table) -> list[tuple[Table, str]]:
+    """One table may go through the sizes for each of several models or settings. Each part comes with its label."""
+    if not (columns := _columns(table.names)) or "pp" in table.names:
+        return [(table, "")]
+    sizes = [row.get(columns[0]) for row in table.rows]
+    labelling = []
+    for name in table.names if len(set(sizes)) < len(sizes) else ():
+        values = [row.get(name, "") for row in table.rows]
+        spans = Counter(value for value, _ in set(zip(values, sizes, strict=True)))
+        is_figure = name in columns or _RATE.search(name) or _TIME.search(name) or _REPEAT.search(name)
+        if not is_figure and len(spans) > 1 and min(spans.values()) > 1:
+            labelling.append(name)
+    parts = defaultdict(list)
+    for row in table.rows:
+        parts[", ".join(f"{name} {row.get(name, '')[:40]}" for name in labelling)].append(row)
+    return [(replace(table, rows=rows), label) for label, rows in parts.items()]
 
 
 def _columns(names: Sequence[str]) -> tuple[str, str] | None:
@@ -47,7 +69,7 @@ def _columns(names: Sequence[str]) -> tuple[str, str] | None:
     others = [name for name in short if name != size and not _NOT_THE_WHOLE.search(name)]
     rates = [name for name in others if _RATE.search(name)]
     times = [name for name in others if _TIME.search(name) and name not in rates]
-    totals = [name for name in rates if re.search("throughput|total|aggregate|_tg", name)]
+    totals = [name for name in rates if re.search("throughput|total|aggregate|_tg|inferences", name)]
     ranked = sorted([*totals, *sorted(times, key=lambda name: "total" not in name), *rates], key=_is_of_each)
     return (size, ranked[0]) if size and ranked else None
 
@@ -71,13 +93,12 @@ def _results(table: Table, size_name: str, name: str) -> tuple[dict[int, float],
         if values and (not 1e-9 < values[0] < 1e15 or row[name].startswith(("-", "\u2212"))):
             raise InputError(f"The table's {name} for {size} at once is out of range. Correct it, or remove the row.")
         if values:
-            unit = None if _RATE.search(name) else _UNIT.search(row[name].lower()) or _UNIT.search(heading)
-            results[size].append(values[0] * _UNIT_SECONDS.get(unit[1] if unit else "", 1))
+            results[size].append(values[0] if _RATE.search(name) else seconds_in(row[name], values[0], heading))
     medians = {size: statistics.median(values) for size, values in sorted(results.items())}
     return medians, sum(not values for _, _, values in rows)
 
 
-def _judged(table: Table) -> Finding | None:
+def _judged(table: Table, label: str) -> Finding | None:
     if not (columns := _columns(table.names)):
         return None
     results, blanks = _results(table, *columns)
@@ -88,7 +109,11 @@ def _judged(table: Table) -> Finding | None:
     is_rate = bool(_RATE.search(name))
     is_shared_out = not is_rate and results[last] < _FALLING * results[first]
     is_shared_out |= not is_rate and _is_of_each(name) and not re.search("latency|user|req|client|stream", name)
-    if is_rate:
+    count = next((each for each in table.names if each != columns[0] and _COUNT.search(each)), None)
+    counts = _results(table, columns[0], count)[0] if count and not _OF_ONE.search(name) else {}
+    if not (is_rate or _is_of_each(name)) and counts.keys() >= results.keys():
+        rates, is_shared_out = {size: counts[size] / value for size, value in results.items()}, False
+    elif is_rate:
         rates = {size: value * (size if _is_of_each(name) else 1) for size, value in results.items()}
     else:
         rates = {size: (1 if is_shared_out else size) / value for size, value in results.items()}
@@ -113,7 +138,7 @@ def _judged(table: Table) -> Finding | None:
     labels = [str(size) for size in gains]
     return Finding(
         judgement.replace(" ", "-"),
-        f"The server is {judgement}",
+        f"With {label}, the server is {judgement}" if label else f"The server is {judgement}",
         text,
         "problem" if judgement == "serial" else "note",
         measured={"batch_size": last, f"smallest_batch_{unit}": results[first], f"largest_batch_{unit}": results[last]},

@@ -4,7 +4,7 @@ from tuner.advice.explain.findings import Chart, Finding, Series, sentences
 from tuner.advice.explain.llama_start import Start, is_running
 from tuner.advice.explain.log import Log
 from tuner.engines.llama_log import out_of_memory_line
-from tuner.records import HOST, Buffers
+from tuner.records import HOST, Buffers, is_host_buffer
 from tuner.units import MIB, size_text
 
 _MOST_LINES = 1000  # about memory, from each end of the log
@@ -44,7 +44,7 @@ def out_of_memory(start: Start) -> Finding | None:
     asked = around.mib("allocating", "attempted to allocate", "allocate buffer, size =") or (size and size / MIB)
     index = around.word("on device <int>", "current device: <int>")
     device = around.word(r"allocate (\w{1,20}) buffer(?<!compute.buffer)") or (index and f"CUDA{index}") or "the GPU"
-    is_host = device.startswith("CPU") or device.endswith("_Host") or around.has("bad_alloc", "annot allocate memory")
+    is_host = is_host_buffer(device) or around.has("bad_alloc", "annot allocate memory")
     device = HOST if is_host else device
     free, held = start.free_mib.get(device), start.buffers.get(device, Buffers())
     short = held.total_mib + asked - free if asked and free else None

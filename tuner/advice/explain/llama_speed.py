@@ -73,7 +73,8 @@ def bandwidth(start: Start, requests: list[Request]) -> Finding | None:
         f"Each generated token reads all {size_mib / 1024:.2f} GiB of the weights"
         f"{' (if the model is dense, which this excerpt does not say)' * (experts is None)}, so generation already "
         f"streams about {rate:,.{0 if rate >= 10 else 1}f} GiB/s{f' of {bits:.2g}-bit weights' if bits else ''}.",
-        "If that is near the memory's bandwidth, more cores cannot speed it up.",
+        "If that is near the memory's bandwidth,",
+        "only faster VRAM can speed it up." if start.gpu_weights_mib else "more cores cannot speed it up.",
         bits and bits > 6 and "A smaller quantisation would speed generation up, but not necessarily the prompt.",
         not start.gpu_weights_mib and "`gguf-tuner threads` measures where more threads stop helping.",
     )

@@ -6,6 +6,7 @@ from tuner.advice.explain.vllm_windows import Burst, bursts_of, read_windows, wi
 from tuner.units import counted, figure_text
 
 _MOST_LISTED = 6
+_LEAST_REPLY = 8  # tokens
 _LEAST_PROMPT_RATIO = 2.5  # between two requests, for their equal times to say anything
 _FASTER_GENERATION = "Ask for a shorter reply, stream it, or speed generation up: a smaller or quantised model, "
 _FASTER_GENERATION += "speculative decoding, or a GPU with faster memory."
@@ -82,6 +83,8 @@ def _split(requests: list[Burst], seconds: float) -> Finding:
     by_prompt = sorted(requests, key=lambda each: each.prompt_tokens)
     if not requests or by_prompt[-1].prompt_tokens < _LEAST_PROMPT_RATIO * by_prompt[0].prompt_tokens:
         return _undecided(seconds, "That needs two lone requests with prompts of very different lengths.")
+    if by_prompt[0].generated_tokens < _LEAST_REPLY:
+        return _undecided(seconds, "The reply is too short to account for it, so look at the client, network or queue.")
     return _split_by_comparison(by_prompt[-1], by_prompt[0], seconds)
 
 

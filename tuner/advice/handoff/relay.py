@@ -34,17 +34,29 @@ _PROBE_TOKENS, _PROBE_SECONDS = 256, 2.5
 
 class Relay:
     def __init__(
-        self, setup: Setup, options: HandoffOptions, engine: SlotEngine, candidates: Candidates, control: Control
+        self,
+        setup: Setup,
+        options: HandoffOptions,
+        engine: SlotEngine,
+        candidates_for: Callable[[int], Candidates],
+        control: Control,
     ) -> None:
-        self._setup, self._options, self._engine, self._candidates = setup, options, engine, candidates
+        """`candidates_for` is given the prompt's length in tokens."""
+        self._setup, self._options, self._engine, self._candidates_for = setup, options, engine, candidates_for
         self._clock = Clock()
         self._watcher = Watcher(setup.machine, engine, self._clock, control)
         self._running: Config | None = None
         self._prompt: list[int] = []
         self._slot_mib, self._cache_n = 0.0, 0
 
-    def run(self, session_id: str, random_count: int) -> Told[None]:
-        reader, seconds = yield from self._first_that_fits("pp", lambda config: self._read(config, random_count))
+    def run(self, session_id: str, expected: int) -> Told[None]:
+        """`expected` is the number of random tokens, or a guess at the text's."""
+        self._candidates = self._candidates_for(expected)
+        yield from self._first_that_fits("pp", self._load)
+        self._prompt = self._tokens(expected)
+        if len(self._prompt) != expected:  # only a server can count them, and the best reader depends on it
+            self._candidates = self._candidates_for(len(self._prompt))
+        reader, seconds = yield from self._first_that_fits("pp", self._read)
         found = Handoff(
             session=session_id, reader=self._command(reader), writer=self._command(self._candidates.best("tg")),
             environment=self._setup.fixed.environment,
@@ -79,7 +91,8 @@ class Relay:
         """The commands are only predicted to fit, so each may have to give way to a roomier one."""
         while True:
             config = self._candidates.best(phase)
-            yield self._notice(f"{'Reading under' if phase == 'pp' else 'Restarting with'} {config.describe()}")
+            if phase == "tg" or config != self._running:
+                yield self._notice(f"{'Reading under' if phase == 'pp' else 'Restarting with'} {config.describe()}")
             try:
                 return config, stage(config)
             except EngineFailure as failure:
@@ -87,10 +100,10 @@ class Relay:
                     raise
                 yield self._notice(f"That does not fit: {OUTCOME_TEXT[failure.outcome]}. Stepping back.")
 
-    def _read(self, config: Config, random_count: int) -> float:
+    def _read(self, config: Config) -> float:
         """All but the last token. The writer then only adds to the cache, and a recurrent state cannot go back."""
-        self._load(config)
-        self._prompt = self._prompt or self._tokens(random_count)
+        if config != self._running:
+            self._load(config)
         expected = self._candidates.seconds(config, "pp", len(self._prompt))
         read = self._do(self._engine.complete(self._prompt[:-1], 1), expected).prompt
         if not read or read.seconds <= 0:
@@ -157,6 +170,7 @@ class Relay:
 
     def _load(self, config: Config) -> None:
         self._engine.close()
+        self._running = None
         self._watcher.forget_peaks()
         self._do(self._engine.load(config), self._setup.model.file_bytes / MIB / _SLOW_DISK_MIB_PER_SECOND)
         self._running = config

@@ -31,13 +31,16 @@ def hand_off(session: Session, options: HandoffOptions | None = None, control: C
     check(session, options)
     with sole_run(), threadpool_limits(1), inherited(session.setup.fixed.environment), _private_folder() as folder:
         setup = setup_now(session, options.server, control)
-        tokens = expected_tokens(session, options)
-        knowledge, centre = replay_for_prompt(replace(session, setup=setup), tokens)
-        knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+
+        def candidates_for(tokens: int) -> Candidates:
+            knowledge, centre = replay_for_prompt(replace(session, setup=setup), tokens)
+            knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+            return Candidates(knowledge, centre)
+
         with contextlib.closing(SlotEngine(setup, folder)) as engine:
-            relay = Relay(setup, options, engine, Candidates(knowledge, centre), control)
+            relay = Relay(setup, options, engine, candidates_for, control)
             try:
-                yield from relay.run(session.id, tokens)
+                yield from relay.run(session.id, expected_tokens(session, options))
             except Refusal as refusal:
                 raise JobError(f"The server would not restore the prompt again: {refusal}. Try once more.") from None
             except EngineFailure as failure:

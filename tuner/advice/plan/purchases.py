@@ -17,6 +17,7 @@ from tuner.units import size_text
 
 _WORTH_SAVING = 0.05  # of all that is needed
 _LARGEST_CARD_GIB = 1000
+_WORTH_BUYING = 1.05
 FASTER_PARTS: dict[Kind, tuple[str, str]] = {
     "vram": ("vram_bandwidth", "VRAM with twice the bandwidth"),
     "ram": ("ram_bandwidth", "RAM with twice the bandwidth"),
@@ -41,7 +42,7 @@ def purchases(situation: Situation, sizer: Sizer, speedometer: Speedometer | Non
         kind = max(doubled, key=lambda kind: doubled[kind].value)
         (name, part), gain = FASTER_PARTS[kind], doubled[kind].value / now.value
         text = f"{part} is predicted to make generation {gain:.1f} times as fast: {rate_text(doubled[kind])}."
-        found.append(Purchase(name, text, tg=doubled[kind]))
+        found += [Purchase(name, text, tg=doubled[kind])] * (gain >= _WORTH_BUYING)
     return [*found, *_smaller_cache(sizer, layout)]
 
 
@@ -71,7 +72,7 @@ def _for_own_flags(sizer: Sizer, layout: Layout) -> list[Purchase]:
 def _more_ram(situation: Situation, layout: Layout, now: Estimate | None) -> Purchase:
     host, real = layout.devices[HOST], situation.found.machine
     stays = f"generation stays at about {rough_text(now.value)} tokens/s for each user, since " if now else ""
-    why = f"{stays}RAM's bandwidth sets the speed, not its size"
+    why = f"{stays}the size of RAM does not set the speed"
     if host.missing_mib:
         text = f"{size_text(max(1, host.missing_mib))} more RAM would make it fit, but not make it faster: {why}."
         if host.host_caches_mib:

@@ -57,7 +57,7 @@ def measure_threads(
     with sole_run(), threadpool_limits(1):
         # Naming a cached part asks for one request. With this goal and reserve, no trial is given up as slow or tight.
         single = replace(options, cached_tokens=options.cached_tokens or 0, users=1, ranges={})
-        setup = prepare(replace(single, goal="tg", vram_reserve=0))
+        setup = prepare(replace(single, goal="tg", vram_reserve=0), control)
         if setup.fixed.pinned.threads or setup.fixed.pinned.batch_threads:
             raise InputError("-t and -tb are what is measured, so they cannot be held fixed. Use --threads 4,8,16.")
         if not setup.engine.devices:  # then the context moves no weights, and a long one only slows every load

@@ -108,6 +108,8 @@ class PastedCommand:
             word for flag in ("--hf-repo", "--hf-file") if given.get(flag) for word in (_SHORT[flag], given[flag])
         ]
         flags = [option for option in flags if name_of(option[0]) not in _NOT_AMONG_FLAGS]
+        if not any("hf" in flag for flag in given if flag != "--hf-token"):  # nothing is downloaded with the token
+            flags = [option for option in flags if name_of(option[0]) != "--hf-token"]
         if mask := self.launch.cpu_mask():
             flags += [("--cpu-mask", mask), ("--cpu-mask-batch", mask)]
             warnings.append(f"The command's CPU affinity ({self.launch.affinity}) is written --cpu-mask {mask}.")

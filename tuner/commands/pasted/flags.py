@@ -12,6 +12,7 @@ _GLUED_NUMBER = re.compile(r"(-[a-z]+)([0-9]+)")
 _RUN_TOGETHER = re.compile(r"-+api[-_]key(?![-_]file$).")  # the key has lost the space before it
 _OPTIONAL_VALUES = (*TRUE, *FALSE, "auto", "-1", "distribute", "isolate", "numactl")
 _SOUNDS_SECRET = re.compile(r"api.?key|-key$|token(?!s|i)|secret|passw|auth|bearer|credential", re.IGNORECASE)
+_SHORTEST_KEY = 7  # a shorter one may be an ordinary word
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*")
 
 
@@ -33,7 +34,20 @@ def options_in(words: Sequence[str], environment: Mapping[str, str]) -> tuple[li
         if known and not known.values and option[1:]:  # --jinja=true
             option = option_for(*option) or ()
         options += [option] if option else []
-    return list(map(without_secret, options)), strays
+    keys = {
+        option[1] for option in options if name_of(option[0]) in SECRETS and len("".join(option[1:2])) >= _SHORTEST_KEY
+    }
+    return [_without_copies(without_secret(option), keys) for option in options], strays
+
+
+def _without_copies(option: Option, keys: set[str]) -> Option:
+    """A key may stand in another value too. Paths and the names of variables are left alone."""
+    if name_of(option[0]) in (*SECRETS, "--model"):
+        return option
+    flag, *values = option
+    for key in keys:
+        values = [value.replace(key, "KEY") for value in values]
+    return flag, *values
 
 
 def _flag(word: str) -> Option | None:

@@ -156,6 +156,8 @@ class Lexer:
         closers = _CLOSERS[opener]
         # \" is a quote within quotes for Windows programs too, unless it ends a folder's name.
         escaped = (re.escape(escape) + "(?s:.)|" if escape else "") + ("" if single else r'\\"(?!\s+-|\s*\Z|\n)|')
+        doubles = opener == "'" and self._escape != "\\"  # PowerShell's way to put one within quotes
+        escaped += "''|" * doubles
         body = rf"(?:{escaped}[^{closers}]){{0,20000}}+" if at_start else rf"(?:{escaped}[^{closers}\n]){{0,2000}}+"
         found = re.compile(f".({body})[{closers}]").match(self._text, self._at)
         self._reading.spend(0 if found else 2000)
@@ -164,7 +166,8 @@ class Lexer:
             return at_start
         self._at, end = found.span(1)
         if single:
-            self._add(found[1] if opener.isascii() else found[1].translate(_STRAIGHT))
+            text = found[1].replace("''", "'") if doubles else found[1]
+            self._add(text if opener.isascii() else text.translate(_STRAIGHT))
         else:
             self._within_double_quotes(end)
         self._at = end + 1

@@ -118,7 +118,7 @@ def _argument_list(words: list[str], reading: Reading) -> list[str]:
     """Start-Process takes the program's words after -ArgumentList, often in one string."""
     if not words or words[0].lower() != "-argumentlist":
         return words
-    own = [word for word in words[1:] if not re.fullmatch(r"-[A-Z][a-z]{2,}\w*", word)]
+    own = [word for word in words[1:] if not re.fullmatch(r"-[A-Z][a-z]\w{2,}", word)]
     return next(Lexer(own[0], reading, "cmd").commands(), []) if own and " " in own[0] else own
 
 
