@@ -24,6 +24,7 @@ def run(file: str | None, sample: bool) -> int:
     application = QApplication.instance() or QApplication(sys.argv[:1])
     assert isinstance(application, QApplication)
     application.setApplicationName("GGUF Tuner")
+    application.setDesktopFileName("gguf-tuner")  # Wayland finds the icon by it
     sys.setswitchinterval(_SWITCH_SECONDS)
     follow_system(application)
     window = Window()

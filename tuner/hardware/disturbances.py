@@ -93,5 +93,5 @@ def _cpu_seconds() -> dict[int, float]:
 def _name_of(pid: int) -> str:
     try:
         return "".join(filter(str.isprintable, psutil.Process(pid).name()))
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return f"Process {pid}"
