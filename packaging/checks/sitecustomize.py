@@ -1,11 +1,8 @@
-"""Steps round three things that Wine 8 lacks. The check puts this into the installed copy; no installer carries it."""
+"""Steps round two things that Wine 8 lacks. The check puts this into the installed copy; no installer carries it."""
 
 import sys
 
-import psutil
-
 sys.modules["_wmi"] = None  # type: ignore[assignment]
-psutil.Process.name = lambda process: f"process {process.pid}"  # type: ignore[method-assign]
 
 
 def before_the_window(event: str, arguments: tuple[object, ...]) -> None:
