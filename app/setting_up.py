@@ -163,6 +163,6 @@ def _fetch(control: Control) -> Generator[Fetching | Fetched, None, None]:
 
 
 def _preview(options: Options, model: Model, survey: Survey) -> Preview:
-    from tuner.preparation import assemble  # loaded by now, with the survey; at the top it would delay the window
+    from tuner.preparation import assemble  # at the top it would delay the window
 
     return preview(assemble(options, model, survey))
