@@ -36,7 +36,7 @@ class LoopbackServer:
             child = self.spawn(argv)
             heard, asked_at = "", began
             while child.wait(0) is None:
-                time.sleep(POLL_SECONDS / 2)
+                time.sleep(POLL_SECONDS)
                 # Asking is dear, and a server logs a line as it gets ready.
                 if (log := child.log) != heard or time.monotonic() - asked_at > _ASKING_SECONDS:
                     heard, asked_at = log, time.monotonic()
