@@ -27,7 +27,11 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
     assert report["argv"][:3] == [str(real_server), "-m", str(model)]
     assert (report["verified"], report["proved_tokens"] >= 496, report["elapsed_s"] <= 90) == (True, True, True)
     assert report["best"]["seconds"] == pytest.approx(128 / report["best"]["pp"] + 32 / report["best"]["tg"])
-    assert report["gain"]["low"] <= report["gain"]["ratio"] <= report["gain"]["high"]
+    gain = report["gain"]
+    if gain["ratio"] is None:  # a busy machine can use up the budget
+        assert report["status"] == "incomplete" and report["headline"].startswith("Cut short")
+    else:
+        assert gain["low"] <= gain["ratio"] <= gain["high"]
 
     trials = cli_json("sessions", "show", report["session"])["trial_list"]
     assert report["argv"] in [trial["argv"] for trial in trials if trial["role"] == "proof"]

@@ -25,14 +25,27 @@ def run(bench: Bench, chosen: Config | None = None) -> Watched[None]:
         yield from measure_yours(bench)
         if not (chosen or searched):
             yield from search(bench)
-        pick = yield from prove_best(bench, bool(chosen or searched), chosen)
-        if pick:
-            pick = yield from confirm(bench, pick, keep=pick == chosen)
+        pick = yield from _settle(bench, bool(chosen or searched), chosen)
+        while not chosen and (yield from _search_again(bench)):
+            pick = yield from _settle(bench)
     finally:
         bench.close()
     now, stopped = bench.clock.now(), bench.control.stopped
     result = result_for(bench.knowledge, pick, now, stopped, pick == chosen) if pick else None
     yield Finished(now, result) if result else Ended(now, "stopped" if stopped else "failed", _why_nothing(bench))
+
+
+def _settle(bench: Bench, to_the_end: bool = False, chosen: Config | None = None) -> Watched[Config | None]:
+    pick = yield from prove_best(bench, to_the_end, chosen)
+    return (yield from confirm(bench, pick, keep=pick == chosen)) if pick else None
+
+
+def _search_again(bench: Bench) -> Watched[bool]:
+    """The proof and the confirmation can show that the search was too sure. Says whether anything new was tried."""
+    known = len(bench.knowledge.trials)
+    if bench.knowledge.has_much_to_gain():
+        yield from search(bench)
+    return len(bench.knowledge.trials) > known
 
 
 def _why_nothing(bench: Bench) -> str:
