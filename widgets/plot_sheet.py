@@ -17,17 +17,14 @@ _LAYOUT_PASSES = 3  # for a graph to get its size, and then its axes theirs
 
 
 def plots_png(session: Session, exploration: Exploration | None) -> bytes:
-    timeline, front, curves, fit_map = Timeline(), FrontView(), CurvesView(), FitMapView()
+    timeline, front, curves, fit_map = Timeline(), FrontView(with_controls=False), CurvesView(), FitMapView()
     heights: dict[QWidget, int] = {Card("The run, trial by trial", timeline): 440}
     if exploration:
         front.show_exploration(exploration)
-        front.choice.hide()
         curves.show_curves(exploration.curves)
         fit_map.show_map(exploration.fit_map, exploration.has_gpu)
         wanted = ((front, 480, True), (curves, 620, exploration.curves), (fit_map, 480, exploration.fit_map))
         heights |= {view: height for view, height, has_content in wanted if has_content}
-        if controls := front.slider.parentWidget():
-            controls.hide()
     for view, height in heights.items():
         view.setFixedHeight(height)
     about = [

@@ -122,7 +122,7 @@ class Strip(QWidget):
             self._range, self._bands = (seconds, top), bands
             self.plot.setRange(xRange=(0, seconds), yRange=(0, top * _HEADROOM), padding=0)
             levels = (0, top / 2, top) if any(each.trace.peak for each in self._series) else ()
-            self.plot.getAxis("left").setTicks([[(level, f"{round(level, 1):,g}") for level in levels]])
+            self.plot.getAxis("left").setTicks([[(level, _level_text(level)) for level in levels]])
             self._draw_bands()
         self._running_band.setRect(running[0], 0, running[1], top * _HEADROOM)
         for series, (curve, _, _), figure in zip(self._series, self._items, self._figures, strict=False):
@@ -194,3 +194,7 @@ class Strip(QWidget):
             axis.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
             axis.setStyle(tickFont=font, tickLength=0, tickTextOffset=3, hideOverlappingLabels=False)
         self._draw_bands()
+
+
+def _level_text(level: float) -> str:
+    return f"{round(level, 1 if level >= 1 else 3):,g}"

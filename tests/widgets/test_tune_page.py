@@ -21,7 +21,8 @@ from tuner.commands.knobs import KNOBS
 from tuner.engines.info import Device
 from tuner.hardware.telemetry import Usage
 from tuner.records import Buffers
-from widgets.traces import Traces
+from widgets.strip import Series, Strip
+from widgets.traces import Trace, Traces
 from widgets.tune_page import TunePage
 
 RADEON = Device("Vulkan0", "Radeon RX 7600", 8192, 8000)
@@ -166,3 +167,15 @@ def test_only_a_live_run_can_be_stopped(qtbot, page, sample):
     page.show_session(session, live=False)
     assert not page.stop_button.isVisible()
     assert "Resume" in page.activity.text()
+
+
+@pytest.mark.parametrize(
+    ("peak", "labels"), [(0.07, ["0", "0.04", "0.08"]), (0.28, ["0", "0.15", "0.3"]), (2700, ["0", "1,500", "3,000"])]
+)
+def test_the_scale_names_the_levels_that_it_marks(qtbot, peak, labels):
+    strip, trace = Strip("Speed"), Trace()
+    qtbot.addWidget(strip)
+    trace.add(1, peak)
+    strip.show_series([Series("latest", trace)])
+    strip.redraw(20, [], (0, 0), live=False)
+    assert [label for _, label in strip.plot.getAxis("left")._tickLevels[0]] == labels

@@ -20,9 +20,9 @@ from widgets.parts import Card, Label, Paragraph, holding, row
 
 _TWO_SPEEDS = "To answer, the server first reads your prompt and then generates text, each at a speed of its own. "
 _TRADE = _TWO_SPEEDS + (
-    "Each ring is a setting that should fit this machine, and its cross is the 95% interval of the prediction. "
-    "Slide right if long prompts keep you waiting, or left if you want the text to flow faster."
+    "Each ring is a setting that should fit this machine, and its cross is the 95% interval of the prediction."
 )
+_SLIDE = " Slide right if long prompts keep you waiting, or left if you want the text to flow faster."
 _NO_TRADE = _TWO_SPEEDS + (
     "Here there is nothing to trade: no other setting that fits is predicted to beat the result at either by more "
     "than the noise."
@@ -32,8 +32,9 @@ _LABEL_WIDTH = 0.085  # of the plot
 
 
 class FrontView(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, with_controls: bool = True) -> None:
         super().__init__()
+        self._with_controls = with_controls
         self._exploration: Exploration | None = None
         self._explanation, self._legend, self.plot = Paragraph(role="muted"), Legend(), Plot(self._draw)
         self.plot.setAccessibleName("Graph: generation speed against prompt speed")
@@ -47,13 +48,15 @@ class FrontView(QWidget):
         self._sliding = holding(row(Label("Faster generation"), self.slider, Label("Faster prompts")))
         graph = Card("Read faster or write faster?", self._explanation, self.plot, self._legend, self._sliding)
         self.setLayout(row(graph, self.choice, gap=10, stretches=(1, 0)))
+        self.choice.setVisible(with_controls)
 
     def show_exploration(self, exploration: Exploration) -> None:
         self._exploration, front = exploration, exploration.front
-        self._explanation.say(_TRADE if len(front) > 1 else _NO_TRADE)
-        self._sliding.setVisible(len(front) > 1)
+        slides = self._with_controls and len(front) > 1
+        self._explanation.say((_TRADE if len(front) > 1 else _NO_TRADE) + (_SLIDE if slides else ""))
+        self._sliding.setVisible(slides)
         measured = (mark_of(tried) for tried in exploration.tried if tried.speeds)
-        self._legend.show_marks([PREDICTED, *measured, *([CHOSEN] if len(front) > 1 else ())])
+        self._legend.show_marks([PREDICTED, *measured, *([CHOSEN] if slides else ())])
         with QSignalBlocker(self.slider):
             self.slider.setMaximum(len(front) - 1)
             self.slider.setValue([point.is_result for point in front].index(True))
@@ -66,7 +69,7 @@ class FrontView(QWidget):
             self.choice.show_point(point)
             self.slider.setAccessibleDescription(point.config.describe())
             mark = {"pos": _position(point), **CHOSEN.style()}
-            self._choice_mark.setData([mark] if self.slider.maximum() else [])
+            self._choice_mark.setData([mark] if self._with_controls and self.slider.maximum() else [])
 
     def _draw(self) -> None:
         if not self._exploration:
