@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtWidgets import QGraphicsItem, QGraphicsRectItem, QGridLayout, QSizePolicy, QWidget
+from PySide6.QtWidgets import QGraphicsRectItem, QGridLayout, QSizePolicy, QWidget
 
 # isort: split
 # Only after PySide6, which tells pyqtgraph which Qt to use.
@@ -191,7 +191,6 @@ class Strip(QWidget):
             axis = self.plot.getAxis(side)
             axis.setPen(theme.outline if side != "top" else theme.card)
             axis.setTextPen(theme.muted)
-            axis.setCacheMode(QGraphicsItem.CacheMode.DeviceCoordinateCache)
             axis.setStyle(tickFont=font, tickLength=0, tickTextOffset=3, hideOverlappingLabels=False)
         self._draw_bands()
 

@@ -179,3 +179,20 @@ def test_the_scale_names_the_levels_that_it_marks(qtbot, peak, labels):
     strip.show_series([Series("latest", trace)])
     strip.redraw(20, [], (0, 0), live=False)
     assert [label for _, label in strip.plot.getAxis("left")._tickLevels[0]] == labels
+
+
+def test_a_graph_that_grows_looks_like_one_that_was_always_large(qtbot, qapp):
+    def picture_after(*heights):
+        strip, trace = Strip("Speed"), Trace()
+        qtbot.addWidget(strip)
+        trace.add(1, 50)
+        strip.show_series([Series("latest", trace)])
+        strip.redraw(20, [], (0, 0), live=False)
+        for height in heights:
+            strip.resize(500, height)
+            strip.show()
+            qapp.processEvents()
+            picture = strip.grab().toImage()
+        return picture
+
+    assert picture_after(60, 120) == picture_after(120)
