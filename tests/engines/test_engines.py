@@ -3,6 +3,7 @@
 import psutil
 import pytest
 
+from benchmarks.harness import finish
 from tuner import Config, Options
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import EngineFailure
@@ -10,14 +11,6 @@ from tuner.engines.server import ServerEngine
 from tuner.preparation import prepare
 
 CONFIG = Config(ubatch=64, batch=128, threads=1, batch_threads=1)
-
-
-def finish(job):
-    while True:
-        try:
-            next(job)
-        except StopIteration as done:
-            return done.value
 
 
 @pytest.fixture(params=["server", "embedded"])

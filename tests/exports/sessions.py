@@ -1,7 +1,6 @@
 """Sessions that start from a pasted command, without the wait for trials."""
 
 import shutil
-import socket
 from dataclasses import replace
 
 import tuner
@@ -37,8 +36,3 @@ def session_of(model, engine, flags="", config=SMALL, variables="", **choices):
 
 def comments_of(session, form):
     return "\n".join(line for line in tuner.export_text(session, form).splitlines() if line.startswith("#"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as finder:
-        return finder.getsockname()[1]

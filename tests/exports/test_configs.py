@@ -17,11 +17,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tuner
-from tests.exports.sessions import AWKWARD, SMALL, comments_of, copied, free_port, session_of
+from tests.exports.sessions import AWKWARD, SMALL, comments_of, copied, session_of
 from tests.faults.runs import linux_only
 from tests.support import CARD, wait_for
 from tuner import Config, InputError
 from tuner.engines.info import Device
+from tuner.engines.loopback import free_port
 from tuner.engines.process import Child
 from tuner.exports import ollama, router
 from tuner.exports.formats import export_notes

@@ -12,10 +12,11 @@ import psutil
 import pytest
 
 import tuner
-from tests.exports.sessions import AWKWARD, copied, free_port, session_of
+from tests.exports.sessions import AWKWARD, copied, session_of
 from tests.faults.runs import linux_only
 from tests.support import is_alive, wait_for
 from tuner import Control, InputError, JobError
+from tuner.engines.loopback import free_port
 from tuner.exports.serving import serve
 
 pytestmark = linux_only
