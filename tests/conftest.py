@@ -7,6 +7,8 @@ from tuner.models.sample import write_sample
 
 pytest_plugins = ["tests.rig.fixtures"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of hundreds of children compiles scipy again
+# The tests share the cores, and llama.cpp's threads then stall for seconds, spinning for one that is not running.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

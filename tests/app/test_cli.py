@@ -17,21 +17,19 @@ from tests.support import COMMAND, SMALL, cli, cli_json, faulty_server, is_alive
 from tuner import Store
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals or a shell script")
+AMPLE = ["--budget", 200]  # a run on the sample ends by itself long before, even on a busy machine
 
 
 def test_tune_export_and_serve(sample, real_server, tmp_path):
     model = tmp_path / "módel 'of' $mine.gguf"
     model.hardlink_to(sample)
     hidden = os.environ | {"LLAMA_ARG_N_PREDICT": "1", "http_proxy": "http://127.0.0.1:1"}
-    report = cli_json("tune", model, *SMALL, "--budget", 90, "--server", real_server, "--", "--top-k", "20", env=hidden)
+    report = cli_json("tune", model, *SMALL, *AMPLE, "--server", real_server, "--", "--top-k", "20", env=hidden)
     assert report["argv"][:3] == [str(real_server), "-m", str(model)]
-    assert (report["verified"], report["proved_tokens"] >= 496, report["elapsed_s"] <= 90) == (True, True, True)
+    assert (report["verified"], report["proved_tokens"] >= 496, report["elapsed_s"] <= 200) == (True, True, True)
     assert report["best"]["seconds"] == pytest.approx(128 / report["best"]["pp"] + 32 / report["best"]["tg"])
     gain = report["gain"]
-    if gain["ratio"] is None:  # a busy machine can use up the budget
-        assert report["status"] == "incomplete" and report["headline"].startswith("Cut short")
-    else:
-        assert gain["low"] <= gain["ratio"] <= gain["high"]
+    assert gain["low"] <= gain["ratio"] <= gain["high"]
 
     trials = cli_json("sessions", "show", report["session"])["trial_list"]
     assert report["argv"] in [trial["argv"] for trial in trials if trial["role"] == "proof"]
@@ -66,16 +64,8 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
 
 
 def test_the_sample_tunes_on_the_embedded_engine_without_loading_qt():
-    done = cli(
-        "tune",
-        "--sample",
-        *SMALL,
-        "--budget",
-        40,
-        "--engine",
-        "embedded",
-        env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"},
-    )
+    listing_imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = cli("tune", "--sample", *SMALL, *AMPLE, "--engine", "embedded", env=listing_imports)
     assert done.returncode == 0
     assert "not checked on a llama-server" in done.stdout
     assert "baseline" in done.stderr and "tuner.search.loop" in done.stderr
@@ -97,7 +87,7 @@ def test_after_sigkill_no_child_is_left_and_the_run_resumes(sample, real_server,
 
     before = Store().load(Store().entries()[0].id)
     assert cli("export", before.id).stdout.startswith(str(real_server))
-    assert cli_json("sessions", "resume", before.id, "--budget", 15)["proved_tokens"] >= 496
+    assert cli_json("sessions", "resume", before.id, *AMPLE)["proved_tokens"] >= 496
     trials = Store().load(before.id).trials
     assert trials[: len(before.trials)] == before.trials
     searched = [trial.config for trial in trials if trial.role in ("baseline", "search")]
@@ -119,7 +109,7 @@ def test_ctrl_c_keeps_the_best(sample):
 @posix_only
 def test_crashes_hangs_and_out_of_memory_are_recorded_and_the_search_goes_on(sample, real_server, tmp_path):
     faults = 'case $n in 2) kill -SEGV $$;; 3) exec sleep 600;; 4) echo "std::bad_alloc"; kill -ABRT $$;; esac'
-    report = cli_json("tune", sample, *SMALL, "--budget", 45, "--server", faulty_server(tmp_path, real_server, faults))
+    report = cli_json("tune", sample, *SMALL, *AMPLE, "--server", faulty_server(tmp_path, real_server, faults))
     trials = Store().load(report["session"]).trials
     assert [trial.outcome for trial in trials[:5]] == ["ok", "crash", "timeout", "out_of_memory", "ok"]
     assert "SIGSEGV" in trials[1].detail
