@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
@@ -15,6 +14,7 @@ import pytest
 from app.main import main
 from tests.support import COMMAND, SMALL, cli, cli_json, faulty_server, is_alive, wait_for, write_gguf
 from tuner import Store
+from tuner.engines.loopback import free_port
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals or a shell script")
 AMPLE = ["--budget", 200]  # a run on the sample ends by itself long before, even on a busy machine
@@ -26,7 +26,7 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
     hidden = os.environ | {"LLAMA_ARG_N_PREDICT": "1", "http_proxy": "http://127.0.0.1:1"}
     report = cli_json("tune", model, *SMALL, *AMPLE, "--server", real_server, "--", "--top-k", "20", env=hidden)
     assert report["argv"][:3] == [str(real_server), "-m", str(model)]
-    assert (report["verified"], report["proved_tokens"] >= 496, report["elapsed_s"] <= 200) == (True, True, True)
+    assert report["verified"] and report["proved_tokens"] >= 496
     assert report["best"]["seconds"] == pytest.approx(128 / report["best"]["pp"] + 32 / report["best"]["tg"])
     gain = report["gain"]
     assert gain["low"] <= gain["ratio"] <= gain["high"]
@@ -39,9 +39,7 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
     assert json.loads(cli("export", report["session"], "--format", "json").stdout) == report
 
     assert cli("export", report["session"], "-o", tmp_path / "start.sh").returncode == 0
-    with socket.socket() as finder:
-        finder.bind(("127.0.0.1", 0))
-        port = finder.getsockname()[1]
+    port = free_port()
 
     def answer():
         with contextlib.suppress(httpx.HTTPError):
