@@ -14,6 +14,7 @@ class OwnCommand:
     model: str = ""  # a path, or a repository as for -hf
     source: tuple[str, ...] = ()  # the words that name the model, unless it is a plain file
     ctx: int | None = None  # per user
+    context_flags: tuple[tuple[str, ...], ...] = ()  # -c and --kv-unified-per-slot, as the user wrote them
     flags: tuple[tuple[str, ...], ...] = ()  # all others, each with its values
     environment: dict[str, str] = field(default_factory=dict)
     folders: tuple[str, ...] = ()  # where relative paths may start

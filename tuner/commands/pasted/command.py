@@ -28,14 +28,8 @@ SETTING_OF = {
     "--cache-type-v": "cache_type_v",
 }
 _SHORT = {"--hf-repo": "-hf", "--hf-file": "-hff"}
-_NOT_AMONG_FLAGS = (
-    *MODEL_SOURCES,
-    "--hf-file",
-    "--ctx-size",
-    "--kv-unified-per-slot",
-    "--models-dir",
-    "--models-preset",
-)
+_CONTEXT_FLAGS = ("--ctx-size", "--kv-unified-per-slot")
+_NOT_AMONG_FLAGS = (*MODEL_SOURCES, "--hf-file", *_CONTEXT_FLAGS, "--models-dir", "--models-preset")
 _BEARING_ON_TUNING = (
     "several-commands", "continuation-broken", "stray-words", "variable-left-out", "wrapper-left-out", "ubatch-cut",
     "context-divided", "context-shared", "secret-removed", "open-to-network", "value-cut-short",
@@ -107,6 +101,7 @@ class PastedCommand:
         naming = [
             word for flag in ("--hf-repo", "--hf-file") if given.get(flag) for word in (_SHORT[flag], given[flag])
         ]
+        context_flags = [option for option in flags if name_of(option[0]) in _CONTEXT_FLAGS]
         flags = [option for option in flags if name_of(option[0]) not in _NOT_AMONG_FLAGS]
         if not any("hf" in flag for flag in given if flag != "--hf-token"):  # nothing is downloaded with the token
             flags = [option for option in flags if name_of(option[0]) != "--hf-token"]
@@ -121,6 +116,7 @@ class PastedCommand:
             model=source[1],
             source=tuple(naming if source[0] == "--hf-repo" else ()),
             ctx=self.ctx,
+            context_flags=tuple(context_flags),
             flags=tuple(flags),
             environment=self.env,
             folders=tuple(filter(None, (self.launch.folder, folder))),
