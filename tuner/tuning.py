@@ -43,7 +43,11 @@ def tune(options: Options, control: Control | None = None, began: float | None =
 
 
 def resume(
-    session_id: str, control: Control | None = None, budget: float | None = None, accept: bool = False
+    session_id: str,
+    control: Control | None = None,
+    budget: float | None = None,
+    accept: bool = False,
+    began: float | None = None,
 ) -> Generator[Event, None, None]:
     """Goes on where a session stopped, with a budget of its own. No finished trial is run again.
 
@@ -53,26 +57,36 @@ def resume(
     if session.result and session.result.complete:
         yield from (Started(session.at, session.id, session.setup), Finished(session.at, session.result))
     else:
-        yield from _go_on(session.id, control, budget, accept)
+        yield from _go_on(session.id, control, budget, accept, began)
 
 
 def prove(
-    session_id: str, config: Config, control: Control | None = None, accept: bool = False
+    session_id: str,
+    config: Config,
+    control: Control | None = None,
+    accept: bool = False,
+    budget: float | None = None,
+    began: float | None = None,
 ) -> Generator[Event, None, None]:
     """Makes another setting the session's result, if it holds at full context. `accept` is as for resume()."""
     if not is_possible(config):
         raise InputError(f"llama-server cannot run with {config.describe()}. Choose another setting.")
-    yield from _go_on(session_id, control, None, accept, config)
+    yield from _go_on(session_id, control, budget, accept, began, config)
 
 
 def _go_on(
-    session_id: str, control: Control | None, budget: float | None, accept: bool, chosen: Config | None = None
+    session_id: str,
+    control: Control | None,
+    budget: float | None,
+    accept: bool,
+    began: float | None,
+    chosen: Config | None = None,
 ) -> Generator[Event, None, None]:
     with sole_run():
         store = Store()
         session = store.load(session_id, telemetry=False)  # under the lock, so that no other run adds to it
         require_acceptance(session, accept)
-        clock, before = Clock(session.at), session.setup
+        clock, before = Clock(session.at + (time.monotonic() - began if began else 0.0)), session.setup
         setup = prepare(
             replace(
                 before.options,

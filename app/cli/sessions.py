@@ -38,14 +38,15 @@ def describe(parser: ArgumentParser) -> None:
     of["rename"].add_argument("name", metavar="NAME")
     of["export"].add_argument("file", metavar="FILE", help=f"by custom, it ends in {SUFFIX}")
     of["import"].add_argument("file", metavar="FILE")
-    add_budget(of["resume"])
     for verb in (of["resume"], of["prove"]):
+        add_budget(verb)
         add_accept(verb)
 
 
 def resume_session(arguments: Namespace) -> int:
     with stopped_by_signals() as control:
-        return follow(tuner.resume(arguments.id, control, arguments.budget, arguments.accept), arguments.json)
+        run = tuner.resume(arguments.id, control, arguments.budget, arguments.accept, arguments.began)
+        return follow(run, arguments.json)
 
 
 def prove_trial(arguments: Namespace) -> int:
@@ -54,7 +55,8 @@ def prove_trial(arguments: Namespace) -> int:
     if config is None:
         raise InputError(f"Session {session.id} has no trial {arguments.trial}. `sessions show` lists them.")
     with stopped_by_signals() as control:
-        return follow(tuner.prove(session.id, config, control, arguments.accept), arguments.json)
+        run = tuner.prove(session.id, config, control, arguments.accept, arguments.budget, arguments.began)
+        return follow(run, arguments.json)
 
 
 def list_sessions(arguments: Namespace) -> int:
