@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from tuner.commands.catalogue import Option, last_values, name_of
 from tuner.errors import InputError
@@ -11,10 +12,12 @@ from tuner.models.discovery import models_in
 from tuner.models.stores import model_stores
 from tuner.options import OwnCommand
 
-_READ_IN_TRIALS = ("--mmproj", "--model-draft", "--chat-template-file", "--lora", "--control-vector")
+_LISTS = ("--lora", "--lora-scaled", "--control-vector", "--control-vector-scaled")
+_READ_IN_TRIALS = ("--mmproj", "--model-draft", "--chat-template-file", "--lookup-cache-static", *_LISTS)
 _OTHER_PATHS = (
     "--api-key-file", "--ssl-key-file", "--ssl-cert-file", "--grammar-file", "--json-schema-file", "--path",
     "--ui-config-file", "--mcp-servers-config", "--slot-save-path", "--media-path", "--log-file",
+    "--log-prompts-dir", "--lookup-cache-dynamic", "--video-ffmpeg-dir", "--file",
 )  # fmt: skip
 _USUAL_QUANTISATION = "Q4_K_M"
 
@@ -22,7 +25,10 @@ _USUAL_QUANTISATION = "Q4_K_M"
 def locate_model(command: OwnCommand) -> str:
     if not command.model:
         raise InputError("The command names no model. Give the model too.")
-    found = _downloaded(command.model, _file_of(command)) if command.source else _existing(command.model, command)
+    if command.source:
+        found = _downloaded(command.model, _file_of(command))
+    else:
+        found = _existing(command.model, command.folders)
     if not found:
         where = "has not been downloaded to this machine" if command.source else "is no file on this machine"
         raise InputError(f"The command's model, {command.model}, {where}. Give the model's file too.")
@@ -31,7 +37,7 @@ def locate_model(command: OwnCommand) -> str:
 
 def with_files_found(command: OwnCommand, model: str) -> OwnCommand:
     """With full paths, so that the export runs from anywhere, and with what -hf would add by itself."""
-    flags = [_located(option, command) for option in command.flags]
+    flags = with_absolute_paths([_with_draft_found(option) for option in command.flags], command.folders)
     if not (command.source and _is_from(model, command.model, _file_of(command))):
         return replace(command, flags=tuple(flags), source=())
     if not last_values(flags).keys() & {"--mmproj", "--no-mmproj"} and (projector := _projector_beside(Path(model))):
@@ -39,29 +45,54 @@ def with_files_found(command: OwnCommand, model: str) -> OwnCommand:
     return replace(command, flags=tuple(flags))
 
 
-def _located(option: Option, command: OwnCommand) -> Option:
+def with_absolute_paths(options: Sequence[Option], folders: Sequence[str]) -> list[Option]:
+    """Gives a full path to each file that these options name, so that they hold from any folder.
+
+    A relative path is looked for in the first of `folders`, which may itself be relative to the others, then in the
+    current folder, then in the others. Raises InputError for a missing file that trials would read.
+    """
+    return [_with_absolute_path(option, folders) for option in options]
+
+
+def _with_absolute_path(option: Option, folders: Sequence[str]) -> Option:
     name = name_of(option[0])
-    if name == "--hf-repo-draft" and option[1:] and (draft := _downloaded(option[1], "")):
-        return "--model-draft", draft
-    if name not in (*_READ_IN_TRIALS, *_OTHER_PATHS) or len(option) != 2:
+    if name not in (*_READ_IN_TRIALS, *_OTHER_PATHS) or len(option) != 2 or not option[1]:
         return option
-    found = [_existing(path, command) for path in (option[1].split(",") if name == "--lora" else option[1:])]
-    if all(found):
-        return option[0], ",".join(found)
-    if name in _READ_IN_TRIALS:
-        raise InputError(
-            f"The command's {option[0]} names {option[1]}, which is not here. Correct it, or leave it out."
-        )
-    return option[0], os.path.expanduser(option[1])  # noqa: PTH111 (never raises)
+    flag, value = option
+    located = []
+    for item in value.split(",") if name in _LISTS else [value]:
+        path, scale = item, ""
+        if name.endswith("-scaled") and (scaled := re.fullmatch(r"(.+)(:-?[0-9.]+)", item)):
+            path, scale = scaled.groups()
+        found = _existing(path, folders)
+        if not found and name in _READ_IN_TRIALS:
+            raise InputError(f"The command's {flag} names {path}, which is not here. Correct it, or leave it out.")
+        located.append((found or _expected(path, folders)) + scale)
+    return flag, ",".join(located)
 
 
-def _existing(path: str, command: OwnCommand) -> str:
-    own, *others = command.folders or ("",)
+def _with_draft_found(option: Option) -> Option:
+    if name_of(option[0]) == "--hf-repo-draft" and option[1:] and (draft := _downloaded(option[1], "")):
+        return "--model-draft", draft
+    return option
+
+
+def _existing(path: str, folders: Sequence[str]) -> str:
+    own, *others = folders or ("",)
     for folder in (own, *(str(Path(other, own)) for other in others), "", *others):
         candidate = Path(os.path.expanduser(folder), os.path.expanduser(path))  # noqa: PTH111
         if path and os.path.exists(candidate):  # noqa: PTH110 (False for any path that cannot be looked at)
             return str(candidate.absolute())
     return ""
+
+
+def _expected(path: str, folders: Sequence[str]) -> str:
+    """Where a file that is not there yet, such as a log, would be."""
+    path = os.path.expanduser(path)  # noqa: PTH111 (never raises)
+    if not folders or PureWindowsPath(path).anchor:  # by Windows's rules, /logs and C:/logs both have an anchor
+        return path
+    folder = _existing(folders[0], ("", *folders[1:]))
+    return str(Path(folder, path)) if folder else path
 
 
 def _file_of(command: OwnCommand) -> str:

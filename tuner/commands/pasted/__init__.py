@@ -16,7 +16,7 @@ from tuner.commands.variables import is_harmless
 from tuner.errors import InputError
 from tuner.text import tidy
 
-__all__ = ["MOST_CHARACTERS", "PastedCommand", "Remark", "looks_like_command", "read_command"]
+__all__ = ["MOST_CHARACTERS", "PastedCommand", "Remark", "command_of", "looks_like_command", "read_command"]
 
 MOST_CHARACTERS = 100_000
 MOST_WORDS = 2000
@@ -44,11 +44,19 @@ def read_command(text: str, model: str = "") -> PastedCommand:
     launches, reading = _find(tidy(text).replace("\xad", ""))
     wanted = _file_name(model)
     launch = next((each for each in launches if wanted and wanted in map(_file_name, each.words)), launches[0])
+    if _KEY_VARIABLE.search(text):  # it is set or asked for in some way that is not read here
+        launch.may_have_key = True
+    return command_of(launch, reading, len(launches))
+
+
+def command_of(launch: Launch, reading: Reading | None = None, count: int = 1) -> PastedCommand:
+    """`reading` is what the text around the launch showed, and `count` the number of launches in that text."""
+    reading = reading or Reading()
     if len(launch.words) > MOST_WORDS:
         raise InputError(f"The command has more than {MOST_WORDS:,} words. Paste only the command.")
     options, strays = options_in(launch.words, launch.environment)
-    if _KEY_VARIABLE.search(text) and not last_values(options).keys() & {"--api-key", "--api-key-file"}:
-        options += options_in([], {"LLAMA_API_KEY": ""})[0]  # it is set or asked for in some way that is not read here
+    if launch.may_have_key and not last_values(options).keys() & {"--api-key", "--api-key-file"}:
+        options += options_in([], {"LLAMA_API_KEY": ""})[0]
     values = "\n".join(value for option in options if not secret_of(option) for value in option[1:])
     values += "\n".join(["", *launch.volumes])
     # To a driver, an empty list of devices hides them all; Windows cannot hold an empty variable.
@@ -56,7 +64,7 @@ def read_command(text: str, model: str = "") -> PastedCommand:
     carried = {name: value for name, value in given.items() if is_harmless(name, value)}
     unknown = tuple(sorted(written for written in reading.unknown if written in values))
     command = PastedCommand(tuple(options), replace(launch, words=[], environment=carried), unknown)
-    remarks = [*_on_the_text(command, launch, reading, len(launches), strays), *traps_in(command)]
+    remarks = [*_on_the_text(command, launch, reading, count, strays), *traps_in(command)]
     return replace(command, remarks=tuple(remarks))
 
 

@@ -15,6 +15,7 @@ class Launch:
     folder: str = ""  # where it is started
     affinity: str = ""  # a list of CPUs such as 0-7, or a mask such as 0xff
     wrappers: list[str] = field(default_factory=list)  # those that change its speed, and are not carried over
+    may_have_key: bool = False  # from somewhere that the text does not show
     in_container: bool = False
     shares_network: bool = False  # with the host
     volumes: list[str] = field(default_factory=list)  # HOST:CONTAINER
