@@ -29,6 +29,7 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument("url", metavar="URL", help="such as localhost:8080 or https://example.com/v1")
     parser.add_argument("--model", metavar="NAME", help="needed if the server lists several")
     parser.add_argument("--key-env", metavar="NAME", help=f"the variable that holds the key (default: {KEY_VARIABLE})")
+    parser.add_argument("--allow-http", action="store_true", help="send the key to another machine unencrypted")
     for name, about in _NUMBERS.items():
         flag, default = f"--{name.replace('_', '-')}", getattr(ProbeOptions, name)
         parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{about} (default: {default})")

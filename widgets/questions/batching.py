@@ -1,7 +1,7 @@
 """The Batching page: which server to probe, and what came of it."""
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem, QWidget
+from PySide6.QtWidgets import QCheckBox, QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
 from tuner.advice.probe import table
 from tuner.advice.probe.figures import ProbeReport
@@ -32,6 +32,8 @@ class BatchingPage(QWidget):
         self.url = TextField("Server", "host:port, or a URL", "With or without http://, /v1 or the endpoint's path.")
         self.model = TextField("Model", "its only one", "Needed if the server lists several.")
         self.key_env = TextField("Key's variable", KEY_VARIABLE, "The name of an environment variable, not the key.")
+        self.allow_http = QCheckBox("Allow a key over plain HTTP")
+        self.allow_http.setToolTip("Without this, a key goes to another machine only over https://.")
         self.numbers = {
             name: NumberField(title, str(getattr(ProbeOptions, name)), about)
             for name, (title, about) in _NUMBERS.items()
@@ -51,6 +53,7 @@ class BatchingPage(QWidget):
         form = Card(
             "Is my server really batching?",
             row(*named, gap=8, stretches=(5, 3, 4, 2, 2, 2, 2)),
+            self.allow_http,
             self.bar,
         )
         self.setLayout(column(scrolling(column(form, self._answer, STRETCH))))
@@ -58,12 +61,16 @@ class BatchingPage(QWidget):
             field.textChanged.connect(self.changed)
             field.returnPressed.connect(self.bar.start_button.click)
             self.bar.busy_changed.connect(field.setReadOnly)
+        self.allow_http.toggled.connect(self.changed)
+        self.bar.busy_changed.connect(self.allow_http.setDisabled)
+        self.url.textChanged.connect(lambda: self.allow_http.setChecked(False))  # consent is for one address
         self._answer.hide()
 
     def options(self) -> ProbeOptions:
         numbers = {name: number for name, field in self.numbers.items() if (number := field.number()) is not None}
         model, key_env = (field.text().strip() or None for field in (self.model, self.key_env))
-        return ProbeOptions(url=self.url.text(), model=model, key_env=key_env, **numbers)
+        allow_http = self.allow_http.isChecked()
+        return ProbeOptions(url=self.url.text(), model=model, key_env=key_env, allow_http=allow_http, **numbers)
 
     def show_report(self, report: ProbeReport | None, is_final: bool = False) -> None:
         """The verdict waits for the end, since later rounds can change it."""

@@ -70,11 +70,37 @@ def test_any_text_is_an_address_or_an_input_error(text):
 
 def test_a_key_for_openai_goes_to_no_stranger_unasked(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-private\n")
-    assert read_address("llm.example.com").authorisation == ""
-    for address in (read_address("api.openai.com"), read_address("localhost:1"), read_address("a.b", "OPENAI_API_KEY")):
+    for elsewhere in ("llm.example.com", "localhost:1", "127.0.0.1:1", "api.openai.com.example.com"):
+        assert read_address(elsewhere).authorisation == ""
+    for address in (read_address("api.openai.com"), read_address("a.b", "OPENAI_API_KEY")):
         assert address.authorisation == "Bearer sk-private"
         assert "sk-private" not in repr(address)
-    assert "unencrypted" in make_plan(ProbeOptions(url="a.b:81", key_env="OPENAI_API_KEY")).describe()
+
+
+@pytest.mark.parametrize(
+    ("variable", "url", "key_env"),
+    [
+        ("GGUF_TUNER_API_KEY", "llm.example.com:8000", None),
+        ("GGUF_TUNER_API_KEY", "gpu-box", None),
+        ("OPENAI_API_KEY", "http://api.openai.com", None),
+        ("MY_KEY", "192.0.2.7:8080", "MY_KEY"),
+        ("UNUSED", "http://me:hunter2@example.com", None),
+        ("UNUSED", "http://example.com/v1?api_key=hunter2", None),
+    ],
+)
+def test_a_key_goes_unencrypted_to_another_machine_only_with_consent(monkeypatch, variable, url, key_env):
+    monkeypatch.setenv(variable, "hunter2")
+    with pytest.raises(InputError, match="--allow-http") as refusal:
+        make_plan(ProbeOptions(url=url, key_env=key_env))
+    assert "hunter2" not in str(refusal.value)
+    assert make_plan(ProbeOptions(url=url, key_env=key_env, allow_http=True)).address.exposes_key
+
+
+def test_no_consent_is_needed_where_no_key_is_exposed(monkeypatch):
+    assert make_plan(ProbeOptions(url="llm.example.com:8000")).address.authorisation == ""
+    monkeypatch.setenv("GGUF_TUNER_API_KEY", "mine")
+    for url in ("localhost:1", "[::1]:1", "https://llm.example.com:8000"):
+        assert make_plan(ProbeOptions(url=url)).address.authorisation == "Bearer mine"
 
 
 @pytest.mark.parametrize("variable", ["sk-hunter2", "hunter2", "BROKEN"])

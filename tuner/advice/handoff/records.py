@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tuner.advice.arguments import convert_fields
 from tuner.advice.figures import Estimate
 from tuner.commands.knobs import Config
 
@@ -19,6 +20,9 @@ class HandoffOptions:
     rounds: int = 3  # times that the switch is measured
     server: str | None = None  # another llama-server than the session's
     accept: bool = False  # the user saw and agreed to the command that an imported session names
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ _QUOTES = "\"'`<>“”‘’\ufeff\u200b"  # noqa: RUF001
 _OTHER_PAGE = re.compile(r"/(models|completion|responses|embeddings|health|docs|index\.html|api/(chat|generate|tags))$")
 _VERSIONED = re.compile(r"/v\d+\w*$")
 _TOKEN_IN_PATH = re.compile(r"(?<=/)(?=[^/]*\d)[^/]{20,}")
+_KEY_IN_QUERY = re.compile(r"(key|token|secret|password|auth)\w*=[^&]", re.IGNORECASE)
 _TELLING_PART = 8  # servers quote a key's beginning or end
 
 
@@ -37,7 +38,8 @@ class Address:
 
     @property
     def exposes_key(self) -> bool:
-        return bool(self.authorisation) and self.url.scheme == "http" and not _is_loopback(self.url.host)
+        has_key = bool(self.authorisation or _KEY_IN_QUERY.search(self.url.query.decode()))
+        return has_key and self.url.scheme == "http" and not _is_loopback(self.url.host)
 
     def clean(self, text: str, longest: int = 200) -> str:
         """A server's words as one short line, without control characters or any telling part of a secret."""
@@ -119,8 +121,8 @@ def _is_loopback(host: str) -> bool:
 
 
 def _usual_variable(host: str) -> str | None:
-    """A key that was set for OpenAI does not go to a stranger's server unasked."""
-    names = (KEY_VARIABLE, _OPENAI_KEY) if host == _OPENAI_HOST or _is_loopback(host) else (KEY_VARIABLE,)
+    """A key that was set for OpenAI goes nowhere else unasked, not even to a port of this machine."""
+    names = (KEY_VARIABLE, _OPENAI_KEY) if host == _OPENAI_HOST else (KEY_VARIABLE,)
     return next((name for name in names if os.environ.get(name, "").strip()), None)
 
 

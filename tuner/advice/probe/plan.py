@@ -69,6 +69,12 @@ def make_plan(options: ProbeOptions) -> Plan:
         if not low <= getattr(options, name) <= high:
             raise InputError(f"{title} must be from {low} to {high:,}.")
     address = read_address(options.url, options.key_env)
+    if address.exposes_key and not options.allow_http:
+        raise InputError(
+            f"{address.shown} is not encrypted, so anyone on the way could read "
+            f"{address.key_source or 'the key in the address'}. Use https://, probe without the key, "
+            "or allow it with --allow-http (in the window, Allow a key over plain HTTP)."
+        )
     wanted, steps = _by_worth(options), []
     room = options.max_requests - _OPENING - options.max_requests // 6  # the rest is kept for retries
     for step in wanted:
