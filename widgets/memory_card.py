@@ -135,7 +135,8 @@ def _parts(use: DeviceUse) -> list[_Part]:
         _Part("weights", sizes.weights_mib, SERIES_COLOURS[0]),
         _Part("cache", sizes.cache_mib, SERIES_COLOURS[1]),
         _Part("compute", sizes.compute_mib, SERIES_COLOURS[2]),
-        _Part("scratch", use.scratch_mib, SERIES_COLOURS[5]),
+        _Part(use.companions, use.companions_mib, SERIES_COLOURS[4]),
+        _Part("scratch", use.scratch_mib - use.companions_mib, SERIES_COLOURS[5]),
         _Part("host caches, at most", use.host_caches_mib, SERIES_COLOURS[3], is_reserve=True),
         _Part("reserve", use.reserve_mib, is_reserve=True),
     ]

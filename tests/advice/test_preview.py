@@ -1,8 +1,9 @@
 import pytest
 
-from tests.support import setup_for
+from tests.support import CARD, setup_for
 from tuner.advice.preview import preview
 from tuner.errors import InputError
+from tuner.setup import FixedFlags
 
 
 @pytest.fixture
@@ -15,6 +16,15 @@ def test_a_small_model_goes_to_the_gpu_if_there_is_one(sample):
     on_cpu = preview(setup_for(sample, devices=()))
     assert "runs on the CPU" in on_cpu.verdict
     assert [device.name for device in on_cpu.devices] == ["RAM"]
+
+
+@pytest.mark.parametrize("devices", [(CARD,), ()])
+def test_a_projector_and_a_draft_model_are_counted_and_named(sample, devices):
+    fixed = FixedFlags(kept=("-mm", "a.gguf", "-md", "b.gguf"), companions_mib=3000)
+    alone, both = (preview(setup_for(sample, devices, each)).devices for each in (None, fixed))
+    assert both[0].needed_mib - alone[0].needed_mib == pytest.approx(3000)
+    assert (both[0].companions, both[0].companions_mib) == ("projector and draft model", 3000)
+    assert both[1:] == alone[1:]
 
 
 def test_a_longer_context_pushes_experts_into_ram_and_the_reserve_stays_free(moe):

@@ -1,14 +1,18 @@
 """Whether a model fits, and where it would go, calculated from its header before anything loads."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tuner.commands.catalogue import name_of
 from tuner.commands.knobs import DEFAULT_UBATCH, Config
+from tuner.memory.placement import is_remote
 from tuner.memory.predictor import MemoryPredictor
 from tuner.records import HOST, Buffers
 from tuner.search.space import Space
 from tuner.setup import Setup
 from tuner.units import MIB, size_text
+
+_COMPANIONS = {"--mmproj": "projector", "--model-draft": "draft model"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,8 @@ class DeviceUse:
     reserve_mib: float
     scratch_mib: float = 0.0  # what kernels, a projector or a draft model take beyond the buffers
     host_caches_mib: float = 0.0  # they grow to this in use, but flags can limit them, so they need not fit
+    companions_mib: float = 0.0  # the part of the scratch that is a projector's or a draft model's
+    companions: str = ""  # which of the two, in words
 
     @property
     def needed_mib(self) -> float:
@@ -54,23 +60,39 @@ def preview(setup: Setup) -> Preview:
         return extras, octaves, memory.buffers(config)[HOST].weights_mib
 
     config = min(fitting, key=unusualness)
-    buffers, machine = memory.buffers(config), setup.machine
-    gpus = [
-        DeviceUse(gpu.description, gpu.total_mib, gpu.total_mib - gpu.free_mib, buffers[gpu.name], reserve)
-        for gpu, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True)
-    ]
-    ram = DeviceUse("RAM", machine.ram_mib, machine.ram_mib - machine.ram_available_mib, buffers[HOST], 0)
+    *gpus, ram = _uses(setup, memory, config)
     verdict = _where(setup, config, gpus, ram)
-    is_tight = ram.buffers.total_mib > machine.ram_available_mib
+    is_tight = ram.needed_mib > setup.machine.ram_available_mib
     if is_tight:
         verdict += " That is more RAM than is free now: close other programs, or it may read from the disk."
     return Preview((*gpus, ram), verdict, is_tight)
 
 
+def _uses(setup: Setup, memory: MemoryPredictor, config: Config) -> list[DeviceUse]:
+    """The GPUs, then RAM. A projector or a draft model goes to the first GPU of this machine, or else to RAM."""
+    buffers, free, machine = memory.buffers(config), memory.free_mib(config), setup.machine
+    uses = {}
+    for gpu, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True):
+        sizes, others = buffers[gpu.name], gpu.total_mib - gpu.free_mib
+        scratch = gpu.free_mib - sizes.total_mib - free[gpu.name] if gpu.name in free else 0
+        uses[gpu.name] = DeviceUse(gpu.description, gpu.total_mib, others, sizes, reserve, scratch)
+    uses[HOST] = DeviceUse("RAM", machine.ram_mib, machine.ram_mib - machine.ram_available_mib, buffers[HOST], 0)
+    if mib := setup.fixed.companions_mib:
+        home = next((gpu.name for gpu in setup.engine.devices if not is_remote(gpu)), HOST)
+        scratch = max(mib, uses[home].scratch_mib)
+        uses[home] = replace(uses[home], scratch_mib=scratch, companions_mib=mib, companions=_companions(setup))
+    return list(uses.values())
+
+
+def _companions(setup: Setup) -> str:
+    given = set(map(name_of, (*setup.fixed.kept, *setup.fixed.export_only)))
+    return " and ".join(name for flag, name in _COMPANIONS.items() if flag in given) or "projector or draft model"
+
+
 def _where(setup: Setup, config: Config, gpus: list[DeviceUse], ram: DeviceUse) -> str:
     on_gpus = sum(gpu.buffers.weights_mib for gpu in gpus)
     if not on_gpus:
-        return f"Fits in RAM, taking about {size_text(ram.buffers.total_mib)}, and runs on the CPU."
+        return f"Fits in RAM, taking about {size_text(ram.needed_mib)}, and runs on the CPU."
     cards = "GPU" if len(gpus) == 1 else "GPUs"
     left_in_ram = ram.buffers.weights_mib - setup.model.input_bytes / MIB
     if left_in_ram < 1:
