@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.advice.simulation import Simulation, cpu_setup, small_gpu_setup
+from tuner import Store, attribute, events
 from tuner.advice.exploration import explore
 from tuner.commands.knobs import Config
 from tuner.setup import FixedFlags
@@ -105,3 +106,12 @@ def test_failures_alone_give_nothing_to_explore(simulation):
 def test_the_pages_load_without_scipy():
     script = "import sys, widgets.explore.page, widgets.result_page; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_the_earlier_sessions_that_a_run_starts_from_count_by_default(simulation):
+    earlier = simulation.confirm(simulation.fullest(ubatch=1024))
+    stored = [events.TrialEnded(trial.ended, trial) for trial in earlier.trials]
+    list(Store().record(event for event in [events.Started(0, "earlier", earlier.setup), *stored]))
+    second = replace(earlier, id="second")
+    for analyse in (explore, attribute):
+        assert analyse(second) == analyse(second, [earlier.trials]) != analyse(second, ())

@@ -24,8 +24,8 @@ from tuner.sessions.session import Session
 _TOGETHER = ((*PLACEMENT, "devices", "split"), *((knob, *followers) for knob, followers in FAMILY_KNOBS.items()))
 
 
-def attribute(session: Session, earlier: Sequence[Sequence[Trial]] = ()) -> Attribution | None:
-    """None unless a result other than the defaults was run against them. `earlier` is as for Knowledge."""
+def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> Attribution | None:
+    """None unless a result other than the defaults was run against them. `earlier` is as for replay()."""
     result = session.result
     if not (result and result.baseline and result.gain):
         return None

@@ -19,8 +19,8 @@ _WORTH_A_STOP = 1.01  # a point must beat each of the others by this much in one
 _MOST_RESCALED = 24  # configurations whose probes are scaled anew; older ones keep their stored figures
 
 
-def explore(session: Session, earlier: Sequence[Sequence[Trial]] = ()) -> Exploration | None:
-    """None until something has run well. `earlier` is as for Knowledge."""
+def explore(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> Exploration | None:
+    """None until something has run well. `earlier` is as for replay()."""
     chosen = session.result or session.best
     if not chosen:
         return None

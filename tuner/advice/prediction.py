@@ -14,13 +14,15 @@ from tuner.records import Trial
 from tuner.search.gp import Array
 from tuner.search.knowledge import Knowledge
 from tuner.search.speed_model import PHASES
+from tuner.sessions.likeness import warm_start_of
 from tuner.sessions.session import Session
 
 _AT_ONCE = 32  # configurations; the work grows with the cube of it
 
 
-def replay(session: Session, earlier: Sequence[Sequence[Trial]]) -> Knowledge:
-    knowledge = Knowledge(session.setup, earlier)
+def replay(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> Knowledge:
+    """`earlier` holds other sessions' trials: by default, those that this session would start from."""
+    knowledge = Knowledge(session.setup, warm_start_of(session) if earlier is None else earlier)
     knowledge.tell(*session.trials)
     return knowledge
 
