@@ -1,7 +1,9 @@
 """The one way from worker threads to the window's thread."""
 
 import contextlib
+import functools
 import threading
+import time
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
@@ -12,6 +14,7 @@ from tuner.errors import TunerError
 
 T = TypeVar("T")
 OnError = Callable[[str], None]
+_LOOK_AGAIN_SECONDS = 0.25
 
 
 class Bridge(QObject):
@@ -24,6 +27,8 @@ class Bridge(QObject):
         self._threads: list[threading.Thread] = []
         self._latest: dict[str, threading.Thread] = {}
         self._is_closed = False
+        self._timed_jobs: set[object] = set()
+        self._analysing = threading.Lock()
         self._arrived.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def call(self, name: str, work: Callable[[], T], on_result: Callable[[T], None], on_error: OnError) -> None:
@@ -32,6 +37,48 @@ class Bridge(QObject):
             self._post(name, lambda: on_result(result))
 
         self._start(name, job, on_error)
+
+    def analyse(
+        self,
+        name: str,
+        work: Callable[[], T],
+        on_result: Callable[[T], None],
+        on_error: OnError,
+        on_delay: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Like call(), for work that would spoil timings. It waits while anything is timed, and `on_delay` says so."""
+
+        def job() -> None:
+            has_told = False
+            while self._latest.get(name) is threading.current_thread():
+                with self._analysing:
+                    if not self._timed_jobs and not _is_timing_elsewhere():
+                        result = work()
+                        self._post(name, functools.partial(on_result, result))
+                        return
+                if not has_told:
+                    self._post(name, on_delay)
+                    has_told = True
+                time.sleep(_LOOK_AGAIN_SECONDS)
+
+        self._start(name, job, on_error)
+
+    def measure(
+        self, name: str, work: Callable[[], Generator[T, None, None]], on_item: Callable[[T], None], on_end: OnError
+    ) -> None:
+        """Like stream(), for work that is timed. It starts once the analysis under way has ended."""
+        token = object()
+
+        def alone() -> Generator[T, None, None]:
+            try:
+                with self._analysing:
+                    pass
+                yield from work()
+            finally:
+                self._timed_jobs.discard(token)
+
+        self._timed_jobs.add(token)
+        self.stream(name, alone, on_item, on_end)
 
     def stream(
         self,
@@ -84,6 +131,12 @@ class Bridge(QObject):
     def _deliver(self, name: str, thread: threading.Thread, news: Callable[[], None]) -> None:
         if self._latest.get(name) is thread:
             news()
+
+
+def _is_timing_elsewhere() -> bool:
+    from tuner.sessions.lock import is_serving, is_tuning_elsewhere  # slow to import
+
+    return is_tuning_elsewhere() and not is_serving()
 
 
 def _message(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """Questions and file choosers. None blocks, so a run's events keep arriving behind them."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -75,12 +76,23 @@ def choose_folder(parent: QWidget, title: str, then: Callable[[str], None]) -> N
     _open(dialog)
 
 
-def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str], None]) -> None:
+def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str, bool], None]) -> None:
+    """`then` is given the path, and whether the user agreed to replace the file that is there."""
+
+    def take(chosen: str) -> None:
+        # The ending is added here. Qt would add it after a system's dialog has asked about the name without it.
+        path = chosen if Path(chosen).suffix or os.path.lexists(chosen) else chosen + Path(name).suffix
+        if not os.path.lexists(path):
+            then(path, False)
+        elif path == chosen:  # the dialog has asked
+            then(path, True)
+        else:
+            confirm(parent, f"{path} exists already.", "Replace", lambda: then(path, True))
+
     dialog = QFileDialog(parent, title, filter=name_filter)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-    dialog.setDefaultSuffix(Path(name).suffix)
     dialog.selectFile(name)
-    dialog.fileSelected.connect(then)
+    dialog.fileSelected.connect(take)
     _open(dialog)
 
 

@@ -12,7 +12,8 @@ from types import TracebackType
 
 from PySide6.QtCore import Qt
 
-from tuner.paths import data_dir
+from tuner.paths import data_dir, make_data_dir
+from tuner.privacy import anonymous
 from widgets.fault_dialog import FaultDialog
 
 LOG = logging.getLogger("gguf-tuner")
@@ -30,9 +31,12 @@ class _Telling(logging.Handler):
 
 
 class _LogFile(RotatingFileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return anonymous(super().format(record))  # people attach it to their reports
+
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):  # on a full or read-only disk, the dialog still has the details
-            data_dir().mkdir(parents=True, exist_ok=True)
+            make_data_dir()
             super().emit(record)
 
 

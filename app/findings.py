@@ -9,11 +9,13 @@ from app import dialogs
 from app.bridge import Bridge
 from tuner.advice.figures import Attribution, Exploration
 from tuner.errors import TunerError
-from tuner.exports.formats import FORMATS, Format, export_file, save
-from tuner.sessions.likeness import warm_start_of
+from tuner.exports.formats import FORMATS, Format, export_file
+from tuner.files import save
 from tuner.sessions.session import Session
 from widgets.plot_sheet import plots_png
 from widgets.workspace import Step, Workspace
+
+_MEASURING = "A measurement is under way, and this work would spoil it. The page is filled when it ends."
 
 
 class Findings(QObject):
@@ -33,51 +35,64 @@ class Findings(QObject):
         self._analyse()
 
     def _analyse(self) -> None:
-        """Only for the page in sight, and never for a live run, whose timings the work would spoil."""
+        """Only for the page in sight, and not for a live run, whose trials are still coming."""
         workspace = self._workspace
         session, step, on_error = workspace.session, workspace.step, workspace.error.say
         if not session or workspace.live or step in self._asked:
             return
         self._asked.add(step)
         if step == Step.RESULT:
-            self._bridge.call(step.name, lambda: _attribute(session), workspace.result_page.show_attribution, on_error)
+            show = workspace.result_page.show_attribution
+            self._bridge.analyse(step.name, lambda: _attribute(session), show, on_error)
         elif step == Step.EXPLORE:
-            self._bridge.call(
-                step.name, lambda: explore_session(session), workspace.show_exploration, self._fail_to_explore
+            self._bridge.analyse(
+                step.name, lambda: _explore(session), self._show_exploration, self._fail_to_explore, self._explain_delay
             )
+
+    def _explain_delay(self) -> None:
+        self._workspace.error.say(_MEASURING)
+
+    def _show_exploration(self, exploration: Exploration | None) -> None:
+        if self._workspace.error.text() == _MEASURING:
+            self._workspace.error.say("")
+        self._workspace.show_exploration(exploration)
 
     def _fail_to_explore(self, message: str) -> None:
         self._workspace.show_exploration(None)
         self._workspace.error.say(message)
 
     def _export(self, form: Format) -> None:
-        def export(session: Session, path: Path) -> None:
-            self._save(path, lambda: export_file(session, form, path))
+        def export(session: Session, path: Path, force: bool) -> None:
+            self._save(path, lambda: export_file(session, form, path, force=force))
 
         self._ask_where("Export config", FORMATS[form].title, FORMATS[form].suffix, export)
 
     def _export_plots(self) -> None:
         card = self._workspace.result_page.command
 
-        def export(session: Session, path: Path) -> None:
+        def export(session: Session, path: Path, force: bool) -> None:
             def draw(exploration: Exploration | None) -> None:
-                self._save(path, lambda: save(plots_png(session, exploration), path))
+                self._save(path, lambda: save(plots_png(session, exploration), path, force=force))
 
             if self._workspace.live:
                 draw(None)
             else:
                 card.show_outcome("Drawing…")
-                self._bridge.call(
-                    f"plots to {path}", lambda: explore_session(session), draw, lambda why: card.show_outcome(error=why)
+                self._bridge.analyse(
+                    f"plots to {path}",
+                    lambda: _explore(session),
+                    draw,
+                    lambda why: card.show_outcome(error=why),
+                    lambda: card.show_outcome("The plots are drawn when the measurement ends."),
                 )
 
         self._ask_where("Save plots", "PNG", ".png", export)
 
-    def _ask_where(self, title: str, kind: str, suffix: str, export: Callable[[Session, Path], None]) -> None:
+    def _ask_where(self, title: str, kind: str, suffix: str, export: Callable[[Session, Path, bool], None]) -> None:
         if session := self._workspace.session:
             name = dialogs.file_name(Path(session.setup.model.path).stem, suffix)
             dialogs.choose_new(
-                self._workspace, title, name, f"{kind} (*{suffix})", lambda to: export(session, Path(to))
+                self._workspace, title, name, f"{kind} (*{suffix})", lambda to, force: export(session, Path(to), force)
             )
 
     def _save(self, path: Path, write: Callable[[], None]) -> None:
@@ -96,10 +111,10 @@ class Findings(QObject):
 def _attribute(session: Session) -> Attribution | None:
     from tuner.advice.attribution import attribute
 
-    return attribute(session, warm_start_of(session))
+    return attribute(session)
 
 
-def explore_session(session: Session) -> Exploration | None:
+def _explore(session: Session) -> Exploration | None:
     from tuner.advice.exploration import explore
 
-    return explore(session, warm_start_of(session))
+    return explore(session)

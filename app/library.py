@@ -30,12 +30,13 @@ class Library(QObject):
         super().__init__(view)
         self._view, self._workspace, self._running, self._bridge = view, workspace, running, bridge
         self._store = Store()
-        self._selected = ""  # the shown session's id, or that of one too damaged to show
+        self._selected = ""  # the shown session's id, or that of one that is deleted or too damaged to show
         self._deleted: list[tuple[str, str]] = []  # ids and names, for undoing
         self._survey: Survey | None = None
         self._changes: dict[str, list[str]] = {}  # by id: what is not as it was
         view.new_action.triggered.connect(lambda: workspace.show_session(None, False, Step.SET_UP))
         view.open_requested.connect(self._open)
+        view.deleted_chosen.connect(self._select_unopened)
         view.search.textChanged.connect(self.refresh)
         for action, handle in (
             (view.resume_action, self._resume),
@@ -44,6 +45,7 @@ class Library(QObject):
             (view.export_action, self._ask_where_to_export),
             (view.import_action, self._ask_what_to_import),
             (view.delete_action, self._delete),
+            (view.restore_action, lambda: self._restore(self._selected)),
             (view.undo_action, self._undo_delete),
         ):
             action.triggered.connect(handle)
@@ -54,7 +56,8 @@ class Library(QObject):
     def refresh(self) -> None:
         entries, live = [], self._running.session
         with self._reporting():
-            entries = self._store.entries(self._view.search.text().strip())
+            search = self._view.search.text().strip()
+            entries = self._store.entries(search) + self._store.entries(search, deleted=True)
         if notice := self._store.take_notice():
             self._workspace.error.say(notice)
         running = live.id if live else "" if self._running.is_busy else None
@@ -78,7 +81,7 @@ class Library(QObject):
             self._show_heading()
 
         self._survey = survey
-        self._bridge.call("marks", compare, take, self._workspace.error.say)
+        self._bridge.analyse("marks", compare, take, self._workspace.error.say)
 
     def import_file(self, path: str) -> None:
         def take(session_id: str) -> None:
@@ -111,12 +114,16 @@ class Library(QObject):
         try:
             session = at_hand or self._store.load(session_id)
         except TunerError as error:
-            workspace.show_session(None, False, Step.SET_UP)
-            self._selected = session_id
-            self.refresh()
-            workspace.error.say(str(error))
+            notice = self._store.take_notice()
+            self._select_unopened(session_id)
+            workspace.error.say(notice or str(error))
         else:
             workspace.show_session(session, session is live, step or max(workspace.step, Step.TUNE))
+
+    def _select_unopened(self, session_id: str) -> None:
+        self._workspace.show_session(None, False, Step.SET_UP)
+        self._selected = session_id
+        self.refresh()
 
     def _resume(self) -> None:
         session_id = self._selected
@@ -157,7 +164,11 @@ class Library(QObject):
             self._workspace.show_session(None, False, Step.SET_UP)
 
     def _undo_delete(self) -> None:
-        session_id, _ = self._deleted.pop()
+        session_id, _ = self._deleted[-1]
+        self._restore(session_id)
+
+    def _restore(self, session_id: str) -> None:
+        self._deleted = [(other, name) for other, name in self._deleted if other != session_id]
         with self._reporting():
             self._store.restore(session_id)
             self._open(session_id)
@@ -186,9 +197,9 @@ class Library(QObject):
     def _ask_where_to_export(self) -> None:
         session_id, name = self._selected, dialogs.file_name(self._view.selected_name, SUFFIX)
 
-        def export(path: str) -> None:
+        def export(path: str, force: bool) -> None:
             with self._reporting():
-                tuner.export_session(session_id, path)
+                tuner.export_session(session_id, path, force=force)
 
         dialogs.choose_new(self._view, "Export session", name, _FILE_KINDS, export)
 

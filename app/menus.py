@@ -41,7 +41,7 @@ def add_menus(
     for title, keys, button in presses:
         _add_press(run, title, keys, button)
 
-    session.addActions([*sessions.more_menu.actions(), sessions.undo_action])
+    session.addActions([*sessions.more_menu.actions(), sessions.restore_action, sessions.undo_action])
     session.insertAction(session.actions()[0], sessions.resume_action)
     session.addSeparator()
     session.addAction("&Search", _Key.Find, sessions.start_search)

@@ -2,20 +2,19 @@
 
 import os
 import sys
-from pathlib import Path
 
 from PySide6.QtWidgets import QApplication
 
 from app.appearance import follow_system
-from app.findings import explore_session
-from tuner.exports.formats import save
+from tuner.advice.exploration import explore
+from tuner.files import save
 from tuner.sessions.session import Session
 from widgets.plot_sheet import plots_png
 
 
-def save_without_a_window(session: Session, path: Path) -> None:
+def save_without_a_window(session: Session, path: str, force: bool) -> None:
     if not QApplication.instance():
         if sys.platform == "linux":  # elsewhere there is always a display, and only its platform has fonts
             os.environ["QT_QPA_PLATFORM"] = "offscreen"
         follow_system(QApplication(sys.argv[:1]))
-    save(plots_png(session, explore_session(session) if session.argv else None), path)
+    save(plots_png(session, explore(session)), path, force=force)

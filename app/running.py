@@ -38,7 +38,7 @@ class Running(QObject):
         self._workspace.error.say("")
         self._workspace.setup_page.wait_for("Starting…")
         self.changed.emit()
-        self._bridge.stream(
+        self._bridge.measure(
             "tuning",
             lambda: start(control),
             lambda event: self._take(event, past),

@@ -24,6 +24,7 @@ from tuner.hardware.machine import find_machine
 from tuner.models.discovery import models_in
 from tuner.models.stores import model_stores
 from tuner.paths import data_dir
+from tuner.privacy import anonymiser, rewritten, texts_in
 from tuner.sessions.lock import is_tuning_elsewhere
 from tuner.sessions.store import Store
 from tuner.units import MIB
@@ -36,7 +37,7 @@ _HARMLESS = re.compile(r"\w+_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|OMP_NUM_THREADS|Q
 
 
 def examine(server: str | None = None) -> Facts:
-    """A part that fails holds only "error". Secrets are left out, and the home folder is written as ~."""
+    """A part that fails holds only "error". Secrets and user names are left out; the home folder is written as ~."""
     parts: dict[str, Callable[[], Any]] = {
         "versions": _versions,
         "machine": _machine,
@@ -45,7 +46,9 @@ def examine(server: str | None = None) -> Facts:
         "model_folders": _model_folders,
         "variables": _variables,
     }
-    return {name: _anonymous(_tried(part)) for name, part in parts.items()}
+    found = {name: _rounded(_tried(part)) for name, part in parts.items()}
+    hide = anonymiser(texts_in(found))
+    return {name: rewritten(facts, lambda text: hide(_from_home(text))) for name, facts in found.items()}
 
 
 def _tried(look: Callable[[], Any]) -> Any:
@@ -106,7 +109,7 @@ def _data() -> Facts:
 
 
 def _sessions() -> Facts:
-    """Not through the store, which would migrate an old file and set a damaged one aside."""
+    """Not through the store, which would migrate an old file and replace a damaged one."""
     path = Store().path
     if not path.exists():
         return {"count": 0}
@@ -129,12 +132,16 @@ def _variables() -> Facts:
     return {name: os.environ[name] if _HARMLESS.fullmatch(name) else "(set)" for name in names}
 
 
-def _anonymous(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _anonymous(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_anonymous(each) for each in value]
+def _from_home(text: str) -> str:
     home = os.path.expanduser("~")  # noqa: PTH111 (Path's raises where there is no home)
-    if isinstance(value, str) and Path(home).name:
-        return re.sub(rf"(?<![\w/]){re.escape(home)}(?![\w.-])", "~", value, flags=re.IGNORECASE)
+    if not Path(home).name:
+        return text
+    return re.sub(rf"(?<![\w/]){re.escape(home)}(?![\w.-])", "~", text, flags=re.IGNORECASE)
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(each) for each in value]
     return round(value) if isinstance(value, float) and abs(value) >= 100 else value

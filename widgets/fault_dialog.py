@@ -4,6 +4,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QDialog, QWidget
 
+from tuner.privacy import anonymous
 from widgets.parts import STRETCH, Label, Paragraph, button, closer, code_box, dialog_layout, row
 
 _MOST_LINES = 2000  # a fault in painting comes back with every frame
@@ -27,6 +28,7 @@ class FaultDialog(QDialog):
         self._advice.say(f"Finished trials are saved. Please report it with these details, which also go to {path}")
 
     def show_fault(self, details: str) -> None:
+        details = anonymous(details)
         if details not in self.details.toPlainText():
             self.details.appendPlainText(details)
             self.show()

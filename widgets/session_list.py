@@ -21,13 +21,14 @@ from widgets.parts import Line, Paragraph, button, column, holding, plain_tip, r
 from widgets.theme import current_theme
 from widgets.wording import date_text
 
-_DETAIL, _MARK = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.UserRole + 1
+_DETAIL, _MARK, _IS_DELETED = (Qt.ItemDataRole.UserRole + offset for offset in range(3))
 _LINE_HEIGHT = 18
 _Key = QKeySequence.StandardKey
 
 
 class SessionList(QFrame):
     open_requested = Signal(str)
+    deleted_chosen = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,13 +45,14 @@ class SessionList(QFrame):
         self.list.setItemDelegate(_EntryPainter(self.list))
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-        self.list.addActions([self.resume_action, *self.more_menu.actions()])
+        self.list.addActions([self.resume_action, self.restore_action, *self.more_menu.actions()])
         self._empty, self._deleted = Paragraph(role="muted"), Line(role="small")
         self.undo_button = _button_for(self.undo_action, "Undo")
         self._undo = holding(row(self._deleted, self.undo_button, gap=6, stretches=(1,)))
         self.resume_button, self._more = _button_for(self.resume_action, "Resume"), button("More")
         self._more.setMenu(self.more_menu)
-        actions = row(self.resume_button, self._more, gap=8)
+        self.restore_button = _button_for(self.restore_action, "Restore")
+        actions = row(self.resume_button, self.restore_button, self._more, gap=8)
         layout = column(self.new_button, self.search, self._empty, self.list, self._undo, actions, gap=10)
         layout.setContentsMargins(10, 12, 11, 12)
         self.setLayout(layout)
@@ -72,6 +74,7 @@ class SessionList(QFrame):
         self.export_action = action("&Export the session…", "Ctrl+E")
         self.delete_action = action("&Delete", _Key.Delete)
         self.delete_action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # only while the list has the focus
+        self.restore_action = action("Res&tore", "")
         self.undo_action = action("&Undo delete", _Key.Undo)
         self.show_action = action("Session &list", "Ctrl+B")
         self.show_action.setCheckable(True)
@@ -99,6 +102,12 @@ class SessionList(QFrame):
                     self.list.setCurrentRow(index)
         self._entries = entries
         chosen = next((entry for entry in entries if entry.id == selected), None)
+        is_deleted = chosen is not None and chosen.deleted
+        self.restore_action.setEnabled(is_deleted)
+        self.restore_button.setVisible(is_deleted)
+        self.resume_button.setVisible(not is_deleted)
+        if is_deleted:
+            chosen = None  # nothing else can be done with it
         self.selected_name = chosen.name if chosen else ""
         self._more.setEnabled(chosen is not None)
         for action in self.more_menu.actions():
@@ -119,7 +128,8 @@ class SessionList(QFrame):
 
     def _open_selected(self) -> None:
         for index in self.list.selectedIndexes():
-            self.open_requested.emit(self._entries[index.row()].id)
+            entry = self._entries[index.row()]
+            (self.deleted_chosen if entry.deleted else self.open_requested).emit(entry.id)
 
 
 def _button_for(action: QAction, text: str) -> QPushButton:
@@ -132,8 +142,11 @@ def _button_for(action: QAction, text: str) -> QPushButton:
 def _describe(item: QListWidgetItem, entry: SessionEntry, running: bool, changes: Sequence[str]) -> None:
     detail = f"{'Tuning now' if running else entry.status.capitalize()} · {date_text(entry.created)}"
     marks = [*changes, *["Imported."] * entry.imported]
+    if entry.deleted:
+        detail, marks = "Deleted · kept for a day", []
     mark = " ".join(marks)
     item.setText(" ".join(entry.name.splitlines()))
+    item.setData(_IS_DELETED, entry.deleted)
     item.setData(_DETAIL, detail)
     item.setData(_MARK, marks[0] if marks else "")
     item.setData(Qt.ItemDataRole.AccessibleDescriptionRole, f"{detail} {mark}")
@@ -160,8 +173,10 @@ class _EntryPainter(QStyledItemDelegate):
         box.adjust(8, 6, -8, -6)
         small = QFont(option.font)
         small.setPixelSize(11)
+        title, is_deleted = QFont(option.font), bool(index.data(_IS_DELETED))
+        title.setStrikeOut(is_deleted)
         for text, font, colour in (
-            (index.data(), option.font, theme.text),
+            (index.data(), title, theme.muted if is_deleted else theme.text),
             (index.data(_DETAIL), small, theme.muted),
             (index.data(_MARK), small, theme.warning),
         ):

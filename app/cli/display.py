@@ -30,8 +30,12 @@ def trial_line(trial: Trial) -> str:
     return f"{trial.number:3} {role:8} {trial.config.describe()}  |  {', '.join(rates)}"
 
 
-def print_entries(entries: Sequence[SessionEntry], search: str) -> None:
-    if not entries:
+def print_entries(entries: Sequence[SessionEntry], search: str, deleted: bool) -> None:
+    if deleted and entries:
+        print("`gguf-tuner sessions restore ID` brings one back, within a day of its deletion.")
+    elif deleted:
+        print("No deleted session matches." if search else "No session was deleted within the last day.")
+    elif not entries:
         print("No saved session matches." if search else "No saved sessions. `gguf-tuner tune MODEL` starts one.")
     for entry in entries:
         created = datetime.fromisoformat(entry.created).astimezone().strftime("%Y-%m-%d %H:%M")

@@ -11,7 +11,7 @@ from tuner.text import printable
 def describe(parser: ArgumentParser) -> None:
     parser.description = (
         "Prints the versions, hardware, engines and folders that were found, for a bug report. "
-        "It holds no keys, and your home folder is written as ~."
+        "It holds no keys or user names, and your home folder is written as ~."
     )
     parser.add_argument("--server", metavar="PATH", help="look at this llama-server too")
     add_json(parser)

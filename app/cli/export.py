@@ -2,12 +2,12 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from app.cli.common import add_session
 from tuner import InputError, Store
 from tuner.commands.shells import native_shell
 from tuner.exports.formats import FORMATS, export_file, export_notes, export_text, format_of, report
+from tuner.files import require_writable
 
 _PLOTS = "png"
 
@@ -19,17 +19,23 @@ def describe(parser: ArgumentParser) -> None:
         "--format", choices=[*FORMATS, _PLOTS], help=f"default: by the output's ending, else {native_shell()}"
     )
     parser.add_argument("--output", "-o", metavar="FILE", help="write this file; for a shell, it is a script")
+    add_force(parser)
     parser.set_defaults(run=export)
+
+
+def add_force(parser: ArgumentParser) -> None:
+    about = "replace the file even if GGUF Tuner did not write it, or it was changed since"
+    parser.add_argument("--force", action="store_true", help=about)
 
 
 def export(arguments: Namespace) -> int:
     output = arguments.output or ""
     if arguments.format == _PLOTS or (not arguments.format and output.lower().endswith(f".{_PLOTS}")):
-        return _export_plots(arguments.id, output)
+        return _export_plots(arguments.id, output, arguments.force)
     session = Store().load(arguments.id, telemetry=False)
     form = arguments.format or format_of(output) or native_shell()
     if output:
-        export_file(session, form, output)
+        export_file(session, form, output, force=arguments.force)
     else:
         print(export_text(session, form))
     if output or not sys.stdout.isatty():  # else its comments are in sight
@@ -43,11 +49,12 @@ def export(arguments: Namespace) -> int:
     return 0
 
 
-def _export_plots(session_id: str, output: str) -> int:
+def _export_plots(session_id: str, output: str, force: bool) -> int:
     if not output:
         raise InputError("Plots need a file. Add -o plots.png.")
     session = Store().load(session_id)
+    require_writable(output, force=force)
     from app.pictures import save_without_a_window  # the only part of the command line that loads Qt
 
-    save_without_a_window(session, Path(output))
+    save_without_a_window(session, output, force)
     return 0

@@ -3,14 +3,16 @@
 import contextlib
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from app.cli.common import add_accept, add_json, add_session, print_json, stopped_by_signals
+from app.cli.export import add_force
 from tuner import Store
 from tuner.advice.handoff.records import Handoff, HandoffOptions, Reply
 from tuner.advice.handoff.running import hand_off
 from tuner.advice.handoff.script import export_handoff, shell_for
 from tuner.advice.handoff.wording import answer, facts, handoff_report
+from tuner.files import require_writable
+from tuner.paths import user_path
 from tuner.text import read_text, tidy
 
 
@@ -34,7 +36,8 @@ def describe(parser: ArgumentParser) -> None:
         metavar="N",
         help="times to measure the switch; replies come first (default: 3)",
     )
-    add("--export", type=Path, metavar="SCRIPT", help="then save it as a script: NAME.sh or NAME.ps1")
+    add("--export", type=user_path, metavar="SCRIPT", help="then save it as a script: NAME.sh or NAME.ps1")
+    add_force(parser)
     add("--server", metavar="PATH", help="your llama-server (default: the session's)")
     add_accept(parser)
     add_json(parser)
@@ -45,6 +48,7 @@ def handoff(arguments: Namespace) -> int:
     session = Store().load(arguments.id, telemetry=False)
     if arguments.export:
         shell_for(arguments.export)
+        require_writable(arguments.export, force=arguments.force)
     options = HandoffOptions(
         prompt=None if arguments.prompt is None else read_text(arguments.prompt),
         raw=arguments.raw,
@@ -72,6 +76,6 @@ def handoff(arguments: Namespace) -> int:
         lines += [f"Warning: {warning}" for warning in found.warnings]
         print(*lines, sep="\n", file=sys.stderr if found.replies else sys.stdout)
     if arguments.export:
-        export_handoff(found, arguments.export)
+        export_handoff(found, arguments.export, force=arguments.force)
         print(f"Saved {arguments.export}.", file=sys.stderr)
     return 0

@@ -8,6 +8,7 @@ from dataclasses import asdict
 import tuner
 from app.cli import display
 from app.cli.common import add_accept, add_budget, add_json, add_session, follow, print_json, stopped_by_signals
+from app.cli.export import add_force
 from tuner import InputError, Session, Store, TunerError
 from tuner.options import EngineChoice
 from tuner.sessions.archive import SUFFIX
@@ -34,9 +35,12 @@ def describe(parser: ArgumentParser) -> None:
         verb.set_defaults(run=run)
     of = verbs.choices
     of["list"].add_argument("--search", default="", metavar="WORDS", help="in the name, model, status or summary")
+    of["list"].add_argument("--deleted", action="store_true", help="those that can still be restored")
     of["prove"].add_argument("trial", type=int, metavar="TRIAL", help="its number, from `sessions show`")
     of["rename"].add_argument("name", metavar="NAME")
     of["export"].add_argument("file", metavar="FILE", help=f"by custom, it ends in {SUFFIX}")
+    of["export"].add_argument("--keep-names", action="store_true", help="of users in paths, and of other programs")
+    add_force(of["export"])
     of["import"].add_argument("file", metavar="FILE")
     for verb in (of["resume"], of["prove"]):
         add_budget(verb)
@@ -60,11 +64,11 @@ def prove_trial(arguments: Namespace) -> int:
 
 
 def list_sessions(arguments: Namespace) -> int:
-    entries = Store().entries(arguments.search)
+    entries = Store().entries(arguments.search, arguments.deleted)
     if arguments.json:
         print_json({"sessions": [asdict(entry) for entry in entries]})
     else:
-        display.print_entries(entries, arguments.search)
+        display.print_entries(entries, arguments.search, arguments.deleted)
     return 0
 
 
@@ -96,7 +100,7 @@ def rename_session(arguments: Namespace) -> int:
 
 
 def export_session(arguments: Namespace) -> int:
-    tuner.export_session(arguments.id, arguments.file)
+    tuner.export_session(arguments.id, arguments.file, keep_names=arguments.keep_names, force=arguments.force)
     return _done(arguments, {"file": arguments.file}, f"Saved {arguments.file}.")
 
 

@@ -47,7 +47,7 @@ class Measurement(QObject):
         control = self._control = Control()
         bar.error.say("")
         bar.show_status("Starting…")
-        self._desk.bridge.stream(self._name, lambda: work(control), take, end)
+        self._desk.bridge.measure(self._name, lambda: work(control), take, end)
         return True
 
     def abandon(self) -> None:

@@ -1,5 +1,6 @@
 """Works the Micro-batch page, for the session that is open."""
 
+import functools
 from collections.abc import Generator
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _NO_SESSION = (
     "in the list, or tune a model on the Set up page, and come back here."
 )
 _TUNING = "Tuning is under way. The figures appear here when it ends."
+_MEASURING = "A measurement is under way. The figures appear here when it ends."
 _SCRIPTS = {"bash": "bash (*.sh)", "powershell": "PowerShell (*.ps1)"}
 _LONGEST_PROMPT_BYTES = 4 << 20
 
@@ -64,8 +66,12 @@ class _MicroBatch(QObject):
             return
         self._shown = session.id, len(session.trials)
         page.show_absence("Working it out from the session's trials…")
-        bridge.call(
-            "ubatch", lambda: _chain(session), lambda got: page.show_chain(got, session.name), page.show_absence
+        bridge.analyse(
+            "ubatch",
+            lambda: _chain(session),
+            lambda chain: page.show_chain(chain, session.name),
+            page.show_absence,
+            lambda: page.show_absence(_MEASURING),
         )
 
     def _ask_to_start(self) -> None:
@@ -102,11 +108,11 @@ class _MicroBatch(QObject):
             stem = Path(self._session.setup.model.path).stem
             name = dialogs.file_name(f"{stem}-handoff", SCRIPT_SUFFIX[usual_shell()])
             kinds = ";;".join(dict.fromkeys([_SCRIPTS[usual_shell()], *_SCRIPTS.values()]))
-            dialogs.choose_new(self._page, "Export script", name, kinds, lambda path: self._export(found, path))
+            dialogs.choose_new(self._page, "Export script", name, kinds, functools.partial(self._export, found))
 
-    def _export(self, found: Handoff, path: str) -> None:
+    def _export(self, found: Handoff, path: str, force: bool) -> None:
         try:
-            export_handoff(found, Path(path))
+            export_handoff(found, path, force=force)
         except TunerError as error:
             self._card.bar.error.say(str(error))
         else:

@@ -52,7 +52,7 @@ def test_the_command_hands_off_and_its_scripts_give_the_same_reply(sample, real_
     assert (report["reused"], report["cache_n"], len(report["rounds"])) == (True, count - 1, 2)
     assert (report["verdict"], report["pays_from_tokens"]) == ("no_trade", None)
     assert first["text"] == second["text"] and len(first["text"].split()) == first["tokens"] == 8
-    assert not (home / "handoff").exists() and not servers_left(model) and "café" not in script.read_text()
+    assert not list(home.glob("private-*")) and not servers_left(model) and "café" not in script.read_text()
 
     launchers = [[script]]
     if pwsh := shutil.which("pwsh"):
@@ -69,16 +69,15 @@ def test_the_command_hands_off_and_its_scripts_give_the_same_reply(sample, real_
 
 
 def test_the_slot_is_private_and_goes_when_stopped(session, sample, home):
-    (home / "handoff").mkdir()
-    (home / "handoff" / "left by a run that was killed").touch()
     control, seen = Control(), []
     with pytest.raises(JobError, match="stopped"):
         for item in hand_off(session, ONCE, control):
             if item.text.startswith("Restarting"):
-                seen = [(home / "handoff").stat().st_mode & 0o777, *(p.name for p in (home / "handoff").iterdir())]
+                (folder,) = home.glob("private-*")
+                seen = [folder.stat().st_mode & 0o777, *(path.name for path in folder.iterdir())]
                 control.stop()
     assert seen == [0o700, "prompt"]
-    assert not (home / "handoff").exists() and not servers_left(sample)
+    assert not list(home.glob("private-*")) and not servers_left(sample)
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,15 @@ def test_a_fault_in_any_thread_is_shown_copied_and_logged(qtbot, dialog, home, c
         assert "ZeroDivisionError: oops" in text
 
 
+def test_the_details_and_the_log_name_no_user(qtbot, dialog, home):
+    with faults.reporting_faults(dialog):
+        faults.log_fault(OSError("/media/alice/disk/a.gguf"))
+        qtbot.waitUntil(dialog.isVisible)
+    click(dialog.copy_button)
+    for text in (QGuiApplication.clipboard().text(), (home / "window.log").read_text()):
+        assert "/media/USER/disk/a.gguf" in text and "alice" not in text
+
+
 def test_the_log_rotates(dialog, home, monkeypatch):
     monkeypatch.setattr(faults, "LOG_BYTES", 1000)
     with faults.reporting_faults(dialog):

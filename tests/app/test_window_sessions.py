@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from filelock import FileLock
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QLabel, QPlainTextEdit
 
 import tuner
@@ -50,12 +51,39 @@ def test_rename_search_delete_and_undo(qtbot, open_window, sample):
     window.sessions.list.setFocus()
     press(window, "Del")
     assert [entry.id for entry in Store().entries()] == ["abc123"]
-    assert "No session matches." in visible_text(window.sessions)
     assert f"Deleted {name}" in visible_text(window.sessions)
     click(window.sessions.undo_button)
     assert listed(window) == [name]
     assert window.workspace.session.id == "def456"
     assert not window.sessions.undo_button.isVisible()
+
+
+def test_a_deleted_session_is_listed_and_restored_in_a_later_window(qtbot, open_window, sample):
+    save_two(sample)
+    Store().delete("def456")
+    window = open_window()
+    view = window.sessions
+    assert view.list.count() == 2 and not view.restore_button.isVisible()
+    view.list.setCurrentRow(1)
+    assert "Deleted" in view.list.currentItem().data(Qt.ItemDataRole.AccessibleDescriptionRole)
+    assert not (window.workspace.error.text() or view.delete_action.isEnabled() or view.resume_action.isEnabled())
+    click(view.restore_button)
+    assert window.workspace.session.id == "def456" and len(Store().entries()) == 2
+    qtbot.keyClicks(view.search, "absent")
+    assert "No session matches." in visible_text(view)
+
+
+def test_a_file_is_replaced_only_after_a_question_about_its_final_name(qtbot, open_window, sample, tmp_path):
+    save_two(sample)
+    window, mine = open_window(), tmp_path / f"mine{SUFFIX}"
+    mine.write_text("My own words.")
+    open_newest_session(qtbot, window)
+    for button, is_kept in (("Cancel", True), ("Replace", False)):
+        window.sessions.export_action.trigger()
+        choose_file(window, tmp_path / "mine")
+        assert str(mine) in visible_text(shown_dialog(window))
+        answer(window, button)
+        assert (mine.read_text() == "My own words.") == is_kept
 
 
 def test_two_sessions_stand_side_by_side_with_their_differences_in_bold(qtbot, open_window, sample):

@@ -17,7 +17,7 @@ from tests.sessions.samples import absurd_sessions, kept_store
 from tests.support import cli
 from tuner import Config
 from tuner.exports.formats import FORMATS
-from tuner.exports.privacy import anonymiser
+from tuner.privacy import anonymiser
 from tuner.records import Gain
 
 

@@ -55,7 +55,7 @@ def test_the_verbs_of_the_command_line(tmp_path, capsys):
 
 def test_exporting_replaces_no_other_file_and_leaves_no_half(tmp_path):
     store, session_id = kept_store()
-    with pytest.raises(InputError, match="not a session file"):
+    with pytest.raises(InputError, match="--force"):
         tuner.export_session(session_id, store.path)
     (tmp_path / f"folder{archive.SUFFIX}").mkdir()
     with pytest.raises(JobError, match="cannot be written"):

@@ -111,20 +111,20 @@ def test_a_store_from_a_newer_version_is_refused_untouched(home):
 
 
 @pytest.mark.parametrize(
-    "damage",
+    ("damage", "left"),
     [
-        pytest.param(lambda content: b"no database" * 99, id="overwritten"),
-        pytest.param(lambda content: content[: len(content) // 2], id="cut short"),
-        pytest.param(lambda content: content[:4096] + b"\xff" * (len(content) - 4096), id="pages lost"),
-        pytest.param(lambda content: content.replace(b"CREATE TABLE", b"CREATE \xff\xfeBLE"), id="schema"),
-        pytest.param(lambda content: content[:60] + bytes(4) + content[64:], id="version lost"),
+        pytest.param(lambda content: b"no database" * 99, 0, id="overwritten"),
+        pytest.param(lambda content: content[: len(content) // 2], 1, id="cut short"),
+        pytest.param(lambda content: content[:4096] + b"\xff" * (len(content) - 4096), 0, id="pages lost"),
+        pytest.param(lambda content: content.replace(b"CREATE TABLE", b"CREATE \xff\xfeBLE"), 0, id="schema"),
+        pytest.param(lambda content: content[:60] + bytes(4) + content[64:], 1, id="version lost"),
     ],
 )
-def test_a_damaged_store_is_set_aside_and_never_overwritten(home, damage):
+def test_a_damaged_store_is_set_aside_and_never_overwritten(home, damage, left):
     for _ in range(2):
         store, _ = kept_store()
         store.path.write_bytes(damaged := damage(store.path.read_bytes()))
-        assert store.entries() == []
+        assert len(store.entries()) == left
         notice = Store().take_notice()
         assert store.take_notice() is None
     aside = sorted(home.glob("*damaged*"))

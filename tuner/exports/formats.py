@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from tuner.commands.shells import SCRIPT_SUFFIX, SHELLS, Shell, command_line, native_shell, script
-from tuner.errors import InputError, JobError
+from tuner.errors import InputError
 from tuner.exports import llama_swap, ollama, python_arguments, router, summary, trial_table
-from tuner.exports.tuned import UNCONFIRMED, Tuned, argv_of, take_apart
+from tuner.exports.tuned import UNCONFIRMED, Tuned, argv_of, take_apart, warnings_of
+from tuner.files import save
+from tuner.paths import AnyPath
 from tuner.records import Gain
 from tuner.sessions.session import Session
 
@@ -69,27 +71,27 @@ def report(session: Session) -> dict[str, Any]:
         "free_vram_mib": result.free_vram_mib if result else {},
         "headline": result.headline if result else session.reason or (UNCONFIRMED if so_far else ""),
         "notes": list(result.notes) if result else [],
-        "warnings": list(result.warnings) if result else [],
+        "warnings": list(warnings_of(session)),
         "model": {"path": setup.model.path, "name": setup.model.name},
         "engine": {"kind": setup.engine.kind, "version": setup.engine.version},
         "workload": asdict(setup.workload),
     }
 
 
-def export_text(session: Session, form: Format) -> str:
+def export_text(session: Session, format: Format) -> str:
     """For a shell, one line to paste; otherwise the text of the file."""
-    if form == "csv":
+    if format == "csv":
         return trial_table.write(session)
     argv, fixed = argv_of(session), session.setup.fixed
-    if form == "json":
+    if format == "json":
         return json.dumps(report(session), indent=2)
-    if form == "markdown":
+    if format == "markdown":
         return summary.write(session)
-    if form in _CONFIGS:
-        return "\n".join(_CONFIGS[form](take_apart(session))[0])
-    if shell := _shell(form):
+    if format in _CONFIGS:
+        return "\n".join(_CONFIGS[format](take_apart(session))[0])
+    if shell := _shell(format):
         return command_line(argv, shell, fixed.environment, fixed.secrets)
-    raise InputError(f"There is no format {form!r} here. Choose one of {', '.join(FORMATS)}.")
+    raise InputError(f"There is no format {format!r} here. Choose one of {', '.join(FORMATS)}.")
 
 
 def export_notes(session: Session, form: Format) -> list[str]:
@@ -97,25 +99,19 @@ def export_notes(session: Session, form: Format) -> list[str]:
     return _CONFIGS[form](take_apart(session))[1] if form in _CONFIGS else []
 
 
-def export_file(session: Session, form: Format, path: Path | str) -> None:
-    """For a shell, a script that starts the server."""
-    if shell := _shell(form):
-        about, fixed = take_apart(session).headline, session.setup.fixed
-        comments = [f"{session.setup.model.name}, tuned by GGUF Tuner", about]
-        content = script(argv_of(session), shell, comments, fixed.environment, fixed.secrets)
+def export_file(session: Session, format: Format, path: AnyPath, *, force: bool = False) -> None:
+    """For a shell, a script that starts the server.
+
+    It replaces a file that GGUF Tuner did not write, or that was changed since, only with `force`.
+    """
+    if shell := _shell(format):
+        fixed = session.setup.fixed
+        content = script(argv_of(session), shell, take_apart(session).about, fixed.environment, fixed.secrets)
     else:
         # Without a byte order mark, Excel reads a table in the ANSI code page.
-        content = (export_text(session, form) + "\n").encode("utf-8-sig" if form == "csv" else "utf-8", "replace")
-    save(content, Path(path), executable=form == "bash")
-
-
-def save(content: bytes, path: Path, executable: bool = False) -> None:
-    try:
-        path.write_bytes(content)
-        if executable and path.is_file():
-            path.chmod(path.stat().st_mode | 0o111)
-    except OSError as error:
-        raise JobError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+        encoding = "utf-8-sig" if format == "csv" else "utf-8"
+        content = (export_text(session, format) + "\n").encode(encoding, "replace")
+    save(content, path, force=force, executable=format == "bash")
 
 
 def format_of(file_name: str) -> Format | None:

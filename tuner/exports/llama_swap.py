@@ -37,7 +37,9 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
     lines += [*(f"      {line}" for line in command), f'    proxy: "http://{LOOPBACK}:${{PORT}}"']
     if variables := tuned.set_variables | {name: f"${{env.{name}}}" for name in secrets}:
         lines += ["    env:", *(f"      - {json.dumps(f'{name}={value}')}" for name, value in variables.items())]
-    return [*tuned.heading(*steps, notes=notes), *lines], notes
+    # Some versions look for ${...} in the whole text, and refuse a name that they do not know.
+    comments = [comment.replace("${", "$ {") for comment in tuned.heading(*steps, notes=notes)]
+    return [*comments, *lines], notes
 
 
 def _for_windows(word: str) -> str:

@@ -53,6 +53,8 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
         expressed.add("--threads-batch")
     if config.batch == parameters["num_batch"]:
         expressed.add("--batch-size")
+    if tuned.allows_only_local_pages:  # as Ollama does unasked
+        expressed.add("--cors-origins")
     found = other_engines.numbers(tuned, _NUMBERS)
     parameters |= dict(found.values())
 

@@ -78,6 +78,7 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
         "--device",
         "--tensor-split",
         "--rpc",
+        "--cors-origins",  # Llama opens no port
     }
     expressed |= set() if mode == "dio" else {*other_engines.LOAD_FLAGS}
     if len(tuned.only(["--lora"])) == 1 and "," not in values["--lora"]:

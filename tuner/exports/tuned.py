@@ -27,6 +27,17 @@ class Tuned:
     config: Config  # with what llama.cpp chose for itself, where a trial saw that
     headline: str
     free_mib: dict[str, float]  # the least that a trial of it left, on each device that can be watched
+    warnings: tuple[str, ...]
+
+    @property
+    def about(self) -> list[str]:
+        """The first comments of every file."""
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return [printable(line) for line in (f"{self.setup.model.name}, tuned by GGUF Tuner", self.headline, *warnings)]
+
+    @property
+    def allows_only_local_pages(self) -> bool:
+        return self.values.get("--cors-origins") == "localhost"
 
     @property
     def values(self) -> dict[str, str]:
@@ -61,7 +72,7 @@ class Tuned:
     def heading(self, *instructions: str, notes: Sequence[str]) -> list[str]:
         """The comments at the top of a file."""
         lacks = ["Not expressed here:", *(f"- {note}" for note in notes)] if notes else ["Nothing is left out."]
-        lines = [f"{self.setup.model.name}, tuned by GGUF Tuner", self.headline, *instructions, *lacks]
+        lines = [*self.about, *instructions, *lacks]
         return [f"# {printable(line)}" for line in lines]
 
 
@@ -69,6 +80,12 @@ def argv_of(session: Session) -> tuple[str, ...]:
     if session.argv is None:
         raise InputError(f"Session {session.id} has no working command yet. Resume it first.")
     return session.argv
+
+
+def warnings_of(session: Session) -> tuple[str, ...]:
+    """The set-up's count too, since a session may have no result, or one that was saved without them."""
+    of_result = session.result.warnings if session.result else ()
+    return tuple(dict.fromkeys([*of_result, *session.setup.warnings]))
 
 
 def take_apart(session: Session) -> Tuned:
@@ -79,7 +96,7 @@ def take_apart(session: Session) -> Tuned:
     config = replace(ran[-1].effective if ran else Config(), **chosen.config.settings())  # type: ignore[arg-type]
     count, headline = len(setup.engine.dialect.start), session.result.headline if session.result else UNCONFIRMED
     options = tuple(_options(argv[count:], setup.engine.dialect.flags))
-    return Tuned(setup, argv[:count], options, config, headline, dict(readings))
+    return Tuned(setup, argv[:count], options, config, headline, dict(readings), warnings_of(session))
 
 
 def _options(words: Sequence[str], takes_value: dict[str, bool]) -> Iterator[Option]:

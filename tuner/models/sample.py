@@ -1,13 +1,13 @@
 """A small mixture-of-experts model with random weights, so that a first run needs no download."""
 
 import itertools
-import os
 import string
 from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.errors import JobError
-from tuner.paths import data_dir
+from tuner.files import replacing
+from tuner.paths import data_dir, make_data_dir
 
 _LAYERS, _EMBEDDING, _HEADS, _KV_HEADS, _EXPERTS, _EXPERT_WIDTH = 8, 256, 4, 2, 8, 512
 _HEAD = _EMBEDDING // _HEADS
@@ -20,14 +20,11 @@ def sample_model() -> Path:
     """The sample's path. The file is written on first use."""
     path = data_dir() / "sample-moe-random-weights.gguf"
     if not path.exists():
-        partial = path.with_suffix(f".{os.getpid()}.part")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_sample(partial)
-            partial.replace(path)
+            make_data_dir()
+            with replacing(path) as partial:
+                write_sample(partial)
         except OSError as error:
-            if partial.exists():
-                partial.unlink()
             raise JobError(
                 f"The sample cannot be written to {path.parent}: {error.strerror}. "
                 "Free some space, or set GGUF_TUNER_HOME to another folder."

@@ -9,7 +9,8 @@ from typing import Any
 import platformdirs
 
 from tuner.errors import InputError, JobError
-from tuner.paths import data_dir
+from tuner.files import replacing
+from tuner.paths import data_dir, make_data_dir
 from tuner.text import read_text
 
 OLLAMA_SERVICE_FOLDERS = "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"
@@ -90,9 +91,8 @@ def _list_file() -> Path:
 def _save(folders: list[str]) -> None:
     path = _list_file()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}.part")
-        partial.write_text(json.dumps(list(dict.fromkeys(folders)), indent=2))
-        partial.replace(path)
+        make_data_dir()
+        with replacing(path) as partial:
+            partial.write_text(json.dumps(list(dict.fromkeys(folders)), indent=2))
     except OSError as error:
         raise JobError(f"{path} cannot be written: {error.strerror}. Set GGUF_TUNER_HOME to another folder.") from None

@@ -14,6 +14,7 @@ from tuner.engines.info import EngineInfo
 from tuner.engines.places import CHECKED, builds_dir
 from tuner.errors import InputError, JobError
 from tuner.hardware.awake import staying_awake
+from tuner.paths import make_data_dir
 from tuner.releases.checking import check
 from tuner.releases.choosing import BACKENDS, Build, Target, suitable_builds, this_pc, why_not_cuda
 from tuner.releases.downloading import bytes_held, download, file_of
@@ -47,6 +48,7 @@ def fetch(
 
 @contextlib.contextmanager
 def _sole_fetch() -> Iterator[None]:
+    make_data_dir()
     (builds_dir() / "downloads").mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(builds_dir() / "fetching.lock", timeout=0, thread_local=False):

@@ -2,20 +2,27 @@
 
 import codecs
 import contextlib
+import functools
 import itertools
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from tuner.errors import InputError, JobError
-from tuner.events import Event
+from tuner.events import Event, Started
+from tuner.files import save
+from tuner.paths import AnyPath, user_path
+from tuner.privacy import anonymiser, restorer, rewritten, texts_in
 from tuner.sessions import codec
+from tuner.sessions.likeness import model_change
 from tuner.sessions.plausibility import Implausible, check_events
-from tuner.sessions.store import Store, new_id
+from tuner.sessions.store import Store
 
 SUFFIX = ".gguf-session"
 FORMAT_VERSION = 1
@@ -41,11 +48,12 @@ class _Title(_Stamp):
     name: str
     created: datetime
     events: int
+    anonymised: bool = False
 
 
-def is_session_file(path: str | os.PathLike[str]) -> bool:
+def is_session_file(path: AnyPath) -> bool:
     """By its ending, or by its first bytes if it was renamed."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     with contextlib.suppress(OSError, ValueError):
         if path.is_file() and path.suffix.lower() != SUFFIX:
             with path.open("rb") as file:
@@ -53,22 +61,50 @@ def is_session_file(path: str | os.PathLike[str]) -> bool:
     return path.suffix.lower() == SUFFIX
 
 
-def export_session(session_id: str, path: str | os.PathLike[str]) -> None:
-    """The whole file or none. It replaces only another session file."""
-    path, (entry, rows) = Path(path).expanduser(), Store().rows(session_id)
-    rows = _thinned(rows)
-    title = _Title(_FORMAT, FORMAT_VERSION, entry.name, datetime.fromisoformat(entry.created), len(rows))
-    lines = [title, *((kind, msgspec.Raw(body)) for kind, body in rows)]
-    partial = path.parent / f".{new_id()}.partial"
+def export_session(session_id: str, path: AnyPath, *, keep_names: bool = False, force: bool = False) -> None:
+    """Without the names of users and of other programs, unless `keep_names`.
+
+    It replaces a file that GGUF Tuner did not write, or that was changed since, only with `force`.
+    """
+    entry, rows = Store().rows(session_id)
+    name, rows = entry.name, _thinned(rows)
     try:
-        if path.exists() and not is_session_file(path):
-            raise InputError(f"{path} exists and is not a session file. Choose a name that ends in {SUFFIX}.")
-        partial.write_bytes(msgspec.json.Encoder().encode_lines(lines))
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        raise JobError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+        lines = [(kind, msgspec.json.decode(body)) for kind, body in rows]
+    except codec.UNREADABLE as error:
+        raise JobError(f"Session {entry.id} is damaged ({error}), so it cannot be exported.") from None
+    if not keep_names:
+        name, lines = _anonymised(name, lines)
+    title = _Title(_FORMAT, FORMAT_VERSION, name, datetime.fromisoformat(entry.created), len(lines), not keep_names)
+    save(msgspec.json.Encoder().encode_lines([title, *lines]), path, force=force)
+
+
+def _anonymised(name: str, lines: list[tuple[str, Any]]) -> tuple[str, list[tuple[str, Any]]]:
+    hide = functools.cache(anonymiser({name, *texts_in(lines)}, numbered=True))  # every trial repeats the same words
+    hidden = [(kind, rewritten(fields, hide)) for kind, fields in lines]
+    for kind, fields in hidden:
+        if kind == Started.__name__ and (command := fields["setup"]["options"].get("command")):
+            command["folders"] = []  # where the user's script lies; the files that it names have full paths by now
+    return hide(name), hidden
+
+
+def _with_names_restored(events: list[Event]) -> list[Event]:
+    """So that a session that comes back to its machine names its files again."""
+    setup = next(event.setup for event in reversed(events) if isinstance(event, Started))
+
+    def is_the_model(path: str) -> bool:
+        return os.path.isfile(path) and not model_change(replace(setup.model, path=path))  # noqa: PTH113
+
+    paths: list[tuple[str, Callable[[str], bool]]] = [(setup.model.path, is_the_model)]
+    for text in dict.fromkeys(texts_in(msgspec.to_builtins(setup))):
+        paths += [(path, os.path.exists) for path in text.split(",")]  # some flags take a list
+    restore = functools.cache(restorer(paths))
+
+    def restored(event: Event) -> Event:
+        if isinstance(event, codec.TELEMETRY):
+            return event
+        return msgspec.convert(rewritten(msgspec.to_builtins(event), restore), type(event))
+
+    return list(map(restored, events))
 
 
 def _thinned(rows: list[codec.Row]) -> list[codec.Row]:
@@ -77,14 +113,17 @@ def _thinned(rows: list[codec.Row]) -> list[codec.Row]:
     return [(kind, body) for kind, body in rows if kind not in counters or next(counters[kind]) % step == 0]
 
 
-def import_session(path: str | os.PathLike[str]) -> str:
+def import_session(path: AnyPath) -> str:
     """Returns the new session's id. Nothing is stored unless all of the file is sound."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     content = _read(path).removeprefix(codecs.BOM_UTF8).strip()
     title = _title(path, content.partition(b"\n")[0])
     try:
         events = _events(content, title.events)
         check_events(events)
+        if title.anonymised:
+            events = _with_names_restored(events)
+            check_events(events)  # what is stored is what was checked
     except Implausible as cause:
         raise InputError(f"{path} cannot be imported: {cause}. {_AGAIN}") from None
     return Store().add_imported(title.name, title.created.astimezone(UTC).isoformat(timespec="seconds"), events)

@@ -1,4 +1,4 @@
-"""Opening the SQLite file: its schema, bringing an older one up to date, and setting a damaged one aside."""
+"""Opening the SQLite file: its schema, bringing an older one up to date, and noticing a damaged one."""
 
 import contextlib
 import itertools
@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.errors import JobError
+from tuner.events import Ended, Event, Finished
+from tuner.paths import data_dir, make_data_dir, make_private
 
 # The statements that lead from each version to the next. Add a step; never change one.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -35,15 +37,18 @@ SCHEMA_VERSION = len(MIGRATIONS)
 _SIGNS_OF_DAMAGE = ("malformed", "not a database", "unsupported file format", "no such ", "Could not decode")
 
 
-class SetAside(JobError):
-    """The store was damaged and has been moved away, so the next transaction starts a new one."""
+class Damaged(JobError):
+    """The store cannot be used until it is salvaged."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is damaged. Move it away to start afresh.")
 
 
 @contextlib.contextmanager
 def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection for one transaction, so that any thread may use the store and nothing is left open."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_file(path)
         with contextlib.closing(sqlite3.connect(path, timeout=10)) as connection:
             if _version(connection, path) < len(MIGRATIONS):
                 _migrate(connection, path)
@@ -53,10 +58,17 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
                 yield connection
     except (OSError, sqlite3.Error) as error:
         if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE) and isinstance(error, sqlite3.Error):
-            raise _set_aside(path) from None
+            raise Damaged(path) from None
         raise unusable(path, error) from None
     except UnicodeDecodeError:  # SQLite's own message quotes the damaged schema
-        raise _set_aside(path) from None
+        raise Damaged(path) from None
+
+
+def summary_after(event: Event) -> str:
+    """The `summary` column of a session whose last event this is."""
+    if isinstance(event, Finished):
+        return event.result.headline
+    return event.reason if isinstance(event, Ended) else ""
 
 
 def unusable(path: Path, error: Exception) -> JobError:
@@ -65,6 +77,16 @@ def unusable(path: Path, error: Exception) -> JobError:
         f"Saved sessions in {path.parent} cannot be used: {cause}. "
         "Free some space, check the folder's permissions, or set GGUF_TUNER_HOME to another folder."
     )
+
+
+def _make_file(path: Path) -> None:
+    """For its owner only. A store that the user keeps elsewhere stays as open as they have made it."""
+    if path.parent == data_dir():
+        make_data_dir()
+        make_private(path)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:
@@ -85,7 +107,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
         connection.execute("BEGIN IMMEDIATE")
         version = _version(connection, path)  # another instance may have been quicker
         if 0 < version < len(MIGRATIONS):
-            _back_up(path, _unused_name(path, f"version-{version}"))
+            _back_up(path, unused_name(path, f"version-{version}"))
         try:
             for statement in itertools.chain.from_iterable(MIGRATIONS[version:]):
                 connection.execute(statement)
@@ -100,6 +122,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
 
 
 def _back_up(path: Path, copy: Path) -> None:
+    _make_file(copy)
     try:
         with contextlib.closing(sqlite3.connect(path)) as source, contextlib.closing(sqlite3.connect(copy)) as target:
             source.backup(target)
@@ -108,17 +131,6 @@ def _back_up(path: Path, copy: Path) -> None:
         raise
 
 
-def _set_aside(path: Path) -> JobError:
-    aside = _unused_name(path, "damaged")
-    try:
-        for ending in ("-journal", ""):
-            with contextlib.suppress(FileNotFoundError):
-                Path(f"{path}{ending}").rename(f"{aside}{ending}")
-    except OSError as error:
-        return JobError(f"{path} is damaged and cannot be set aside: {error.strerror}. Move it away to start afresh.")
-    return SetAside(f"The saved sessions were damaged, so the list starts afresh. The old file is kept as {aside}.")
-
-
-def _unused_name(path: Path, label: str) -> Path:
+def unused_name(path: Path, label: str) -> Path:
     names = (path.with_stem(f"{path.stem}.{label}.{number}") for number in itertools.count(1))
     return next(name for name in names if not name.exists())

@@ -1,8 +1,10 @@
 """Saved sessions: each is the list of its events."""
 
 import contextlib
+import functools
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
@@ -11,18 +13,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from tuner.errors import InputError, JobError
-from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded
-from tuner.paths import data_dir
+from tuner.events import Event, Notice, Started, TrialEnded
+from tuner.paths import AnyPath, data_dir, user_path
 from tuner.sessions import codec
-from tuner.sessions.database import SetAside, transaction
+from tuner.sessions.database import Damaged, summary_after, transaction
+from tuner.sessions.salvage import salvage
 from tuner.sessions.session import Session, Status, status_after
 from tuner.text import printable
 
 RESTORABLE_SECONDS = 24 * 3600
 MAX_NAME_LENGTH = 200
-_ENTRIES = "SELECT id, created, name, model, status, trials, summary, imported FROM sessions WHERE deleted IS NULL"
+_ENTRIES = "SELECT id, created, name, model, status, trials, summary, imported, deleted FROM sessions"
 _PARTLY_KNOWN = "A newer GGUF Tuner saved more in this session than is shown. It is all kept; update the app to see it."
 _notices: dict[Path, str] = {}  # by file, since a run opens a Store of its own
+_salvaging = threading.Lock()
 T = TypeVar("T")
 
 
@@ -36,6 +40,7 @@ class SessionEntry:
     trials: int
     summary: str
     imported: bool = False
+    deleted: bool = False
 
     def matches(self, search: str) -> bool:
         text = " ".join(map(str, (self.id, self.name, self.model, self.status, self.summary))).casefold()
@@ -49,29 +54,33 @@ def new_id() -> str:
 class Store:
     """The start of an id will do everywhere, if only one session has it."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = path or data_dir() / "sessions.sqlite3"
+    def __init__(self, path: AnyPath | None = None) -> None:
+        self.path = data_dir() / "sessions.sqlite3" if path is None else user_path(path).absolute()
 
-    def entries(self, search: str = "") -> list[SessionEntry]:
-        """Newest first; those that hold every word of the search."""
+    def entries(self, search: str = "", deleted: bool = False) -> list[SessionEntry]:
+        """Newest first; those that hold every word of the search. With `deleted`, those that can be restored."""
 
         def read(database: sqlite3.Connection) -> list[SessionEntry]:
             _purge(database)
-            return [_entry(row) for row in database.execute(f"{_ENTRIES} ORDER BY rowid DESC")]
+            rows = database.execute(f"{_ENTRIES} WHERE (deleted IS NOT NULL) = ? ORDER BY rowid DESC", (deleted,))
+            return [_entry(row) for row in rows]
 
         return [entry for entry in self._despite_damage(read) if entry.matches(search)]
 
     def rows(self, session_id: str, telemetry: bool = True) -> tuple[SessionEntry, list[codec.Row]]:
         """A session as it is stored, with whatever this version does not know."""
         skipped = [kind.__name__ if not telemetry else "" for kind in codec.TELEMETRY]
-        with transaction(self.path) as database:
+
+        def read(database: sqlite3.Connection) -> tuple[SessionEntry, list[codec.Row]]:
             database.execute("BEGIN")  # one view, though another instance may be adding to it
-            session_id = _full_id(database, session_id)
-            entry = _entry(database.execute(f"{_ENTRIES} AND id = ?", (session_id,)).fetchone())
+            full_id = _full_id(database, session_id)
+            entry = _entry(database.execute(f"{_ENTRIES} WHERE id = ?", (full_id,)).fetchone())
             return entry, database.execute(
                 "SELECT kind, body FROM events WHERE session = ? AND kind NOT IN (?, ?) ORDER BY sequence",
-                (session_id, *skipped),
+                (full_id, *skipped),
             ).fetchall()
+
+        return self._despite_damage(read)
 
     def load(self, session_id: str, telemetry: bool = True) -> Session:
         entry, rows = self.rows(session_id, telemetry)
@@ -94,26 +103,17 @@ class Store:
         name = _tidy(name)
         if not name:
             raise InputError("A session's name cannot be empty. Give it a word or two.")
-        with transaction(self.path) as database:
-            session_id = _full_id(database, session_id)
-            database.execute("UPDATE sessions SET name = ? WHERE id = ?", (name, session_id))
-        return session_id
+        return self._set(session_id, "name", name)
 
     def delete(self, session_id: str) -> str:
         """It can be restored for RESTORABLE_SECONDS, and is erased at the first listing after that."""
-        with transaction(self.path) as database:
-            session_id = _full_id(database, session_id)
-            database.execute("UPDATE sessions SET deleted = ? WHERE id = ?", (time.time(), session_id))
-        return session_id
+        return self._set(session_id, "deleted", time.time())
 
     def restore(self, session_id: str) -> str:
-        with transaction(self.path) as database:
-            session_id = _full_id(database, session_id, deleted=True)
-            database.execute("UPDATE sessions SET deleted = NULL WHERE id = ?", (session_id,))
-        return session_id
+        return self._set(session_id, "deleted", None, among_deleted=True)
 
     def take_notice(self) -> str | None:
-        """Says, once, that a damaged store was set aside on the way."""
+        """Says, once, that a damaged store was salvaged on the way, and which sessions were lost."""
         return _notices.pop(self.path, None)
 
     def add_imported(self, name: str, created: str, events: Sequence[Event]) -> str:
@@ -140,19 +140,30 @@ class Store:
                     session_id = event.session
                 waiting.append(event)
                 if not isinstance(event, codec.TELEMETRY):
-                    with transaction(self.path) as database:
-                        _append(database, session_id, waiting)
+                    self._despite_damage(functools.partial(_append, session_id=session_id, events=waiting))
                     waiting.clear()
                 yield event
 
+    def _set(self, session_id: str, column: str, value: object, among_deleted: bool = False) -> str:
+        def update(database: sqlite3.Connection) -> str:
+            full_id = _full_id(database, session_id, among_deleted)
+            database.execute(f"UPDATE sessions SET {column} = ? WHERE id = ?", (value, full_id))
+            return full_id
+
+        return self._despite_damage(update)
+
     def _despite_damage(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        try:
+        def attempt() -> T:
             with transaction(self.path) as database:
                 return work(database)
-        except SetAside as notice:
-            _notices[self.path] = str(notice)
-        with transaction(self.path) as database:
-            return work(database)
+
+        with contextlib.suppress(Damaged):
+            return attempt()
+        with _salvaging:
+            with contextlib.suppress(Damaged):  # another thread may have salvaged it meanwhile
+                return attempt()
+            _notices[self.path] = salvage(self.path)
+        return attempt()
 
 
 def _append(database: sqlite3.Connection, session_id: str, events: Sequence[Event]) -> None:
@@ -164,10 +175,9 @@ def _append(database: sqlite3.Connection, session_id: str, events: Sequence[Even
             "INSERT OR IGNORE INTO sessions (id, created, name, model, status) VALUES (?, ?, ?, ?, '')",
             (session_id, created, model.name, model.path),
         )
-    summary = last.result.headline if isinstance(last, Finished) else last.reason if isinstance(last, Ended) else ""
     updated = database.execute(
         "UPDATE sessions SET status = ?, summary = ?, trials = trials + ? WHERE id = ? AND deleted IS NULL",
-        (status_after(last), summary, sum(isinstance(event, TrialEnded) for event in events), session_id),
+        (status_after(last), summary_after(last), sum(isinstance(event, TrialEnded) for event in events), session_id),
     )
     if not updated.rowcount:
         raise JobError(f"Session {session_id} was deleted while it ran. Restore and resume it, or tune again.")
@@ -181,8 +191,8 @@ def _purge(database: sqlite3.Connection) -> None:
             database.execute(f"DELETE {expired[0]}", expired[1])
 
 
-def _entry(row: tuple[str, str, str, str, Status, int, str, int]) -> SessionEntry:
-    return SessionEntry(*row[:-1], imported=bool(row[-1]))
+def _entry(row: tuple[str, str, str, str, Status, int, str, int, float | None]) -> SessionEntry:
+    return SessionEntry(*row[:-2], imported=bool(row[-2]), deleted=row[-1] is not None)
 
 
 def _tidy(name: str) -> str:
@@ -201,5 +211,5 @@ def _full_id(database: sqlite3.Connection, start: str, deleted: bool = False) ->
     if matches and start:
         raise InputError(f"Several sessions begin with {start!r}. Give more of the id.")
     if deleted:
-        raise InputError(f"There is no deleted session {start!r}. Check the id; one can be restored for a day.")
+        raise InputError(f"There is no deleted session {start!r}. `gguf-tuner sessions list --deleted` shows them.")
     raise InputError(f"There is no session {start!r}. `gguf-tuner sessions list` shows them all.")

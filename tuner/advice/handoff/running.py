@@ -1,10 +1,7 @@
 """Reading a prompt under one command, and generating under another."""
 
 import contextlib
-import shutil
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -18,10 +15,8 @@ from tuner.control import Control
 from tuner.engines.protocol import EngineFailure
 from tuner.engines.slots import Refusal, SlotEngine
 from tuner.errors import JobError
-from tuner.paths import data_dir
 from tuner.records import OUTCOME_TEXT
-from tuner.sessions.database import unusable
-from tuner.sessions.lock import sole_run
+from tuner.sessions.lock import private_folder, sole_run
 from tuner.sessions.session import Session
 
 
@@ -29,7 +24,7 @@ def hand_off(session: Session, options: HandoffOptions | None = None, control: C
     """Yields progress, each reply as it ends, and a Handoff after each round. The last item is the result."""
     options, control = options or HandoffOptions(), control or Control()
     check(session, options)
-    with sole_run(), threadpool_limits(1), inherited(session.setup.fixed.environment), _private_folder() as folder:
+    with sole_run(), threadpool_limits(1), inherited(session.setup.fixed.environment), private_folder() as folder:
         setup = setup_now(session, options.server, control)
 
         def candidates_for(tokens: int) -> Candidates:
@@ -48,18 +43,3 @@ def hand_off(session: Session, options: HandoffOptions | None = None, control: C
                     raise JobError(f"The handoff was stopped ({failure.detail}).") from None
                 cause = f"{OUTCOME_TEXT[failure.outcome]} ({failure.detail})"
                 raise JobError(f"The server failed: {cause}. Close other programs, or tune afresh.") from None
-
-
-@contextlib.contextmanager
-def _private_folder() -> Iterator[Path]:
-    """The slot holds the prompt. There is one run at a time, so whatever lies here was left by one that was killed."""
-    folder = data_dir() / "handoff"
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        folder.mkdir(mode=0o700)
-    except OSError as error:
-        raise unusable(folder, error) from None
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

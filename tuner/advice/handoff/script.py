@@ -12,7 +12,8 @@ from tuner.advice.handoff.wording import answer
 from tuner.commands import preambles
 from tuner.commands.shells import SCRIPT_SUFFIX, command_line, native_shell
 from tuner.errors import InputError, JobError
-from tuner.exports.formats import save
+from tuner.files import save
+from tuner.paths import AnyPath, user_path
 
 ScriptShell = Literal["bash", "powershell"]
 
@@ -32,8 +33,9 @@ def shell_for(path: Path) -> ScriptShell:
     )
 
 
-def export_handoff(found: Handoff, path: Path) -> None:
-    """The script holds the two commands, and nothing of the prompt."""
+def export_handoff(found: Handoff, path: AnyPath, *, force: bool = False) -> None:
+    """The script holds the two commands, and nothing of the prompt. `force` is as for export_file()."""
+    path = user_path(path)
     if found.verdict == "not_reused":
         raise JobError("No script was written, as it would read the prompt twice. Use `gguf-tuner export` instead.")
     shell, reader, writer = shell_for(path), found.reader.argv, found.writer.argv
@@ -48,4 +50,4 @@ def export_handoff(found: Handoff, path: Path) -> None:
         lines = [*preambles.for_powershell(found.environment, ()), f"$commands = @'\n{commands}\n'@ | ConvertFrom-Json"]
     text = (BASH if shell == "bash" else POWERSHELL).replace("@ABOUT@", about).replace("@COMMANDS@", "\n".join(lines))
     line_end = "\n" if shell == "bash" else "\r\n"
-    save(text.replace("\n", line_end).encode(), path, executable=shell == "bash")
+    save(text.replace("\n", line_end).encode(), path, force=force, executable=shell == "bash")
