@@ -109,7 +109,7 @@ def test_the_pages_load_without_scipy():
 
 
 def test_the_earlier_sessions_that_a_run_starts_from_count_by_default(simulation):
-    earlier = simulation.confirm(simulation.fullest(ubatch=1024))
+    earlier = simulation.confirm(simulation.fullest(ubatch=256))  # a gain, so that there are effects
     stored = [events.TrialEnded(trial.ended, trial) for trial in earlier.trials]
     list(Store().record(event for event in [events.Started(0, "earlier", earlier.setup), *stored]))
     second = replace(earlier, id="second")

@@ -85,7 +85,7 @@ def test_the_slot_is_private_and_goes_when_stopped(session, sample, home):
     [
         ('set -- "$@" -ctk f32', "refused to carry the slot over"),
         # Another first token, so that the slot restores but suits no prompt.
-        ("printf '\\7' | dd of=\"$GGUF_TUNER_HOME/handoff/prompt\" bs=1 seek=24 conv=notrunc", "took only 0 of"),
+        ('printf \'\\7\' | dd of="$(ls "$GGUF_TUNER_HOME"/*/prompt)" bs=1 seek=24 conv=notrunc', "took only 0 of"),
     ],
 )
 def test_a_prompt_that_is_not_reused_is_told_and_still_answered(session, real_server, tmp_path, fault, cause):

@@ -41,10 +41,10 @@ def test_a_bad_page_costs_one_session_at_most_and_that_one_is_named(sessions):
         salvaged += bool(notice)
         harmed = [each for each in sessions if each not in after or findings(after[each]) != findings(sessions[each])]
         assert len(harmed) <= 1, page
-        for session_id in harmed:
-            assert session_id in notice if notice else session_id not in after
+        assert all(session_id in notice for session_id in harmed)
         for session in after.values():
             assert [trial.number for trial in session.trials] == list(range(1, len(session.trials) + 1))
+            assert all(best.trial <= len(session.trials) for best in session.bests)
             assert session.imported == sessions[session.id].imported
     assert salvaged > 5
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import JobError
-from tuner.events import Ended, Event, Finished, Started, TrialEnded
+from tuner.events import BestSoFar, Ended, Event, Finished, Started, TrialEnded
 from tuner.files import replacing
 from tuner.sessions import codec
 from tuner.sessions.database import summary_after, transaction, unused_name
@@ -118,6 +118,8 @@ def _consistent(readable: list[_Stored]) -> list[_Stored]:
         if isinstance(event, TrialEnded):
             trials += 1
             has_gap = has_gap or event.trial.number != trials
+        elif isinstance(event, BestSoFar):
+            has_gap = has_gap or event.trial > trials
         if not has_gap or isinstance(event, Started | Finished | Ended):
             kept.append((row, event))
     return kept

@@ -75,10 +75,14 @@ class Store:
             database.execute("BEGIN")  # one view, though another instance may be adding to it
             full_id = _full_id(database, session_id)
             entry = _entry(database.execute(f"{_ENTRIES} WHERE id = ?", (full_id,)).fetchone())
-            return entry, database.execute(
+            rows = database.execute(
                 "SELECT kind, body FROM events WHERE session = ? AND kind NOT IN (?, ?) ORDER BY sequence",
                 (full_id, *skipped),
             ).fetchall()
+            # SQLite does not notice a blank page that holds only the end of a long text.
+            if any("\0" in body for _, body in rows if isinstance(body, str)):
+                raise Damaged(self.path)
+            return entry, rows
 
         return self._despite_damage(read)
 
