@@ -11,7 +11,9 @@ from app.finding_models import FindingModels
 from app.preferences import Preferences
 from tuner.advice.preview import Preview, preview
 from tuner.commands.catalogue import last_values
+from tuner.commands.context import is_left_to_the_server
 from tuner.commands.locating import locate_model
+from tuner.commands.running import RunningServer, running_server, running_servers, wait_until_stopped
 from tuner.commands.variables import selects_devices
 from tuner.control import Control
 from tuner.engines.first_launch import SLOW_SECONDS
@@ -34,7 +36,7 @@ class SettingUp(QObject):
         self.model: Model | None = None
         self.found: Survey | None = None
         self._models = FindingModels(page.found_models, bridge, preferences, page.error.say)
-        self._surveying, self._fetching = Control(), Control()
+        self._surveying, self._fetching, self._waiting = Control(), Control(), Control()
         self._slow = QTimer(self, singleShot=True, interval=SLOW_SECONDS * 1000)
         self._slow.timeout.connect(page.explain_the_wait)
         page.form.server.setText(preferences.server())
@@ -45,6 +47,9 @@ class SettingUp(QObject):
         page.offer.fetch_button.clicked.connect(self._fetch)
         page.offer.stop_button.clicked.connect(lambda: self._fetching.stop())
         page.tune_requested.connect(self._models.stop)  # it would disturb the first trial
+        page.wait_requested.connect(self._tune_once_stopped)
+        page.stop_waiting_button.clicked.connect(lambda: self._waiting.stop())
+        page.form.command.running_requested.connect(self._find_running)
         page.form.engine_changed.connect(self.survey)
         page.form.model_named.connect(self._open_named_model)
         page.form.changed.connect(self._calculate)
@@ -81,7 +86,31 @@ class SettingUp(QObject):
     def abandon(self) -> None:
         self._surveying.stop()
         self._fetching.stop()
+        self._waiting.stop()
         self._models.stop()
+
+    def _find_running(self) -> None:
+        box = self._page.form.command
+        # Where there is none, running_server() raises with the reason.
+        self._bridge.call(
+            "running", lambda: running_servers() or [running_server()], box.offer_running, box.show_none_running
+        )
+
+    def _tune_once_stopped(self, server: RunningServer, options: Options) -> None:
+        page = self._page
+        control = self._waiting = Control()
+
+        def end(has_stopped: bool) -> None:
+            page.show_awaited(None)
+            if has_stopped and not control.stopped:
+                page.tune_requested.emit(options)
+
+        def refuse(problem: str) -> None:
+            page.show_awaited(None)
+            page.error.say(problem)
+
+        page.show_awaited(server)
+        self._bridge.call("waiting", lambda: _wait(server, options, control), end, refuse)
 
     def _fetch(self) -> None:
         control = self._fetching = Control()
@@ -152,6 +181,10 @@ class SettingUp(QObject):
             return
         if (own := options.command) and (selects_devices(own.environment) or "--rpc" in last_values(own.flags)):
             card.show_absence("Your command hides GPUs or adds remote ones, so that is known once tuning starts.")
+        elif self._page.form.command.running:
+            card.show_absence("Your server holds its memory, so that is known once you have stopped it.")
+        elif is_left_to_the_server(options, model):
+            card.show_absence("llama-server chooses your command's context, so that is known once tuning starts.")
         else:
             self._bridge.call("preview", lambda: _preview(options, model, survey), card.show_preview, card.show_refusal)
 
@@ -160,6 +193,13 @@ def _fetch(control: Control) -> Generator[Fetching | Fetched, None, None]:
     from tuner.releases.fetching import fetch  # slow to import
 
     return fetch(control=control)
+
+
+def _wait(server: RunningServer, options: Options, control: Control) -> bool:
+    from tuner.preparation import checked  # at the top it would delay the window
+
+    checked(options)  # so that nobody stops a server for nothing
+    return wait_until_stopped(server, control)
 
 
 def _preview(options: Options, model: Model, survey: Survey) -> Preview:

@@ -38,8 +38,10 @@ if TYPE_CHECKING:
     from tuner.advice.threads.records import ThreadScaling
     from tuner.advice.ubatch.reckoning import ubatch_chain
     from tuner.commands.pasted import read_command
+    from tuner.commands.running import running_server, running_servers
     from tuner.doctor import examine
     from tuner.exports.formats import export_file, export_text, report
+    from tuner.from_running import tune_running
     from tuner.models.discovery import find_models
     from tuner.releases.fetching import fetch
     from tuner.surveying import survey
@@ -50,8 +52,8 @@ __all__ = [
     "Options", "Plan", "ProbeOptions", "ProbeReport", "Result", "Session", "Store", "ThreadScaling", "Trial",
     "TunerError", "WhatIf", "attribute", "events", "examine", "explain", "explore", "export_file", "export_handoff",
     "export_session", "export_text", "fetch", "find_models", "hand_off", "import_session", "measure_threads",
-    "open_model", "plan", "plan_report", "probe", "prove", "read_command", "report", "resume", "sample_model",
-    "survey", "tune", "ubatch_chain",
+    "open_model", "plan", "plan_report", "probe", "prove", "read_command", "report", "resume", "running_server",
+    "running_servers", "sample_model", "survey", "tune", "tune_running", "ubatch_chain",
 ]  # fmt: skip
 # Imported on first use, since they would slow the start of the window and of every embedded trial.
 _LAZY = {
@@ -72,8 +74,10 @@ _LAZY = {
     "advice.threads.records": "ThreadScaling",
     "advice.ubatch.reckoning": "ubatch_chain",
     "commands.pasted": "read_command",
+    "commands.running": "running_server running_servers",
     "doctor": "examine",
     "exports.formats": "export_file export_text report",
+    "from_running": "tune_running",
     "models.discovery": "find_models",
     "releases.fetching": "fetch",
     "surveying": "survey",

@@ -1,10 +1,23 @@
 """What the user asks for."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tuner.conversion import convert_fields
+
 EngineChoice = Literal["auto", "server", "embedded"]
 Goal = Literal["request", "tg", "pp"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Served:
+    """The cache that llama-server gives a command."""
+
+    tokens: int  # of all slots together; 0 if unknown
+    slots: int
+    unified: bool  # the slots share those tokens, and do not each get a part
+    longest: int  # the most that the model allows one conversation; 0 if unknown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +32,7 @@ class OwnCommand:
     environment: dict[str, str] = field(default_factory=dict)
     folders: tuple[str, ...] = ()  # where relative paths may start
     warnings: tuple[str, ...] = ()
+    served: Served | None = None  # asked once and then kept, as the answer depends on the memory that is free
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +43,7 @@ class Options:
     prompt_tokens: int | None = None
     gen_tokens: int | None = None
     cached_tokens: int | None = None
-    users: int = 1
+    users: int | None = None  # None keeps the slots of the command, or else is one
     goal: Goal = "request"  # the quickest typical request, or the fastest generation or prompt
     min_pp: float | None = None  # floors, in tokens/s
     min_tg: float | None = None
@@ -37,12 +51,20 @@ class Options:
     vram_reserve: int | None = None  # MiB to leave free on each GPU
     engine: EngineChoice = "auto"
     server: str | None = None  # path of llama-server; otherwise one is looked for
+    cpu_only: bool = False  # use no GPU; needed where the engine cannot use this machine's card
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)  # knob -> lowest and highest value to try
     allow_cache_quantisation: bool = False
     fixed_flags: tuple[str, ...] = ()  # llama-server flags to hold fixed
     command: OwnCommand | None = None  # a second baseline; its flags that are not tuned are held fixed too
     use_earlier_sessions: bool = True  # of the same model on this machine
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        flags: object = self.fixed_flags
+        if isinstance(flags, Iterable) and not isinstance(flags, str | bytes):  # as in ["--top-k", 20]
+            words = [word if word is None or isinstance(word, bytes) else str(word) for word in flags]
+            object.__setattr__(self, "fixed_flags", words)
+        convert_fields(self)
 
     def context(self, trained: int) -> int | None:
         """As given, or else that of the user's command, which llama-server caps at what the model was trained for."""

@@ -2,15 +2,21 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 from tuner.commands.argv import flag_for
+from tuner.commands.catalogue import FLAGS, last_values, options_of
 from tuner.commands.companions import with_companions
-from tuner.commands.hidden import check_config_files, hidden_variables
+from tuner.commands.context import longest_context, workload_for
+from tuner.commands.exposure import guarded
+from tuner.commands.fixed_flags import given_options
+from tuner.commands.hidden import check_config_files, config_warning, hidden_variables, variable_options
 from tuner.commands.knobs import KNOBS, Config
-from tuner.commands.locating import locate_model, with_files_found
+from tuner.commands.locating import locate_model, with_absolute_paths, with_files_found
 from tuner.commands.own_command import sort_all
-from tuner.commands.variables import inherited
+from tuner.commands.variables import inherited, shell_variables
 from tuner.control import Control
+from tuner.engines.asking import as_the_server_takes_it
 from tuner.engines.info import Device, EngineInfo
 from tuner.engines.remote import addresses_for
 from tuner.errors import InputError
@@ -23,34 +29,76 @@ from tuner.options import Options
 from tuner.search.space import Space
 from tuner.setup import Setup, Survey
 from tuner.surveying import survey
-from tuner.workload import Workload, make_workload
 
 MIN_BUDGET_SECONDS = 5
 _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
 
 
-def prepare(options: Options, control: Control | None = None) -> Setup:
+def prepare(options: Options, control: Control | None = None, needs_consent: bool = True) -> Setup:
+    """Without `needs_consent`, an engine that cannot use the GPU is taken as it is, for a run that exports nothing."""
+    options, model = checked(options)
+    with inherited(options.command.environment if options.command else {}):
+        on_cpu = is_for_the_cpu(options)
+        found = survey(options.engine, options.server, control, addresses_for(options), on_cpu)
+        if needs_consent and not on_cpu:
+            _require_gpu(found)
+        options = as_the_server_takes_it(with_paths_found(options, model, found.engine), model, found.engine, control)
+    setup = _with_surroundings(assemble(options, model, found))
+    Space(setup, MemoryPredictor(setup)).require_room()
+    return setup
+
+
+def checked(options: Options) -> tuple[Options, Model]:
+    """Refuses what it can before any engine is started, and finds the model of a pasted command."""
     _check_numbers(options)
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
-    _workload(options, model)  # refuses what it can before any engine is started
-    of_files = check_config_files() if options.engine != "embedded" else []
-    with inherited(options.command.environment if options.command else {}):
-        setup = assemble(options, model, survey(options.engine, options.server, control, addresses_for(options)))
-    cleared, of_variables = hidden_variables()
-    fixed = replace(setup.fixed, environment=setup.fixed.environment | cleared)
-    setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *of_files, *of_variables))
-    Space(setup, MemoryPredictor(setup)).require_room()
-    return setup
+    if not options.command:  # a command's context is not known yet
+        workload_for(options, model)
+    return options, model
+
+
+def is_for_the_cpu(options: Options) -> bool:
+    """Whether the user has said that no GPU is to be used."""
+    own = options.command.flags if options.command else ()
+    fixed = options_of(options.fixed_flags, {})
+    has_no_device = last_values([*own, *fixed]).get("--device") == NO_DEVICES
+    has_no_layers = last_values(fixed).get("--n-gpu-layers") == "0" or options.ranges.get("ngl") == (0, 0)
+    return options.cpu_only or has_no_device or has_no_layers
+
+
+def _require_gpu(found: Survey) -> None:
+    if card := found.unseen_card:
+        raise InputError(
+            f"{found.engine.describe()} cannot use your {card.name}. Choose a llama-server that can, or fetch one "
+            "(gguf-tuner fetch). To tune for the CPU alone, add --cpu-only, or tick that in Set up."
+        )
+
+
+def _with_surroundings(setup: Setup) -> Setup:
+    """With what the shell's variables and config.ini add to every command."""
+    cleared, warnings = hidden_variables()
+    dialect = setup.engine.dialect
+    files = check_config_files() if setup.engine.kind == "server" else {}
+    warnings += [config_warning(path, options) for path, options in files.items()]
+    # The export leaves a variable alone whose flag our tables lack, as it might hold a key.
+    unknown = [name for name, (flag, *_) in variable_options().items() if flag in dialect.flags and flag not in FLAGS]
+    fixed = replace(
+        setup.fixed,
+        environment=shell_variables() | setup.fixed.environment | cleared,
+        untested=(*setup.fixed.untested, *unknown),
+    )
+    config_flags = tuple(word for options in files.values() for option in options for word in option)
+    setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *warnings), config_flags=config_flags)
+    return guarded(setup, [option for options in files.values() for option in options])
 
 
 def assemble(options: Options, model: Model, found: Survey) -> Setup:
     """Starts no process, so a form can call it as the user types."""
     _check_numbers(options)
-    workload, engine = _workload(options, model), found.engine
-    if options.command:
-        options = replace(options, command=with_files_found(options.command, model.path))
+    workload, engine = workload_for(options, model), found.engine
+    options = with_paths_found(options, model, engine)
     flags = sort_all(options, engine, len(model.layers))
     fixed = flags.fixed
     names = [*(device.name for device in engine.devices), NO_DEVICES]
@@ -60,9 +108,11 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
     asked = options.vram_reserve
     reserve = _default_reserve(found.machine, engine.devices) if asked is None else (asked,) * len(engine.devices)
     warnings = (*found.warnings, *flags.warnings)
-    if options.command and not options.ctx and options.command.ctx != workload.ctx:
-        cause = "sets no context" if not options.command.ctx else "asks for more context than the model was trained for"
-        warnings += (f"Your command {cause}, so it is run with {workload.ctx:,} tokens, like all the others.",)
+    if options.command and options.ctx is None and (options.command.ctx or 0) > longest_context(options, model) > 0:
+        warnings += (
+            f"Your command asks for more context than the model allows. llama-server gives a conversation "
+            f"{workload.ctx:,} tokens.",
+        )
     if not model.is_known:
         warnings += (
             f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
@@ -70,6 +120,17 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
     return with_companions(
         Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings, flags.yours)
     )
+
+
+def with_paths_found(options: Options, model: Model, engine: EngineInfo) -> Options:
+    """With full paths, so that the export runs, and the session resumes, from any folder."""
+    given = list(given_options(options.fixed_flags, engine.dialect))
+    located = with_absolute_paths(given, [str(Path.cwd())]) if given else given
+    if located != given:
+        options = replace(options, fixed_flags=tuple(word for option in located for word in option))
+    if options.command:
+        options = replace(options, command=with_files_found(options.command, model.path))
+    return options
 
 
 def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: Config) -> dict[str, tuple[int, int]]:
@@ -90,13 +151,6 @@ def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: C
         if (limit := most.get(knob, high)) is not None:
             ranges[knob] = min(low, limit), min(high, limit)
     return ranges
-
-
-def _workload(options: Options, model: Model) -> Workload:
-    request = options.prompt_tokens, options.gen_tokens, options.cached_tokens
-    return make_workload(
-        model.trained_context, options.preset, options.context(model.trained_context), options.users, *request
-    )
 
 
 def _default_reserve(machine: Machine, devices: tuple[Device, ...]) -> tuple[int, ...]:

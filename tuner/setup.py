@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 
 from tuner.commands.knobs import Config
 from tuner.engines.info import EngineInfo
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
 from tuner.models.model import Model
 from tuner.options import Options
 from tuner.workload import Workload
+
+_LEAST_APU_MIB = 8192  # firmware sets this much aside only for an integrated GPU that is meant for heavy work
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,14 @@ class Survey:
     machine: Machine
     engine: EngineInfo
     warnings: tuple[str, ...] = ()  # each with its remedy
+
+    @property
+    def unseen_card(self) -> Gpu | None:
+        """A GPU that is worth using, if the engine sees none. A mere integrated display adapter is not one."""
+        if self.engine.devices:
+            return None
+        cards = (gpu for gpu in self.machine.gpus if not gpu.unified or gpu.set_aside_mib >= _LEAST_APU_MIB)
+        return next(cards, None)
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,8 @@ class FixedFlags:
     environment: dict[str, str] = field(default_factory=dict)  # variables to set; an empty value unsets one
     secrets: tuple[str, ...] = ()  # variables that hold a key or token; without them the server must not start
     translations: tuple[str, ...] = ()  # a sentence for each flag that was rewritten for this llama-server
+    safeguards: tuple[str, ...] = ()  # flags that the export gains, to keep web pages away from a local server
+    untested: tuple[str, ...] = ()  # flags of the export that could change speed or memory, and that no trial had
 
 
 @dataclass(frozen=True)
@@ -50,3 +63,5 @@ class Setup:
     reserve_mib: tuple[int, ...]  # for each of engine.devices
     warnings: tuple[str, ...] = ()
     yours: Yours | None = None
+    # What config.ini gives every llama-server. None in older sessions, which also lack the shell's variables.
+    config_flags: tuple[str, ...] | None = None

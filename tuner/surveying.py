@@ -1,16 +1,20 @@
 """Looking at the PC: its hardware, and the engine that would tune on it."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from tuner.commands.hidden import ConfigRefused
 from tuner.control import Control
 from tuner.engines.binary import UnusableServer, inspect_server
 from tuner.engines.devices_in_use import without_idle_devices
-from tuner.engines.embedded import inspect_embedded
+from tuner.engines.embedded import OWN_DIALECT, inspect_embedded
+from tuner.engines.first_launch import Stopped
 from tuner.engines.info import EngineInfo
 from tuner.engines.places import chosen_server, find_servers
 from tuner.engines.remote import with_remote_devices
-from tuner.errors import InputError
+from tuner.errors import InputError, JobError
 from tuner.hardware.machine import find_machine
 from tuner.options import EngineChoice
 from tuner.setup import Survey
@@ -19,32 +23,62 @@ _FETCH = "Fetch the official build from GitHub (gguf-tuner fetch), or choose you
 
 
 def survey(
-    engine: EngineChoice = "auto", server: str | None = None, control: Control | None = None, rpc: Sequence[str] = ()
+    engine: EngineChoice = "auto",
+    server: str | os.PathLike[str] | None = None,
+    control: Control | None = None,
+    rpc: Sequence[str] = (),
+    cpu_only: bool = False,
 ) -> Survey:
     """The hardware, and the engine that would tune on it. `rpc` has the HOST:PORT of each remote server."""
     machine = find_machine()
-    found: EngineInfo | None
+    wants_gpu = bool(machine.gpus) and not cpu_only
+    found: EngineInfo | None = None
     warnings: list[str] = []
-    if server:
-        found = inspect_server(chosen_server(server), control)
-    else:
-        found, warnings = _best_found(bool(machine.gpus), control)
+    try:
+        if server:
+            found = inspect_server(chosen_server(os.fspath(server)), control)
+        else:
+            found, warnings = _best_found(wants_gpu, control)
+    except ConfigRefused as refusal:
+        if engine != "embedded":
+            raise
+        warnings.append(f"No llama-server was asked for its flags. {refusal}")
     if engine == "server" and not found:
         raise InputError(" ".join([*warnings, "No llama-server was found.", _FETCH]))
-    if found and engine != "embedded":
-        info = without_idle_devices(found)
-    else:
-        info = inspect_embedded(found.dialect if found else None)
 
-    lacks = []
+    info, lacks = found, []
+    if not found or engine == "embedded":
+        info = inspect_embedded(found.dialect if found else None)
+    elif engine == "auto" and wants_gpu and not (found.devices or server or rpc):
+        info = _embedded_on_gpu() or found
+    assert info
+    if info.kind == "server":
+        info = without_idle_devices(info, control)
+
     if not found:
         lacks.append("No llama-server was found, so the embedded engine measures. The exported command needs one.")
-    if machine.gpus and not info.devices:
-        lacks.append(f"This engine cannot use your {machine.gpus[0].name}, so only the CPU would be tuned.")
+    elif info.devices and not found.devices and not server:
+        info = replace(info, dialect=OWN_DIALECT)
+        lacks.append(
+            f"{found.dialect.program} cannot use the GPU, so the embedded engine measures. "
+            "The exported command needs a llama-server that can."
+        )
+    if wants_gpu and not info.devices:
+        lacks.append(f"This engine cannot use your {machine.gpus[0].name}, so it tunes only the CPU.")
     if lacks:
         remedy = "Choose llama-server as the engine." if found and found.devices else _FETCH
         warnings.append(" ".join([*lacks, remedy]))
     return Survey(machine, with_remote_devices(info, rpc, control), tuple(warnings))
+
+
+def _embedded_on_gpu() -> EngineInfo | None:
+    try:
+        embedded = inspect_embedded()
+    except Stopped:
+        raise
+    except JobError:  # it is only the second choice
+        return None
+    return embedded if embedded.devices else None
 
 
 def needs_fetching(found: Survey) -> bool:

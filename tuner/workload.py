@@ -27,6 +27,23 @@ class Workload:
     ctx: int  # per user
     users: int
     requests: tuple[Request, ...]
+    # These three keep what the user's own command gets.
+    auto_slots: int = 0  # those that llama-server opens by itself, if commands are to have no -np
+    auto_unified: bool = False  # whether they share one cache
+    spare_ctx: int = 0  # tokens of cache beyond the users' own, for their other conversations
+
+    @property
+    def has_auto_slots(self) -> bool:
+        return self.auto_slots > 0 and self.users == 1
+
+    @property
+    def slots(self) -> int:
+        return self.auto_slots if self.has_auto_slots else self.users
+
+    @property
+    def total_ctx(self) -> int:
+        """The value of -c."""
+        return self.ctx * self.users + self.spare_ctx
 
     def describe(self) -> str:
         def one(request: Request) -> str:
@@ -34,6 +51,8 @@ class Workload:
             return f"{request.name}: {request.prompt:,} tokens in{cached}, {request.gen:,} out"
 
         users = f" for each of {self.users} users" if self.users > 1 else ""
+        if self.slots > self.users:
+            users = f", with {self.slots} slots" + (" that share one cache" if self.auto_unified else "")
         return f"{self.ctx:,} tokens of context{users}; " + "; ".join(map(one, self.requests))
 
 
@@ -61,7 +80,7 @@ def make_workload(
     trained_context: int,
     preset: str = "chat",
     ctx: int | None = None,
-    users: int = 1,
+    users: int | None = None,
     prompt_tokens: int | None = None,
     gen_tokens: int | None = None,
     cached_tokens: int | None = None,
@@ -99,4 +118,4 @@ def make_workload(
         raise InputError(
             f"A request of {length:,} tokens does not fit a context of {ctx:,}. Raise the context or shorten it."
         )
-    return Workload(ctx, users, requests)
+    return Workload(ctx, users or 1, requests)

@@ -3,18 +3,19 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
+from tuner.commands.context import is_left_to_the_server, workload_for, written_slots
 from tuner.commands.knobs import KNOBS
 from tuner.errors import InputError
 from tuner.models.model import Model
 from tuner.options import EngineChoice, Goal, Options, OwnCommand
-from tuner.workload import PRESETS, make_workload
+from tuner.workload import PRESETS
 from widgets.command_box import CommandBox
 from widgets.fields import Fold, NumberField, form
 from widgets.knob_ranges import KnobRanges
 from widgets.parts import Card, Item, Paragraph, button, choice, column, plain_tip, row
 
 _ENGINES: dict[EngineChoice, str] = {
-    "auto": "llama-server if there is one, else embedded",
+    "auto": "Automatic: one that can use the GPU",
     "server": "llama-server",
     "embedded": "Embedded llama.cpp",
 }
@@ -40,6 +41,10 @@ class OptionsForm(QWidget):
         self.command_fold = Fold("Start from the command that you run now", self.command)
         self.command.changed.connect(self.changed)
         self.command.model_named.connect(self.model_named)
+        self.command.program_named.connect(self._take_program)
+        self.cpu_only = QCheckBox("Tune for the CPU alone")  # the page shows it beside the machine's GPUs
+        self.cpu_only.setToolTip(plain_tip("The exported command then leaves the GPU idle, on any llama-server."))
+        self.cpu_only.toggled.connect(self.changed)
         self.setLayout(column(self.command_fold, workload, self.goal_fold, self.knobs_fold, self.engine_fold, gap=8))
         for field in self.findChildren(NumberField):
             field.textChanged.connect(self.changed)
@@ -116,12 +121,14 @@ class OptionsForm(QWidget):
         """Raises InputError for text that is no number, or no command."""
         engine, server = self.engine_choice()
         users, command = self.users.number(), self.command.command()
+        if users is None and command:
+            users = written_slots(command)
         return Options(
             model=model,
             preset=self.preset.currentData(),
             ctx=self.ctx.number(),
             command=command,
-            users=self.command.users if users is None else users,
+            users=users,
             prompt_tokens=self.prompt_tokens.number(),
             gen_tokens=self.gen_tokens.number(),
             cached_tokens=self.cached_tokens.number(),
@@ -132,6 +139,7 @@ class OptionsForm(QWidget):
             vram_reserve=self.vram_reserve.number(),
             engine=engine,
             server=server,
+            cpu_only=self.cpu_only.isChecked(),
             ranges=self.knobs.ranges(),
             allow_cache_quantisation=self.quantise.isChecked(),
         )
@@ -139,15 +147,21 @@ class OptionsForm(QWidget):
     def _describe_workload(self) -> None:
         try:
             asked = self.options("")
-            counts = asked.prompt_tokens, asked.gen_tokens, asked.cached_tokens
-            trained = self._model.trained_context if self._model else 0
-            workload = make_workload(trained, asked.preset, asked.context(trained), asked.users, *counts)
+            workload = workload_for(asked, self._model)
         except InputError:  # perhaps half typed; the verdict reports it
             self._workload.say("")
+            return
+        self.users.setPlaceholderText(str(workload.users))
+        if is_left_to_the_server(asked, self._model):
+            self.ctx.setPlaceholderText("as your command gets")
+            self._workload.say("Your command leaves the context to llama-server, which is asked when tuning starts.")
         else:
             self.ctx.setPlaceholderText(f"{workload.ctx:,}")
-            self.users.setPlaceholderText(str(self.command.users))
             self._workload.say(f"{workload.describe()}.")
+
+    def _take_program(self, program: str) -> None:
+        self.server.setText(program)
+        self.engine_changed.emit()
 
     def _server_edited(self) -> None:
         if self.server.isModified():

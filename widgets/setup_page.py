@@ -3,6 +3,7 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from tuner.commands.running import RunningServer
 from tuner.engines.first_launch import FIRST_LAUNCH
 from tuner.errors import InputError
 from tuner.hardware.matching import match_gpus
@@ -26,12 +27,17 @@ class SetupPage(QWidget):
     sample_requested = Signal()
     server_browse_requested = Signal()
     tune_requested = Signal(Options)
+    wait_requested = Signal(RunningServer, Options)  # tuning follows once the user has stopped that server
 
     def __init__(self) -> None:
         super().__init__()
         self._model: Model | None = None
         self._surveying = True
         self._waiting_for = ""
+        self._is_sample = self._has_unseen_card = self._ticked_for_the_sample = False
+        self._awaited = Paragraph(role="info")
+        self.stop_waiting_button = button("Stop waiting")
+        self.stop_waiting_button.hide()
         self.form, self.memory = OptionsForm(), MemoryCard()
         self.error = Paragraph(role="error")
         self._hint, self.rival = Label(role="muted"), Paragraph(role="warning")
@@ -41,7 +47,8 @@ class SetupPage(QWidget):
         left = scrolling(column(self._model_card(), self.memory, STRETCH, gap=8))
         right = scrolling(column(self._machine_card(), self.form, STRETCH, gap=8))
         cards = row(left, right, gap=10, stretches=(1, 1))
-        self.setLayout(column(cards, self.rival, self.error, row(STRETCH, self._hint, self.tune_button)))
+        buttons = row(STRETCH, self._hint, self.stop_waiting_button, self.tune_button)
+        self.setLayout(column(cards, self.rival, self._awaited, self.error, buttons))
 
         self.form.server_browse_requested.connect(self.server_browse_requested)
         self.tune_button.clicked.connect(self._request_tuning)
@@ -63,7 +70,8 @@ class SetupPage(QWidget):
         self._machine_facts, self._warnings = Facts(), Messages()
         self.offer = ServerOffer()
         self.offer.choose_button.clicked.connect(self.server_browse_requested)
-        return Card("This machine", self._machine_facts, self._warnings, self.offer)
+        self.form.cpu_only.hide()
+        return Card("This machine", self._machine_facts, self._warnings, self.offer, self.form.cpu_only)
 
     def show_model(self, model: Model, is_sample: bool) -> None:
         self._model = model
@@ -72,6 +80,8 @@ class SetupPage(QWidget):
         self._model_facts.show_facts(model.facts())
         self._sample_note.say(_SAMPLE_NOTE if is_sample else "")
         self.form.show_model(model)
+        self._is_sample = is_sample
+        self._let_the_sample_run()
         self.error.say("")
         self._update_button()
 
@@ -85,6 +95,26 @@ class SetupPage(QWidget):
     def show_survey(self, survey: Survey, offer_fetch: bool = False) -> None:
         warnings = [(warning, "warning") for warning in survey.warnings]
         self._show_machine(_machine_facts(survey), warnings, offer_fetch=offer_fetch)
+        self.form.cpu_only.setVisible(bool(survey.machine.gpus or survey.engine.devices))
+        self._has_unseen_card = survey.unseen_card is not None
+        self._let_the_sample_run()
+
+    def _let_the_sample_run(self) -> None:
+        """Nobody serves the sample, so it needs no consent to the CPU. That must not pass on to a real model."""
+        box = self.form.cpu_only
+        if self._is_sample and self._has_unseen_card:
+            self._ticked_for_the_sample |= not box.isChecked()
+            box.setChecked(True)
+        elif self._ticked_for_the_sample:
+            self._ticked_for_the_sample = False
+            box.setChecked(False)
+
+    def show_awaited(self, server: RunningServer | None) -> None:
+        """The server that the user must stop before tuning starts."""
+        waiting = f"Waiting for you to stop llama-server {server.describe()}. Tuning starts then." if server else ""
+        self._awaited.say(waiting)
+        self.stop_waiting_button.setVisible(bool(server))
+        self._update_button()
 
     def show_survey_error(self, message: str) -> None:
         self._show_machine({"Engine": "None that works"}, [(message, "error")], offer_fetch=True)
@@ -119,7 +149,7 @@ class SetupPage(QWidget):
         obstacle = "Open a model first." if not self._model else "Checking the engine…" if self._surveying else ""
         self._hint.setText(self._waiting_for or ("Fetching llama-server…" if self.offer.is_fetching else obstacle))
         self.offer.fetch_button.setEnabled(not self._waiting_for)  # it would disturb a run
-        self.tune_button.setEnabled(not self._hint.text())
+        self.tune_button.setEnabled(not (self._hint.text() or self._awaited.text()))
 
     def _request_tuning(self) -> None:
         if self._model is None:
@@ -128,8 +158,11 @@ class SetupPage(QWidget):
             options = self.form.options(self._model.path)
         except InputError as error:
             self.error.say(str(error))
+            return
+        self.error.say("")
+        if server := self.form.command.running:
+            self.wait_requested.emit(server, options)
         else:
-            self.error.say("")
             self.tune_requested.emit(options)
 
 

@@ -3,16 +3,20 @@
 import contextlib
 import json
 import signal
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
 from typing import get_args
 
 import tuner
 from app.cli import display
 from app.cli.progress import ProgressDisplay
 from tuner import Control, JobError, Session, Store
-from tuner.events import Event, Started
-from tuner.options import EngineChoice
+from tuner.commands.pasted import MOST_CHARACTERS, read_command
+from tuner.events import Event, Notice, Started
+from tuner.options import EngineChoice, OwnCommand
+from tuner.text import read_text
 
 
 def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None:
@@ -25,6 +29,15 @@ def model_path(arguments: Namespace) -> str:
     return str(tuner.sample_model()) if arguments.sample else arguments.model or ""
 
 
+def own_command(arguments: Namespace) -> OwnCommand | None:
+    """The one in the file that --from-command names."""
+    file = arguments.from_command
+    if file is None:
+        return None
+    pasted = read_command(read_text(file, 4 * MOST_CHARACTERS), model_path(arguments))
+    return pasted.for_tuning(str(Path(file).absolute().parent))
+
+
 def add_session(parser: ArgumentParser) -> None:
     parser.add_argument("id", metavar="ID", help="of a tuning session; its first characters will do")
 
@@ -35,7 +48,7 @@ def add_accept(parser: ArgumentParser) -> None:
 
 def add_engine(add: Callable[..., object]) -> None:
     """`add` is the add_argument of a parser, or of one of its groups."""
-    add("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers a llama-server")
+    add("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers one that sees the GPU")
     add("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
 
 
@@ -57,11 +70,15 @@ def add_budget(parser: ArgumentParser) -> None:
 
 
 def follow(events: Generator[Event, None, None], as_json: bool) -> int:
+    session_id = ""
     with contextlib.closing(events), ProgressDisplay() as progress:
         for event in events:
             if isinstance(event, Started):
                 session_id = event.session
-            progress.show(event)
+            if session_id:
+                progress.show(event)
+            elif isinstance(event, Notice):  # of a wait before the session starts
+                print(event.text, file=sys.stderr, flush=True)
     session: Session = Store().load(session_id, telemetry=False)
     if not session.result:
         raise JobError(session.reason)

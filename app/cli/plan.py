@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
-from app.cli.common import add_engine, add_json, add_model, add_rpc, model_path, print_json, server_flags
+from app.cli.common import add_engine, add_json, add_model, add_rpc, model_path, own_command, print_json, server_flags
 from app.cli.tables import print_table
-from tuner import Options
+from tuner import InputError, Options
 from tuner.advice.plan.figures import Plan, RequestTimes
 from tuner.advice.plan.report import plan_report
 from tuner.advice.plan.rounding import seconds_text
@@ -21,10 +21,11 @@ def describe(parser: ArgumentParser) -> None:
         "Works out the memory, speed and request time for some users, without loading the model. "
         "With llama-server flags after --, the plan is for exactly those."
     )
-    add_model(parser, required=True)
+    add_model(parser, required=False)
+    parser.add_argument("--from-command", metavar="FILE", help="plan for this command, or - for standard input")
     use = parser.add_argument_group("how you use the model").add_argument
     use("--ctx", type=int, metavar="N", help="context per user (default: the preset's)")
-    use("--users", type=int, default=1, metavar="N", help="requests served at once")
+    use("--users", type=int, metavar="N", help="requests served at once")
     use("--preset", choices=PRESETS, default="chat", help="the typical request (default: chat)")
     use("--prompt-tokens", type=int, metavar="N", help="time exactly one request with this long a prompt")
     use("--gen-tokens", type=int, metavar="N", help="... and this long a reply")
@@ -47,6 +48,8 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    if not (arguments.model or arguments.sample) and arguments.from_command is None:
+        raise InputError("Give a MODEL, --sample or --from-command. See `gguf-tuner plan --help`.")
     what_if = WhatIf(
         ram_gib=arguments.ram,
         vram_gib=arguments.vram,
@@ -57,6 +60,7 @@ def run(arguments: Namespace) -> int:
     same = "preset", "ctx", "users", "prompt_tokens", "gen_tokens", "cached_tokens", "vram_reserve", "engine", "server"
     options = Options(
         model=model_path(arguments),
+        command=own_command(arguments),
         fixed_flags=server_flags(arguments),
         use_earlier_sessions=not arguments.fresh,
         **{name: getattr(arguments, name) for name in same},

@@ -1,7 +1,6 @@
 """`gguf-tuner tune`"""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from pathlib import Path
 from typing import get_args
 
 import tuner
@@ -13,14 +12,15 @@ from app.cli.common import (
     add_rpc,
     follow,
     model_path,
+    own_command,
     server_flags,
     stopped_by_signals,
 )
 from tuner import InputError, Options
-from tuner.commands.pasted import MOST_CHARACTERS, read_command
 from tuner.options import Goal
-from tuner.text import read_text
 from tuner.workload import PRESETS
+
+_THE_ONLY_ONE = object()  # --from-running without a process id
 
 
 def _range(text: str) -> tuple[str, tuple[int, int]]:
@@ -35,10 +35,19 @@ def _range(text: str) -> tuple[str, tuple[int, int]]:
 def describe(parser: ArgumentParser) -> None:
     parser.description = "Searches for the fastest llama-server command. Flags after -- are held fixed in every trial."
     add_model(parser, required=False)
-    parser.add_argument(
+    yours = parser.add_mutually_exclusive_group().add_argument
+    yours(
         "--from-command",
         metavar="FILE",
         help="your present command, or - for standard input: the one to beat. It gives MODEL, --ctx and --users",
+    )
+    yours(
+        "--from-running",
+        metavar="PID",
+        nargs="?",
+        type=int,
+        const=_THE_ONLY_ONE,
+        help="the same, from your llama-server that is running now. Tuning starts once you have stopped it",
     )
     use = parser.add_argument_group("how you use the model").add_argument
     use("--preset", choices=PRESETS, default="chat", help="a first turn mixed with follow-ups (default: chat)")
@@ -55,6 +64,7 @@ def describe(parser: ArgumentParser) -> None:
     search("--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality")
     search("--vram-reserve", type=int, metavar="MIB", help="to leave free (default: 1024 on a shared GPU, else 256)")
     add_engine(search)
+    search("--cpu-only", action="store_true", help="use no GPU; needed where no engine can use your card")
     search("--fresh", action="store_true", help="ignore what earlier sessions learnt")
     search("--seed", type=int, default=0, metavar="N", help="for the prompts' random tokens")
     add_budget(parser)
@@ -64,21 +74,18 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def tune(arguments: Namespace) -> int:
-    model, command, users = model_path(arguments), None, 1
-    if (file := arguments.from_command) is not None:
-        pasted = read_command(read_text(file, 4 * MOST_CHARACTERS), model)
-        command, users = pasted.for_tuning(str(Path(file).absolute().parent)), pasted.users
-    elif not model:
-        raise InputError("Give a MODEL, --sample or --from-command. See `gguf-tuner tune --help`.")
+    model, pid = model_path(arguments), arguments.from_running
+    if not model and arguments.from_command is None and pid is None:
+        raise InputError("Give a MODEL, --sample, --from-command or --from-running. See `gguf-tuner tune --help`.")
     options = Options(
         model=model,
-        command=command,
+        command=own_command(arguments),
         preset=arguments.preset,
         ctx=arguments.ctx,
         prompt_tokens=arguments.prompt_tokens,
         gen_tokens=arguments.gen_tokens,
         cached_tokens=arguments.cached_tokens,
-        users=users if arguments.users is None else arguments.users,
+        users=arguments.users,
         goal=arguments.goal,
         min_pp=arguments.min_pp,
         min_tg=arguments.min_tg,
@@ -86,6 +93,7 @@ def tune(arguments: Namespace) -> int:
         vram_reserve=arguments.vram_reserve,
         engine=arguments.engine,
         server=arguments.server,
+        cpu_only=arguments.cpu_only,
         ranges=dict(arguments.range),
         allow_cache_quantisation=arguments.allow_cache_quantisation,
         fixed_flags=server_flags(arguments),
@@ -93,4 +101,7 @@ def tune(arguments: Namespace) -> int:
         seed=arguments.seed,
     )
     with stopped_by_signals() as control:
-        return follow(tuner.tune(options, control, arguments.began), arguments.json)
+        if pid is None:
+            return follow(tuner.tune(options, control, arguments.began), arguments.json)
+        server = tuner.running_server(None if pid is _THE_ONLY_ONE else pid)
+        return follow(tuner.tune_running(server, options, control), arguments.json)

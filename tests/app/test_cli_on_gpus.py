@@ -35,10 +35,10 @@ def test_a_model_too_large_for_the_machine_is_refused(rig):
     assert "does not fit this machine" in done.stderr
 
 
-def test_a_gpu_that_the_engine_cannot_use_is_announced(rig, real_server, sample):
+def test_a_gpu_that_the_engine_cannot_use_is_refused(rig, real_server, sample):
     with rig.powered_on(rig.machine_named("desktop-12g")) as env:
         done = cli("tune", sample, "--server", real_server, "--budget", 5, env=env)
-    assert "This engine cannot use your" in done.stderr
+    assert done.returncode == 2 and "cannot use your" in done.stderr and "--cpu-only" in done.stderr
 
 
 def test_a_listed_gpu_that_llama_cpp_leaves_idle_is_not_planned_for(rig, tmp_path, monkeypatch):

@@ -12,7 +12,8 @@ from tests.sessions.samples import last, read_lines, write_lines
 from tests.support import CARD, cli, cli_json, setup_for
 from tuner import Config, InputError, Options, Store, open_model
 from tuner.commands.argv import export_argv, server_argv, trial_argv
-from tuner.commands.hidden import check_config_files, hidden_variables
+from tuner.commands.catalogue import FLAGS, is_preset
+from tuner.commands.hidden import check_config_files, config_warning, hidden_variables
 from tuner.commands.locating import locate_model
 from tuner.commands.pasted import read_command
 from tuner.commands.translation import translate
@@ -88,13 +89,23 @@ def test_a_command_that_sets_no_knob_is_the_defaults(set_up):
     assert all(set_up(f"-c 512 {flags}").yours.config != Config() for flags in ("-np 1", "-fitt 64", "--fit off"))
 
 
-def test_only_listed_flags_reach_a_trial(set_up, server):
-    acting = "--host 127.0.0.2 --connect --tools all --log-file x -lcd x -mmu http://127.0.0.1:1/p --newly-added"
+def test_flags_that_act_stay_out_of_trials_and_unlisted_ones_run_in_them(set_up, server):
+    acting = "--host 127.0.0.2 --connect --tools all --log-file x -lcd x -mmu http://127.0.0.1:1/p"
     newer = replace(server, dialect=replace(server.dialect, flags=server.dialect.flags | {"--newly-added": False}))
-    setup = set_up(f"-t 1 {acting}", engine=newer)
+    setup = set_up(f"-t 1 --newly-added {acting}", engine=newer)
+    assert setup.fixed.untested == ("-lcd", "-mmu")
     for config in (Config(), TUNED, setup.yours.config):
         assert not {word for word in acting.split() if word[0] == "-"} & set(trial_argv(setup, config))
         assert words(export_argv(setup, config)).endswith(acting)
+        assert "--newly-added" in trial_argv(setup, config)
+    after_the_dashes = set_up("-t 1", engine=newer, fixed_flags=("--newly-added", "--pooling", "mean"))
+    assert (after_the_dashes.fixed.kept, after_the_dashes.fixed.untested) == (("--newly-added",), ("--pooling",))
+
+
+def test_the_tables_know_every_flag_of_the_pinned_server(server):
+    only_printing = {"-h", "--help", "--usage", "--version", "--license", "-cl", "--cache-list", "--list-devices"}
+    unlisted = {flag for flag in server.dialect.flags if flag not in FLAGS and not is_preset(flag)}
+    assert unlisted <= only_printing | {"--completion-bash"}
 
 
 @pytest.mark.parametrize("option", [("--jinja", "--connect"), ("--top-k",), ("--top-k", "1", "--connect")])
@@ -111,6 +122,7 @@ def test_a_flag_cannot_ride_in_another_s_place(sample, server, option):
         ("-ub many", "whole number"),
         ("--mmproj gone.gguf", "not here"),
         ("--api-key-file", "incomplete"),
+        ("--gpt-oss-20b-default", "model of its own"),
     ],
 )
 def test_what_cannot_be_reproduced_is_refused(set_up, flags, cause):
@@ -122,7 +134,8 @@ def test_the_embedded_engine_says_what_it_leaves_to_the_export(set_up, sample):
     embedded = replace(setup_for(sample).engine, kind="embedded")
     setup = set_up("-t 1 --top-k 5 --no-mmap", engine=embedded)
     assert words(export_argv(setup, Config())).endswith("--load-mode none --top-k 5")
-    assert any("without --top-k" in warning for warning in setup.warnings)
+    assert any("without --top-k" in warning for warning in setup.warnings) and setup.fixed.untested == ("--top-k",)
+    assert "There is no llama-server here" in set_up("-t 1 --newly-added", engine=embedded).warnings[-1]
     with pytest.raises(InputError, match="cannot apply -ot"):
         set_up("-ot exps=CPU", engine=embedded)
 
@@ -175,11 +188,11 @@ def test_hidden_flags_are_told_and_never_a_key(tmp_path, monkeypatch):
     config.parent.mkdir()
     config.write_text("[*]\nubatch-size = 64\napi-key = hunter2\n; tools = all\n[other]\nconnect = true\n")
     cleared, warnings = hidden_variables()
-    told = " ".join([*warnings, *check_config_files()])
+    told = " ".join([*warnings, config_warning(config, check_config_files()[config])])
     assert cleared == {"LLAMA_ARG_N_CPU_MOE": ""}
     assert "--n-cpu-moe 3" in told and "--ubatch-size 64" in told and "hunter2" not in told
     config.write_text("connect = true\n")
-    with pytest.raises(InputError, match="--connect, which no trial may have"):
+    with pytest.raises(InputError, match="--connect, which none that GGUF Tuner starts may have"):
         check_config_files()
 
 

@@ -49,6 +49,8 @@ def test_it_is_the_tuned_command_on_loopback_behind_its_key(sample, engine, tmp_
             *session.argv[:-6],
             "--api-prefix",
             "/llm",
+            "--cors-origins",
+            "localhost",
             "--host",
             "127.0.0.1",
             "--port",
@@ -59,6 +61,8 @@ def test_it_is_the_tuned_command_on_loopback_behind_its_key(sample, engine, tmp_
         for key, status in (("other", 401), ("opensesame", 200)):
             reply = httpx.get(f"{state.address}/props", headers={"Authorization": f"Bearer {key}"}, trust_env=False)
             assert reply.status_code == status
+        foreign = {"Authorization": "Bearer opensesame", "Origin": "https://example.com"}
+        assert httpx.get(f"{state.address}/props", headers=foreign, trust_env=False).status_code == 403
         assert "127.0.0.2" in state.notes[0] and state.log and "opensesame" not in state.log
         with pytest.raises(JobError, match="running a server"):
             next(tuner.tune(session.setup.options))

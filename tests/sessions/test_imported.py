@@ -49,7 +49,7 @@ def test_nothing_that_it_names_runs_until_it_is_accepted(sample, real_server, tm
 
     session = Store().load(tuner.import_session(tmp_path / "file"))
     named = f"{program} -m {sample} --top-k 20 --host 127.0.0.1"
-    assert needs_acceptance(session) == named
+    assert needs_acceptance(session).partition(" with '")[0] == named  # the shell's variables follow
     for words, code in (("show {}", 0), ("resume {}", 2), ("prove {} 1", 2)):
         assert main(["sessions", *words.format(session.id).split()]) == code
         assert named in "".join(capsys.readouterr())

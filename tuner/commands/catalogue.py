@@ -6,7 +6,8 @@ capitals ends the name of a LLAMA_ARG_ variable that sets the flag; most are sim
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +15,7 @@ Option = tuple[str, ...]  # a flag and its values
 
 Effect = Literal["computes", "harmless", "serves", "acts"]
 
-# These only shape the computation, or read a local file. With the harmless ones, they are all that reaches a trial.
+# These only shape the computation, or read a local file. They reach a trial, as do harmless and unlisted ones.
 _COMPUTES = """
 --model -m _; --ctx-size -c --n-ctx _; --parallel -np _ N_PARALLEL; --kv-unified-per-slot _
 --fit -fit _; --fit-target -fitt _; --fit-ctx -fitc _
@@ -63,7 +64,10 @@ _COMPUTES = """
 --spec-ngram-simple-size-n --spec-ngram-size-n _; --spec-ngram-simple-size-m --spec-ngram-size-m _
 --spec-ngram-simple-min-hits --spec-ngram-min-hits _; --spec-ngram-map-k-size-n _; --spec-ngram-map-k-size-m _
 --spec-ngram-map-k-min-hits _; --spec-ngram-map-k4v-size-n _; --spec-ngram-map-k4v-size-m _
---spec-ngram-map-k4v-min-hits _
+--spec-ngram-map-k4v-min-hits _; --spec-synth-len _; --spec-synth-rates _
+--spec-draft-cpu-mask-batch -Cbd --cpu-mask-batch-draft _; --spec-draft-cpu-range-batch -Crbd --cpu-range-batch-draft _
+--spec-draft-cpu-strict-batch --cpu-strict-batch-draft _; --spec-draft-prio-batch --prio-batch-draft _
+--spec-draft-poll-batch --poll-batch-draft _
 """
 _HARMLESS = """
 --alias -a _; --tags _; --metrics ENDPOINT_METRICS; --slots ENDPOINT_SLOTS; --no-slots; --perf; --no-perf; --offline
@@ -78,7 +82,7 @@ _SERVES = """
 --n-predict -n --predict _; --verbosity -lv --log-verbosity _; --verbose -v --log-verbose
 --log-prefix; --no-log-prefix; --log-timestamps; --no-log-timestamps; --no-log-jsonl; --log-colors ?
 --models-max _; --models-memory-margin _; --models-autoload; --no-models-autoload
---no-ui-mcp-proxy --no-webui-mcp-proxy
+--no-ui-mcp-proxy --no-webui-mcp-proxy; --tts-lang _; --tts-voice _
 """
 # These download, write, start tools or open a tunnel, or make a server that a trial cannot talk to.
 _ACTS = """
@@ -90,7 +94,13 @@ _ACTS = """
 --lookup-cache-dynamic -lcd _; --api-prefix _; --ssl-key-file _; --ssl-cert-file _; --sleep-idle-seconds _
 --grammar _; --grammar-file _; --json-schema -j _; --json-schema-file -jf _; --reverse-prompt -r _
 --reranking --rerank; --pooling _; --prompt -p _; --file -f _
+--hf-repo-v -hfv -hfrv _; --hf-file-v -hffv _
 """
+# Of those that act, these could change the speed or the memory.
+BEARING_ON_SPEED = (
+    "--mmproj-url", "--hf-repo-draft", "--hf-repo-v", "--lookup-cache-dynamic", "--reranking", "--pooling",
+    "--grammar", "--grammar-file", "--json-schema", "--json-schema-file",
+)  # fmt: skip
 # Newer builds still list these in --help, but stop at them.
 RETIRED = (
     "--draft-max", "--draft", "--draft-n", "--draft-min", "--draft-n-min",
@@ -144,6 +154,29 @@ def name_of(flag: str) -> str:
 def effect_of(flag: str) -> Effect:
     """A flag that is not listed could do anything."""
     return FLAGS[flag].effect if flag in FLAGS else "acts"
+
+
+def is_preset(flag: str) -> bool:
+    """The likes of --gpt-oss-20b-default, which download a model of their own and serve that."""
+    return flag not in FLAGS and bool(re.fullmatch(r"--fim-.+|--.+-default", flag))
+
+
+def options_of(words: Sequence[str], accepted: Mapping[str, bool]) -> list[Option]:
+    """Each flag with its values. `accepted` says which of a build's flags take one. Nothing is checked."""
+    options, pending = [], deque(words)
+    while pending:
+        flag, glued, value = pending.popleft().partition("=")
+        flag = flag.replace("_", "-") if flag.startswith("--") else flag
+        if glued:
+            pending.appendleft(value)
+        if flag in FLAGS and not FLAGS[flag].value_is_optional:
+            count = FLAGS[flag].values
+        elif flag in accepted and flag not in FLAGS:
+            count = accepted[flag]
+        else:
+            count = bool(pending) and not re.match("--?[A-Za-z]", pending[0])
+        options.append((flag, *(pending.popleft() for _ in range(min(count, len(pending))))))
+    return options
 
 
 def last_values(options: Iterable[Option]) -> dict[str, str]:

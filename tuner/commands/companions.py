@@ -70,7 +70,7 @@ def _draft_mib(setup: Setup, given: dict[str, str]) -> float:
         return size / MIB
     key, value = (kind if (kind := given.get(f"--cache-type-{each}-draft")) in CACHE_TYPES else None for each in "kv")
     config = Config(int(layers) if re.fullmatch("[0-9]{1,5}", layers) else None, cache_type_k=key, cache_type_v=value)
-    buffers = Formula(draft, devices, Slots(setup.workload.ctx, setup.workload.users)).buffers(config)
+    buffers = Formula(draft, devices, Slots(setup.workload.total_ctx)).buffers(config)
     return buffers[devices[0].name if devices else HOST].total_mib
 
 

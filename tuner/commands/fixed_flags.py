@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tuner.commands.catalogue import FLAGS, MODEL_SOURCES, Option, effect_of, name_of
+from tuner.commands.catalogue import FLAGS, MODEL_SOURCES, Option, effect_of, is_preset, name_of
 from tuner.commands.knobs import KNOBS, Config
 from tuner.commands.pasted.flags import without_secret
 from tuner.commands.translation import Translation, translate
@@ -14,6 +14,8 @@ from tuner.errors import InputError
 from tuner.setup import FixedFlags
 
 FITTING = ("--fit", "--fit-target", "--fit-ctx")  # tuning replaces these
+CPU_ONLY = ("-dev", "none")
+LOCAL_PAGES_ONLY = ("--cors-origins", "localhost")
 _ADD_IT_LATER = "It would be saved with the session, so add it to the exported command"
 _SET_ELSEWHERE = {
     "Give the model as the first argument": (*MODEL_SOURCES, "--hf-file", "--models-dir", "--models-preset"),
@@ -56,11 +58,12 @@ def is_knob(option: Option) -> bool:
 
 
 def reaches_trials(option: Option) -> bool:
-    return effect_of(option[0]) in ("computes", "harmless")
+    """Also a flag that the build has and our tables lack, or the export would not be what was measured."""
+    return option[0] not in FLAGS or effect_of(option[0]) in ("computes", "harmless")
 
 
 def checked_options(words: Sequence[str], dialect: Dialect) -> Translation:
-    options = translate(list(_options(words, dialect)), dialect.flags)
+    options = translate(list(given_options(words, dialect)), dialect.flags)
     if options.lost:
         raise _not_accepted(options.lost[0], dialect)
     return options
@@ -68,6 +71,8 @@ def checked_options(words: Sequence[str], dialect: Dialect) -> Translation:
 
 def remedy_for(flag: str) -> str | None:
     """For a flag that cannot be held fixed."""
+    if is_preset(flag):
+        return "It downloads and serves a model of its own. Give that model's file instead"
     return next((remedy for remedy, flags in _SET_ELSEWHERE.items() if name_of(flag) in flags), None)
 
 
@@ -75,8 +80,8 @@ def _not_accepted(flag: str, dialect: Dialect) -> InputError:
     return InputError(f"{dialect.program} does not accept {flag} here. Check it against llama-server --help.")
 
 
-def _options(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
-    """Each flag with its value. A message never repeats a value, which may be a secret."""
+def given_options(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
+    """Each flag with its value. No message here repeats a value, which may be a secret."""
     pending = deque(words)
     while pending:
         flag, glued, value = pending.popleft().partition("=")
@@ -96,7 +101,7 @@ def _options(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
         if len(pending) < count:
             raise InputError(f"{flag} needs a value. Add one after it.")
         option = flag, *(pending.popleft() for _ in range(count))
-        if flag in FLAGS and without_secret(option) != option:
+        if without_secret(option) != option:
             raise InputError(f"{flag} seems to hold a secret. {_ADD_IT_LATER}.")
         yield option
 
@@ -110,7 +115,7 @@ def knob_value(option: Option, layers: int) -> int | str | None:
     if not knob.is_number:
         if not knob.accepts(text):
             wanted = f"one of {', '.join(knob.choices)}" if knob.choices else "a list with commas and no spaces"
-            raise InputError(f"{flag} has no such value. Give {wanted}.")
+            raise InputError(f"{flag} has no value {text[:40]!r}. Give {wanted}.")
         return text
     if name == "ngl" and text in ("all", "auto", "-1"):
         return layers + 1 if text == "all" else None

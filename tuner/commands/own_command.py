@@ -5,8 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tuner.commands.catalogue import FALSE, FLAGS, SECRETS, Option, effect_of, last_values, name_of, secret_of
+from tuner.commands.catalogue import (
+    BEARING_ON_SPEED,
+    FALSE,
+    FLAGS,
+    SECRETS,
+    Option,
+    effect_of,
+    is_preset,
+    last_values,
+    name_of,
+    secret_of,
+)
+from tuner.commands.context import written_slots
 from tuner.commands.fixed_flags import (
+    CPU_ONLY,
     FITTING,
     KNOB_OF,
     checked_options,
@@ -42,23 +55,32 @@ class Sorted:
     fixed: FixedFlags
     yours: Yours | None = None
     warnings: tuple[str, ...] = ()
+    given: tuple[Option, ...] = ()  # every flag of the user's, as this llama-server spells it
+    own: tuple[Option, ...] = ()  # those of their own command that a trial may have
 
 
 def sort_all(options: Options, engine: EngineInfo, layers: int) -> Sorted:
-    """A function of its arguments alone, so that an imported session can be checked against it."""
-    given, command = sort_flags(options.fixed_flags, engine, layers), options.command
+    words = options.fixed_flags
+    if options.cpu_only and engine.devices:
+        words += CPU_ONLY
+    given, command = sort_flags(words, engine, layers), options.command
+    extra = checked_options(words, engine.dialect).options
     if not command:
-        return Sorted(given)
+        fixed, warnings = _with_untested(given, extra)
+        return Sorted(fixed, None, warnings, tuple(extra))
     _check(command)
-    accepted = engine.dialect.flags if "--help" in engine.dialect.flags else _CURRENT
-    theirs = translate([o for o in command.flags if not secret_of(o) and name_of(o[0]) != "--parallel"], accepted)
+    accepted = engine.dialect.flags if engine.dialect.is_at_hand else _CURRENT
+    written = [option for option in command.flags if not secret_of(option) and name_of(option[0]) != "--parallel"]
+    if options.ctx is None:
+        written += [option for option in command.context_flags if option[0] == "--kv-unified-per-slot"]
+    theirs = translate(written, accepted)
     if protecting := [flag for flag in theirs.lost if name_of(flag) in _PROTECTING]:
         raise InputError(f"{protecting[0]} is incomplete, or this llama-server lacks it. Correct the command.")
-    warnings = list(command.warnings)
+    warnings = command.warnings
     if theirs.lost:
-        warnings.append(f"This llama-server does not accept {', '.join(theirs.lost)} as written, so that is left out.")
+        warnings += (_left_out(theirs.lost, engine),)
     own = [_as_read(option, layers) for option in theirs.options]
-    extra = checked_options(options.fixed_flags, engine.dialect).options
+    everything, in_trials = (*own, *extra), tuple(filter(reaches_trials, own))
     held = [option for option in own if not _is_tuned(option)]
     fixed = replace(
         sort_options([*held, *extra], layers),
@@ -67,29 +89,44 @@ def sort_all(options: Options, engine: EngineInfo, layers: int) -> Sorted:
         translations=(*theirs.changes, *given.translations),
     )
     if engine.kind == "embedded" and fixed.kept:
-        warnings += _beyond_the_embedded_engine(held)
-        fixed = replace(fixed, kept=(), export_only=(*fixed.kept, *fixed.export_only))
+        untested = _beyond_the_embedded_engine(held)
+        if untested:
+            warnings += (f"The embedded engine measures without {', '.join(untested)}; the export has that.",)
+        fixed = replace(fixed, kept=(), export_only=(*fixed.kept, *fixed.export_only), untested=untested)
         own = [option for option in own if is_knob(option) or _is_tuned(option)]
     if fixed.overrides:
-        warnings.append("Your -ot rules hold in every trial. Without them, the search could place those weights too.")
-    if acting := [option[0] for option in held if effect_of(option[0]) == "acts"]:
-        warnings.append(f"Trials run without {', '.join(acting)}. The exported command has that, unmeasured.")
-    if (
-        "--model-draft" in (names := last_values(own + theirs.options[-1:]))
-        and "--spec-type" in accepted.keys() - names
-    ):
-        warnings.append("This llama-server may not use the draft model without --spec-type, such as draft-simple.")
-    run = [
-        *filter(reaches_trials, own),
-        *(option for option in extra if reaches_trials(option) and not is_knob(option)),
-    ]
-    return Sorted(fixed, _yours(run, options, engine, fixed.pinned, layers), tuple(warnings))
+        warnings += ("Your -ot rules hold in every trial. Without them, the search could place those weights too.",)
+    fixed, of_untested = _with_untested(fixed, [*held, *extra])
+    names = last_values(everything)
+    if "--model-draft" in names and "--spec-type" in accepted and "--spec-type" not in names:
+        warnings += ("This llama-server may not use the draft model without --spec-type, such as draft-simple.",)
+    run = [option for option in own if reaches_trials(option)]
+    run += [option for option in extra if reaches_trials(option) and (option == CPU_ONLY or not is_knob(option))]
+    yours = _yours(run, options, engine, fixed.pinned, layers)
+    return Sorted(fixed, yours, (*warnings, *of_untested), everything, in_trials)
+
+
+def _left_out(flags: Sequence[str], engine: EngineInfo) -> str:
+    if engine.dialect.is_at_hand:
+        return f"This llama-server does not accept {', '.join(flags)} as written, so that is left out."
+    return f"There is no llama-server here to ask whether it accepts {', '.join(flags)}, so that is left out."
+
+
+def _with_untested(fixed: FixedFlags, held: Sequence[Option]) -> tuple[FixedFlags, tuple[str, ...]]:
+    """Also returns a warning, if there are any."""
+    flags = [option[0] for option in held if name_of(option[0]) in BEARING_ON_SPEED]
+    if not flags:
+        return fixed, ()
+    warning = f"Trials cannot have {', '.join(flags)}. The exported command has that, unmeasured."
+    return replace(fixed, untested=(*fixed.untested, *flags)), (warning,)
 
 
 def _check(command: OwnCommand) -> None:
     """It may come from a program or a session file rather than from our reader."""
     for option in command.flags:
         name = name_of("".join(option[:1]))
+        if is_preset(name):
+            raise InputError(f"{name} cannot be tuned. {remedy_for(name)}.")
         is_refused = remedy_for(name) and name not in (*FITTING, "--parallel") and not secret_of(option)
         if not name.startswith("-") or is_refused:
             cause = "would be saved with the session" if name in SECRETS else "cannot be among the command's flags"
@@ -121,11 +158,11 @@ def _setting(option: Option, layers: int) -> int | str | None:
     return knob_value(option, layers)
 
 
-def _beyond_the_embedded_engine(held: Sequence[Option]) -> list[str]:
-    computing = [option[0] for option in held if not is_knob(option) and effect_of(option[0]) == "computes"]
-    if heavy := [flag for flag in computing if name_of(flag) in _TAKING_MEMORY]:
+def _beyond_the_embedded_engine(held: Sequence[Option]) -> tuple[str, ...]:
+    in_trials = [option[0] for option in held if reaches_trials(option) and not is_knob(option)]
+    if heavy := [flag for flag in in_trials if name_of(flag) in _TAKING_MEMORY]:
         raise InputError(f"The embedded engine cannot apply {heavy[0]}. Tune on a llama-server, or leave it out.")
-    return [f"The embedded engine measures without {', '.join(computing)}; the export has that."] * bool(computing)
+    return tuple(flag for flag in in_trials if effect_of(flag) != "harmless")
 
 
 def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: Config, layers: int) -> Yours:
@@ -138,9 +175,13 @@ def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: 
     if fitting.get("--fit") in FALSE and settings.get("ngl") is None:
         settings["ngl"] = layers + 1
     config = Config(**settings)
-    has_slots = options.users > 1 or last_values(options.command.flags).get("--parallel", "-1") != "-1"
-    flags = (*["-np", str(options.users)] * has_slots, *(word for option in run for word in option))
-    is_plain = config == pinned and not fitting and has_slots == (options.users > 1)
+    own_slots = written_slots(options.command)
+    users = options.users or own_slots or 1
+    has_slots = users > 1 or own_slots is not None
+    flags = tuple(word for option in run for word in option)
+    if has_slots:
+        flags = "-np", str(users), *flags
+    is_plain = config == pinned and not fitting and has_slots == (users > 1)
     if is_plain and (engine.fits_itself or not engine.devices):
         return Yours(Config(), flags)
     return Yours(Config(batch=DEFAULT_BATCH) if config == Config() else config, flags)

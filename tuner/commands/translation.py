@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tuner.commands.catalogue import FALSE, FLAGS, RETIRED, TRUE, Option, name_of
 
 _EVERY_LAYER = "999"
-_OLD_LOAD_FLAGS = ("--mmap", "--no-mmap", "--mlock", "--direct-io", "--no-direct-io")
+OLD_LOAD_FLAGS = ("--mmap", "--no-mmap", "--mlock", "--direct-io", "--no-direct-io")
 _LOAD_MODES = {
     "auto": (),
     "mmap": (),
@@ -36,7 +36,7 @@ class Translation:
 def translate(options: Sequence[Option], accepted: Mapping[str, bool]) -> Translation:
     """`accepted` holds each flag of the binary, and whether it takes a value."""
     done = Translation()
-    loading = [option for option in options if name_of(option[0]) in _OLD_LOAD_FLAGS]
+    loading = [option for option in options if name_of(option[0]) in OLD_LOAD_FLAGS]
     if "--load-mode" in accepted and any(option[0] not in accepted for option in loading):
         done.put(loading, [("--load-mode", _load_mode(loading))])
         options = [option for option in options if option not in loading]

@@ -1,4 +1,4 @@
-"""The environment variables of a pasted command that may reach a trial and the export."""
+"""The environment variables of a pasted command, or of the user's shell, that may reach a trial and the export."""
 
 import contextlib
 import os
@@ -10,11 +10,27 @@ _NAME = re.compile(
     r"(GGML|CUDA|HIP|ROCR|ROCBLAS|HSA|GPU|OMP|GOMP|ONEAPI|SYCL|ZES?|RADV|MESA|AMD|LLAMA)_[A-Z0-9_]{1,60}"
 )
 _UNSAFE_NAME = re.compile(r"_ARG_|PATH|DIR|FILE|LIB|DUMP|LOG|DEBUG|TRACE|CACHE|INJECT|TOOL|HOME|KEY|TOKEN|SECRET|PASS")
+# Installers and container images set these to describe a toolkit or a build. llama.cpp does not read them.
+_OF_A_BUILD = re.compile(
+    r"(?<!GFX_)VERSION|ARCH|BUILD|COMPIL|CMAKE|TARGETS|^LLAMA_(CPP|SERVER|APP|CLOUD)_|^MESA_GL"
+    r"|^(GGML|LLAMA)_(CUDA|CUBLAS|HIP|HIPBLAS|METAL|VULKAN|SYCL|BLAS|NATIVE|CURL|HOST|PORT|MODEL)$"
+)
 _VALUE = re.compile(r"[A-Za-z0-9_.,:+-]{1,200}")  # so it needs no quoting in any shell
 
 
 def is_harmless(name: str, value: str) -> bool:
     return bool(_NAME.fullmatch(name) and not _UNSAFE_NAME.search(name) and _VALUE.fullmatch(value))
+
+
+def shell_variables() -> dict[str, str]:
+    """Those of this process that shape every trial, so that the export must set them too."""
+    found = {}
+    for name, value in sorted(os.environ.items()):
+        if name.endswith("_VISIBLE_DEVICES"):
+            value = value.replace(" ", "") or "-1"  # both hide every device; in an export, an empty value unsets
+        if is_harmless(name, value) and not _OF_A_BUILD.search(name):
+            found[name] = value
+    return found
 
 
 def selects_devices(environment: Mapping[str, str]) -> bool:

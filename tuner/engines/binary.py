@@ -1,11 +1,12 @@
-"""Asking a llama-server what it can do."""
+"""Starting a llama-server, and asking it what it can do."""
 
 import logging
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from tuner.commands.hidden import check_config_files
 from tuner.control import Control
 from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS, stop_if_asked
 from tuner.engines.info import Device, Dialect, EngineInfo
@@ -32,6 +33,14 @@ class UnusableServer(InputError):
 def clean_environment() -> dict[str, str]:
     """Without the variables that set llama-server's flags unseen, so that the command alone decides."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY"))}
+
+
+def start_server(
+    argv: Sequence[str], variables: Mapping[str, str] | None = None, on_line: Callable[[str], None] | None = None
+) -> Child:
+    """The one place where a llama-server starts. Even for --help, it acts on config.ini. Raises OSError too."""
+    check_config_files()
+    return Child(argv, clean_environment() | dict(variables or {}), on_line=on_line)
 
 
 def inspect_server(program: str, control: Control | None = None) -> EngineInfo:
@@ -64,8 +73,15 @@ def read_devices(listing: str) -> tuple[Device, ...]:
 
 def ask(argv: Sequence[str], control: Control | None = None) -> str:
     """What the program prints, and how it failed if it did."""
+    code, log = run_to_end(argv, control)
+    ending = f"\nfailed with {describe_exit(code)}" if code else ""
+    return log + ending + (": a DLL that it needs is missing" if code == _DLL_NOT_FOUND else "")
+
+
+def run_to_end(argv: Sequence[str], control: Control | None) -> tuple[int, str]:
+    """The exit code and the log."""
     try:
-        child = Child(argv, clean_environment())
+        child = start_server(argv)
     except OSError as error:
         raise UnusableServer(argv[0], f"it cannot be started ({error.strerror})") from None
     began, has_told = time.monotonic(), False
@@ -80,5 +96,4 @@ def ask(argv: Sequence[str], control: Control | None = None) -> str:
                 _LOG.warning("Waiting for %s. %s", argv[0], FIRST_LAUNCH)
     finally:
         child.kill()
-    ending = f"\nfailed with {describe_exit(code)}" if code else ""
-    return child.log + ending + (": a DLL that it needs is missing" if code == _DLL_NOT_FOUND else "")
+    return code, child.log

@@ -6,21 +6,23 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.engines.binary import clean_environment
+from tuner.control import Control
+from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.info import EngineInfo
+from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child
 from tuner.models.sample import sample_model
 
 _PATIENCE_SECONDS = 30
 
 
-def without_idle_devices(engine: EngineInfo) -> EngineInfo:
+def without_idle_devices(engine: EngineInfo, control: Control | None = None) -> EngineInfo:
     if len(engine.devices) < 2:
         return engine
     deadline = time.monotonic() + _PATIENCE_SECONDS
     with loading_the_sample(engine) as child:
         while child.wait(0.05) is None and "buffer size" not in child.log and time.monotonic() < deadline:
-            pass
+            stop_if_asked(control)
     used = re.findall(r"using device (\S+)", child.log)
     return (
         replace(engine, devices=tuple(device for device in engine.devices if device.name in used)) if used else engine
@@ -30,11 +32,5 @@ def without_idle_devices(engine: EngineInfo) -> EngineInfo:
 @contextlib.contextmanager
 def loading_the_sample(engine: EngineInfo) -> Iterator[Child]:
     logging = ["--fit", "off", "-lv", "4"] if engine.fits_itself else []
-    address = ["--host", "127.0.0.1", "--port", "0"]
-    child = Child(
-        [*engine.dialect.start, "-m", str(sample_model()), "-c", "256", *logging, *address], clean_environment()
-    )
-    try:
-        yield child
-    finally:
-        child.kill()
+    with contextlib.closing(LoopbackServer()) as server:
+        yield server.spawn([*engine.dialect.start, "-m", str(sample_model()), "-c", "256", *logging])

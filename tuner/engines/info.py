@@ -25,6 +25,11 @@ class Dialect:
         """The words before the first flag."""
         return self.program, *self.subcommand
 
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether the flags come from a program's own --help. If not, there is no llama-server to ask."""
+        return "--help" in self.flags
+
 
 @dataclass(frozen=True)
 class EngineInfo:

@@ -3,11 +3,11 @@
 import secrets
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import httpx
 
-from tuner.engines.binary import clean_environment
+from tuner.engines.binary import start_server
 from tuner.engines.process import Child
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
 
@@ -49,7 +49,7 @@ class LoopbackServer:
                 break
         raise failure
 
-    def spawn(self, argv: Sequence[str]) -> Child:
+    def spawn(self, argv: Sequence[str], on_line: Callable[[str], None] | None = None) -> Child:
         """Does not wait for the model to load."""
         self.close()
         port = free_port()
@@ -61,10 +61,9 @@ class LoopbackServer:
             trust_env=False,  # no proxy
             verify=False,  # plain HTTP; loading certificates would only cost time
         )
+        address = "--host", _LOOPBACK, "--port", str(port)
         try:
-            self.child = Child(
-                [*argv, "--host", _LOOPBACK, "--port", str(port)], clean_environment() | {"LLAMA_API_KEY": key}
-            )
+            self.child = start_server([*argv, *address], {"LLAMA_API_KEY": key}, on_line)
         except OSError as error:
             raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
         return self.child

@@ -23,7 +23,10 @@ _WATCHED = '(read -r _ <"$0"; kill -s KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
 class Child:
-    """What it prints goes to `log`. With `converses`, its standard output goes to `replies` instead."""
+    """What it prints goes to `log`. With `converses`, its standard output goes to `replies` instead.
+
+    `log` holds only the last lines. `on_line` is given each one, on another thread.
+    """
 
     def __init__(
         self,
@@ -31,7 +34,9 @@ class Child:
         env: Mapping[str, str] | None = None,
         converses: bool = False,
         folder: str | None = None,
+        on_line: Callable[[str], None] | None = None,
     ) -> None:
+        self._on_line = on_line
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self.replies: queue.Queue[str] = queue.Queue()
         self._ties = contextlib.ExitStack()
@@ -67,6 +72,8 @@ class Child:
 
     def _note(self, line: str) -> None:
         self._lines.append(line[:_LONGEST_LINE])
+        if self._on_line:
+            self._on_line(line[:_LONGEST_LINE])
 
     def send(self, line: str) -> None:
         assert self._process.stdin

@@ -1,15 +1,19 @@
 """Devices on other machines, reached through llama.cpp's RPC back end."""
 
 import itertools
+import queue
 import re
 import socket
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.control import Control
 from tuner.engines.binary import ask, read_devices
+from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.info import EngineInfo
 from tuner.engines.llama_log import error_line
+from tuner.engines.protocol import POLL_SECONDS
 from tuner.errors import InputError
 from tuner.memory.placement import is_remote
 from tuner.options import Options
@@ -40,7 +44,7 @@ def with_remote_devices(engine: EngineInfo, addresses: Sequence[str], control: C
         return engine
     if engine.kind != "server" or FLAG not in engine.dialect.flags:
         raise InputError(f"{FLAG} needs a llama-server that was built with RPC, as the official ones are. Choose one.")
-    if cause := first_unreachable(addresses):
+    if cause := first_unreachable(addresses, control):
         raise InputError(f"{cause}. Start ggml-rpc-server there, or correct the address.")
     listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], control)
     remote = tuple(device for device in read_devices(listing) if is_remote(device))
@@ -53,8 +57,19 @@ def with_remote_devices(engine: EngineInfo, addresses: Sequence[str], control: C
     return replace(engine, devices=remote + engine.devices)
 
 
-def first_unreachable(addresses: Sequence[str]) -> str | None:
+def first_unreachable(addresses: Sequence[str], control: Control | None = None) -> str | None:
     """Which and why. llama.cpp itself would wait for minutes, and then abort."""
+    # Looking up a name cannot be interrupted, so another thread does the waiting.
+    answers: queue.Queue[str | None] = queue.Queue()
+    threading.Thread(target=lambda: answers.put(_try_each(addresses)), daemon=True).start()
+    while True:
+        try:
+            return answers.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            stop_if_asked(control)
+
+
+def _try_each(addresses: Sequence[str]) -> str | None:
     for address in addresses:
         host, _, port = address.rpartition(":")
         try:

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 import httpx
 
 from tuner.commands.catalogue import SECRETS
+from tuner.commands.exposure import local_pages_only
+from tuner.commands.hidden import configured_options
 from tuner.control import Control
-from tuner.engines.binary import ask, clean_environment
+from tuner.engines.binary import ask, read_flags, start_server
 from tuner.engines.loopback import free_port
-from tuner.engines.process import Child
 from tuner.engines.protocol import failure_of
 from tuner.errors import InputError, JobError
 from tuner.exports.tuned import KEY, LOOPBACK, Tuned, argv_of, flags_of, take_apart, words_of
@@ -46,13 +47,13 @@ def serve(session: Session, control: Control, accept: bool = False) -> Generator
     environment = _environment(tuned)
     if not shutil.which(tuned.start[0]):
         raise InputError(f"{tuned.start[0]} is not here. Get a llama-server on the Set up page, and tune on it.")
-    secrets = [environment[name] for name in SECRETS.values() if environment.get(name)]
+    secrets = list(filter(None, map(os.environ.get, SECRETS.values())))
     # A certificate names another host. A connection left open would hold the port for a minute after Stop.
     limits = httpx.Limits(max_keepalive_connections=0)
     with sole_server(), httpx.Client(trust_env=False, verify=False, timeout=1, limits=limits) as client:
         state = _plan(tuned, control, KEY in environment or "LLAMA_ARG_API_KEY_FILE" in environment)
         try:
-            child = Child(state.argv, environment)
+            child = start_server(state.argv, environment)
         except OSError as error:
             raise JobError(f"{tuned.start[0]} cannot be started: {error.strerror}.") from None
         try:
@@ -70,13 +71,13 @@ def serve(session: Session, control: Control, accept: bool = False) -> Generator
 
 
 def _environment(tuned: Tuned) -> dict[str, str]:
-    """As in a trial, but with the user's keys."""
+    """The variables of a trial, and the user's keys."""
     needed = [name for name in tuned.setup.fixed.secrets if name != _TUNNEL_CODE]
     given = {name: os.environ.get(name, "") for name in (*needed, KEY, "LLAMA_ARG_API_KEY_FILE")}
     given = {name: value for name, value in given.items() if value.strip(", ")}  # a list of no keys protects nothing
     if missing := [name for name in needed if name not in given]:
         raise InputError(f"Set {missing[0]} first, and open GGUF Tuner again. The server is not started without it.")
-    return clean_environment() | tuned.set_variables | given
+    return tuned.set_variables | given
 
 
 def _plan(tuned: Tuned, control: Control, has_key: bool) -> Serving:
@@ -85,13 +86,15 @@ def _plan(tuned: Tuned, control: Control, has_key: bool) -> Serving:
         notes.append(f"It listens on this machine only. The exported command listens on {host}.")
     if left_out := tuned.only(_BEYOND_LOOPBACK):
         notes.append(f"It runs without {flags_of(left_out)}.")
-    wanted = values.get("--port") or "".join(_DEFAULT_PORT.findall(ask([*tuned.start, "--help"], control))[:1])
+    usage = ask([*tuned.start, "--help"], control)
+    wanted = values.get("--port") or "".join(_DEFAULT_PORT.findall(usage)[:1])
     own = int(wanted) if re.fullmatch("[0-9]{1,5}", wanted) else 0
     port = own if own and _is_free(own) else free_port()
     if own and port != own:
         notes.append(f"Port {own} is taken, so it has another.")
     options = tuned.without(("--host", "--port", *_BEYOND_LOOPBACK))
-    argv = *tuned.start, *words_of(options), "--host", LOOPBACK, "--port", str(port)
+    guard = local_pages_only([*configured_options(), *options], read_flags(usage))
+    argv = *tuned.start, *words_of(options), *guard, "--host", LOOPBACK, "--port", str(port)
     scheme = "https" if {"--ssl-key-file", "--ssl-cert-file"} <= values.keys() else "http"
     prefix = values.get("--api-prefix", "").strip("/")
     address = f"{scheme}://{LOOPBACK}:{port}/{prefix}".removesuffix("/")

@@ -41,7 +41,23 @@ def _other_surroundings(one: Setup, other: Setup | Survey) -> list[str]:
 def differences(one: Setup, other: Setup) -> list[str]:
     files = {(model.path, model.file_bytes, model.modified_ns) for model in (one.model, other.model)}
     remote = {tuple((d.name, d.description) for d in setup.engine.devices if is_remote(d)) for setup in (one, other)}
-    return ["model file"] * (len(files) > 1) + _other_surroundings(one, other) + ["RPC devices"] * (len(remote) > 1)
+    changed = ["model file"] if len(files) > 1 else []
+    changed += _other_surroundings(one, other)
+    if len(remote) > 1:
+        changed.append("RPC devices")
+    if one.config_flags is not None and other.config_flags is not None:  # older sessions recorded neither
+        changed += _other_unseen_settings(one, other)
+    return changed
+
+
+def _other_unseen_settings(one: Setup, other: Setup) -> list[str]:
+    """Those of config.ini and of the variables."""
+    ours, theirs = one.fixed.environment, other.fixed.environment
+    names = [name for name in sorted(ours | theirs) if ours.get(name, "") != theirs.get(name, "")]
+    changed = [f"variable {name}" for name in names]
+    if (one.config_flags or ()) != (other.config_flags or ()):
+        changed.append("config.ini of llama.cpp")
+    return changed
 
 
 def model_change(model: Model) -> str | None:
@@ -69,7 +85,7 @@ def changes_since(session: Session, survey: Survey | None) -> list[str]:
 
 
 def _with_its_variables(survey: Survey, setup: Setup) -> Survey:
-    """A survey runs without a pasted command's variables, so it may list GPUs that they hide."""
+    """A survey runs without the session's variables, so it may list GPUs that they hide."""
     own, found = (Counter(d.description for d in side.engine.devices if not is_remote(d)) for side in (setup, survey))
     if own <= found and selects_devices(setup.fixed.environment):
         return replace(survey, engine=replace(survey.engine, devices=setup.engine.devices))
@@ -85,7 +101,7 @@ def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Tr
     """Of the latest sessions that were run here and differ from this one at most in their requests and their goal."""
 
     def conditions(setup: Setup) -> tuple[object, ...]:
-        return setup.workload.ctx, setup.workload.users, setup.fixed.kept, setup.fixed.environment
+        return replace(setup.workload, requests=()), setup.fixed.kept
 
     found: list[list[Trial]] = []
     for entry in store.entries():
@@ -93,7 +109,8 @@ def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Tr
         if is_own and entry.trials and entry.id != own_id and len(found) < _EARLIER_SESSIONS:
             with contextlib.suppress(JobError):  # a damaged session is no reason not to tune
                 session = store.load(entry.id, telemetry=False)
-                if not differences(session.setup, setup) and conditions(session.setup) == conditions(setup):
+                changed = differences(session.setup, setup) or _other_unseen_settings(session.setup, setup)
+                if not changed and conditions(session.setup) == conditions(setup):
                     found.append(session.trials)
     return found
 

@@ -3,18 +3,16 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import PureWindowsPath
 from typing import Any
 
-from tuner.commands.argv import export_argv, server_argv
-from tuner.commands.hidden import is_cleared
+from tuner.commands.catalogue import options_of
 from tuner.commands.knobs import KNOBS, Config
-from tuner.commands.own_command import sort_all
-from tuner.errors import InputError
 from tuner.events import BestSoFar, Event, Finished, Sampled, Started, TrialEnded
 from tuner.models.model import MAX_LAYERS
 from tuner.records import Gain, Speeds, Timing
-from tuner.setup import FixedFlags, Setup
+from tuner.sessions.stored_commands import command_agrees, flags_agree, flags_are_safe
+from tuner.setup import Setup
 from tuner.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 
 MAX_TRIALS = 2000
@@ -27,7 +25,6 @@ _LONGEST_SECONDS = 1e7
 _FASTEST = 1e7  # tokens/s
 _UNBOUNDED = {"modified_ns", "seed", "log", "budget", "min_pp", "min_tg", "ranges"}  # never computed with or printed
 _MAY_BE_NEGATIVE = {"room_mib", "least_free_mib", "free_vram_mib", "ram_mib", "vram_mib", "load_seconds"}
-_CACHE_LIMITS = re.compile("(\0--(ctx-checkpoints|cache-ram)\0[0-9]{1,9}){0,2}")
 # Terminal escapes and changes of writing direction can make a command look like another.
 _DISGUISING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -114,30 +111,25 @@ def _check_setup(setup: Setup, latest: Setup) -> None:
     _require(len(setup.reserve_mib) == len(engine.devices) <= _MOST_PARTS >= len(setup.machine.gpus), "number of GPUs")
     _require(setup.machine.ram_mib and 0 < cpu.cores <= _MOST_UNITS and 0 < cpu.threads <= _MOST_UNITS, "machine")
     _require(all(device.total_mib for device in engine.devices), "GPU")
-    try:
-        flags = sort_all(setup.options, engine, len(model.layers))
-    except InputError:
-        raise Implausible("list of fixed flags") from None
-    _require(_as_given(flags.fixed) == _as_given(setup.fixed) == _as_given(latest.fixed), "list of fixed flags")
-    _require(setup.fixed.overrides in ((), flags.fixed.overrides), "list of tensor rules")  # none were stored at first
-    _require(flags.yours == setup.yours and setup.options.command == latest.options.command, "command of the user's")
+    _require(workload.auto_slots <= MAX_USERS and workload.spare_ctx <= MAX_USERS * MAX_CONTEXT, "workload")
+    _require(flags_are_safe(setup) and flags_agree(setup), "list of fixed flags")
+    _require(_as_given(setup) == _as_given(latest), "change of flags")
     _require(setup.fixed.least_ubatch <= MAX_CONTEXT, "micro-batch")
     _require(model.path == latest.model.path and workload == latest.workload, "change of model or workload")
     same_program = engine.dialect.start == latest.engine.dialect.start
     _require(same_program or engine.kind == latest.engine.kind == "embedded", "change of program")
 
 
-def _as_given(fixed: FixedFlags) -> FixedFlags:
-    """Without what depends on the files and the variables of the machine that tuned."""
-    environment = {name: value for name, value in fixed.environment.items() if value or not is_cleared(name)}
-    return replace(fixed, least_ubatch=0, companions_mib=0, overrides=(), translations=(), environment=environment)
+def _as_given(setup: Setup) -> tuple[object, ...]:
+    """Paths count by their last part, since a later version may have given them in full when it resumed."""
+    command = setup.options.command
+    options = [*(command.flags if command else ()), *options_of(setup.options.fixed_flags, setup.engine.dialect.flags)]
+    flags = [[PureWindowsPath(word).name for word in option] for option in options]
+    return flags, command and (command.source, command.environment), setup.fixed.secrets
 
 
 def _check_command(setup: Setup, config: Config, argv: Sequence[str], *speeds: Speeds | None) -> None:
-    start = len(export_argv(setup, config)) - len(setup.fixed.export_only)
-    limits = argv[start : len(argv) - len(setup.fixed.export_only)]
-    is_export = tuple(argv) == export_argv(setup, config, limits) and _CACHE_LIMITS.fullmatch("\0".join(["", *limits]))
-    _require(is_export or list(argv) == server_argv(setup, config), "command for its settings")
+    _require(command_agrees(setup, config, argv), "command for its settings")
     for each in filter(None, speeds):
         _check_speeds(each, setup.workload.requests)
 

@@ -51,7 +51,7 @@ def _runnable(situation: Situation, layout: Layout) -> tuple[Setup, Config] | No
     """The same on the real devices, where that tells anything about the planned ones."""
     engine, setup, config = situation.found.engine, layout.setup, layout.config
     can_run = engine.fits_itself or (engine.kind == "embedded" and engine.version and not setup.fixed.kept)
-    if not can_run or setup.workload.ctx * setup.workload.users > _MOST_CELLS:
+    if not can_run or setup.workload.total_ctx > _MOST_CELLS:
         return None
     if engine.devices != setup.engine.devices:
         if setup.model.is_known and not (len(engine.devices) == len(setup.engine.devices) == 1):

@@ -7,6 +7,7 @@ from typing import Literal
 from tuner.advice.plan.dry_runs import DryRuns
 from tuner.advice.plan.figures import Limits
 from tuner.advice.plan.sizing import Layout, Sizer
+from tuner.commands.context import longest_context
 from tuner.workload import MAX_CONTEXT, MAX_USERS
 
 _CONTEXT_STEP = 256  # llama.cpp rounds up to it
@@ -15,7 +16,7 @@ _SURELY_FITS = 0.7  # of the room; the formula's error is smaller than the rest
 
 
 def find_limits(sizer: Sizer, dry_runs: DryRuns, on_gpu: bool) -> Limits:
-    longest = min(sizer.setup.model.trained_context or MAX_CONTEXT, MAX_CONTEXT)
+    longest = min(longest_context(sizer.setup.options, sizer.setup.model) or MAX_CONTEXT, MAX_CONTEXT)
     contexts = [*range(_CONTEXT_STEP, longest, _CONTEXT_STEP), longest]
     # Each search keeps its dry runs to itself: they are far from what was asked for.
     return Limits(

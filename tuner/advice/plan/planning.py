@@ -9,10 +9,12 @@ from tuner.advice.plan.figures import Limits, Load, Plan, Speed
 from tuner.advice.plan.limits import find_limits
 from tuner.advice.plan.purchases import purchases
 from tuner.advice.plan.request_time import request_times
-from tuner.advice.plan.situation import Situation, situate
+from tuner.advice.plan.situation import Situation, ask_the_server, situate, with_sizing_flags_as_command
 from tuner.advice.plan.sizing import Layout, Sizer
 from tuner.advice.plan.speed import Speedometer
 from tuner.advice.plan.what_if import WhatIf
+from tuner.commands.locating import locate_model
+from tuner.commands.variables import inherited
 from tuner.control import Control
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.engines.info import EngineInfo
@@ -36,14 +38,19 @@ _NO_ENGINE = EngineInfo("embedded", "", (), OWN_DIALECT)
 
 def plan(options: Options, what_if: WhatIf | None = None) -> Plan:
     """Loads no weights. A model that does not fit is an answer, and only bad input raises InputError."""
+    options = with_sizing_flags_as_command(options)
+    if options.command and not options.model:
+        options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
-    return plan_for(options, model, look_around(options), what_if or WhatIf(), Control())
+    with inherited(options.command.environment if options.command else {}):
+        found = look_around(options)
+        return plan_for(ask_the_server(options, model, found), model, found, what_if or WhatIf(), Control())
 
 
 def look_around(options: Options) -> Survey:
     """A plan can do without an engine."""
     try:
-        return survey(options.engine, options.server, rpc=addresses_for(options))
+        return survey(options.engine, options.server, rpc=addresses_for(options), cpu_only=options.cpu_only)
     except JobError:
         return Survey(find_machine(), _NO_ENGINE)
 

@@ -98,7 +98,7 @@ def _even_at(curve: Sequence[TimedRequest]) -> int | None:
 
 def _tuned(situation: Situation, request: Request, sources: Sequence[Source]) -> tuple[Sizer, str] | None:
     asked = situation.setup
-    if situation.what_if != WhatIf() or asked.options.fixed_flags:
+    if situation.what_if != WhatIf() or asked.options.fixed_flags or asked.options.command:
         return None
     for source in sources:
         session, workload = source.session, source.session.setup.workload
@@ -107,7 +107,7 @@ def _tuned(situation: Situation, request: Request, sources: Sequence[Source]) ->
             ran = (trial.effective for trial in session.trials if trial.config == session.result.config)
             # A plan's command does not insist on the session's key, so it must not have the session's address either.
             fixed = replace(session.setup.fixed, pinned=next(ran, session.result.config), export_only=())
-            setup = replace(asked, fixed=fixed, workload=replace(asked.workload, ctx=workload.ctx))
+            setup = replace(asked, fixed=fixed, workload=replace(workload, requests=asked.workload.requests))
             return Sizer(setup, bool(setup.engine.devices)), session.id
     return None
 

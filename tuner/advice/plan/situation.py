@@ -2,23 +2,28 @@
 
 import itertools
 import re
+import shlex
 from dataclasses import dataclass, replace
 
 from tuner.advice.plan.what_if import WhatIf
-from tuner.commands.catalogue import FLAGS, name_of, values_in
+from tuner.commands.catalogue import FALSE, FLAGS, last_values, name_of, options_of, values_in
 from tuner.commands.knobs import DEFAULT_BATCH
+from tuner.commands.pasted import read_command
+from tuner.engines.asking import as_the_server_takes_it
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.engines.info import EngineInfo
 from tuner.errors import InputError
 from tuner.memory.placement import devices_of
 from tuner.models.model import Model
 from tuner.options import Options
-from tuner.preparation import assemble
+from tuner.preparation import assemble, with_paths_found
+from tuner.sessions.lock import is_occupied
 from tuner.setup import Setup, Survey
 
 _CONTEXT, _USERS, _FIT = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-fit", "--fit")
 # With no llama-server to ask, any flag that some build has will do.
 _ANY_BUILD = replace(OWN_DIALECT, flags={word: bool(flag.values) for word, flag in FLAGS.items()} | OWN_DIALECT.flags)
+_SIZING = {"--fit-ctx", "--fit-target", "--kv-unified-per-slot"}
 _LEAST_RESERVE_MIB = 256  # a placement of the user's own fits if it leaves this much
 
 
@@ -31,13 +36,38 @@ class Situation:
     notes: tuple[str, ...]
 
 
+def with_sizing_flags_as_command(options: Options) -> Options:
+    """Flags that leave the context or the slots to llama-server are planned for as a pasted command is."""
+    given = last_values(options_of(options.fixed_flags, {}))
+    is_left_open = given.get("--ctx-size") == "0" or given.get("--parallel") == "-1"
+    if options.command or not (is_left_open or given.keys() & _SIZING):
+        return options
+    command = read_command(shlex.join(["llama-server", "-m", options.model, *options.fixed_flags])).for_tuning()
+    return replace(options, command=command, fixed_flags=())
+
+
+def ask_the_server(options: Options, model: Model, found: Survey) -> Options:
+    """With the context that the user's command gets. Raises InputError for a value that llama-server refuses."""
+    engine = found.engine
+    if engine.kind != "server" or is_occupied():  # a server would take VRAM from a measurement
+        engine = EngineInfo("server", engine.version, engine.devices, _ANY_BUILD)
+    own, _ = _take_own_flags(options)
+    taken = as_the_server_takes_it(with_paths_found(own, model, engine), model, engine, None)
+    return replace(options, command=taken.command)
+
+
 def situate(options: Options, model: Model, found: Survey, what_if: WhatIf) -> Situation:
     options, fit_is_off = _take_own_flags(options)
     planned = what_if.applied_to(found)
     engine = planned.engine
     if engine.kind != "server":
         engine = EngineInfo("server", engine.version, engine.devices, _ANY_BUILD)
-    setup = _on_main_gpu(assemble(options, model, replace(planned, engine=engine, warnings=())))
+    setup = assemble(options, model, replace(planned, engine=engine, warnings=()))
+    if options.command and setup.yours:  # the plan is for that command as it is
+        pinned = replace(setup.yours.config, **setup.fixed.pinned.settings())  # type: ignore[arg-type]
+        setup = replace(setup, fixed=replace(setup.fixed, pinned=pinned, export_only=()), yours=None)
+        fit_is_off = fit_is_off or last_values(options.command.flags).get("--fit") in FALSE
+    setup = _on_main_gpu(setup)
     notes = [warning for warning in setup.warnings if model.architecture not in warning or model.is_known]
     pinned, names = setup.fixed.pinned, [device.name for device in engine.devices]
     placing = pinned.ngl, pinned.ncmoe, pinned.ncffn, pinned.split
@@ -69,9 +99,9 @@ def _take_own_flags(options: Options) -> tuple[Options, bool]:
     for spellings, text in own.items():
         if not re.fullmatch("on|off" if spellings == _FIT else "[1-9][0-9]{0,9}", text):
             raise InputError(f"{spellings[0]} needs {'on or off' if spellings == _FIT else 'a whole number above 0'}.")
-    users = int(own.get(_USERS, options.users))
-    ctx = int(own[_CONTEXT]) // max(1, users) if _CONTEXT in own else options.ctx
-    if options.users not in (1, users):
+    users = int(own[_USERS]) if _USERS in own else options.users
+    ctx = int(own[_CONTEXT]) // max(1, users or 1) if _CONTEXT in own else options.ctx
+    if options.users not in (None, 1, users):
         raise InputError(f"-np {users} contradicts {options.users} users. Leave one of them out.")
     if options.ctx not in (None, ctx):
         raise InputError(f"-c gives each user {ctx:,} tokens, not {options.ctx:,}. Leave one of them out.")

@@ -1,8 +1,10 @@
 """A machine not yet bought: this one, with some parts exchanged."""
 
+import numbers
 import re
 from dataclasses import dataclass, replace
 
+from tuner.conversion import convert_fields
 from tuner.engines.info import Device
 from tuner.errors import InputError
 from tuner.hardware.cpu import Cpu
@@ -25,6 +27,12 @@ class WhatIf:
     cores: int | None = None
 
     def __post_init__(self) -> None:
+        cards: object = self.vram_gib
+        if isinstance(cards, str):
+            object.__setattr__(self, "vram_gib", read_cards(cards))
+        elif isinstance(cards, numbers.Real):  # one card, or none
+            object.__setattr__(self, "vram_gib", (cards,) if cards else ())
+        convert_fields(self)
         for what, value, least, most, unit in (
             ("The RAM", self.ram_gib, 1, 8000, " GiB"),
             *(("A card's VRAM", gib, 1, 1000, " GiB") for gib in self.vram_gib or ()),

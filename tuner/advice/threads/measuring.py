@@ -15,6 +15,7 @@ from tuner.advice.threads.sweep import Sweep
 from tuner.advice.threads.target import against_target, forecast
 from tuner.commands.variables import inherited
 from tuner.control import Control
+from tuner.conversion import convert
 from tuner.errors import InputError, JobError
 from tuner.events import Notice
 from tuner.options import Options
@@ -49,6 +50,8 @@ def measure_threads(
     Of `options`, it uses the model, the one request, the engine, the fixed flags, the command and the budget.
     """
     clock = Clock(time.monotonic() - began if began else 0.0)
+    target_seconds = convert(target_seconds, float | None, "target_seconds")
+    counts = convert(counts, list[int], "counts")
     if target_seconds is not None and not 0 < target_seconds < math.inf:
         raise InputError(f"The target cannot be {target_seconds:g}. Give a number of seconds above 0.")
     if len(counts) > _MOST_COUNTS or not all(0 < count <= _MOST_THREADS for count in counts):
@@ -57,7 +60,7 @@ def measure_threads(
     with sole_run(), threadpool_limits(1):
         # Naming a cached part asks for one request. With this goal and reserve, no trial is given up as slow or tight.
         single = replace(options, cached_tokens=options.cached_tokens or 0, users=1, ranges={})
-        setup = prepare(replace(single, goal="tg", vram_reserve=0), control)
+        setup = prepare(replace(single, goal="tg", vram_reserve=0), control, needs_consent=False)
         if setup.fixed.pinned.threads or setup.fixed.pinned.batch_threads:
             raise InputError("-t and -tb are what is measured, so they cannot be held fixed. Use --threads 4,8,16.")
         if not setup.engine.devices:  # then the context moves no weights, and a long one only slows every load

@@ -1,0 +1,185 @@
+"""Asking llama-server what it makes of a command: whether it takes the values, and what context it gives."""
+
+import contextlib
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.commands.catalogue import FALSE, Option, effect_of, last_values, name_of, options_of
+from tuner.commands.context import as_written, written_context, written_slots
+from tuner.commands.fixed_flags import is_knob, reaches_trials
+from tuner.commands.hidden import variable_options
+from tuner.commands.own_command import sort_all
+from tuner.commands.translation import translate
+from tuner.control import Control
+from tuner.engines import llama_log
+from tuner.engines.binary import run_to_end
+from tuner.engines.first_launch import stop_if_asked
+from tuner.engines.info import Dialect, EngineInfo
+from tuner.engines.loopback import LoopbackServer
+from tuner.engines.protocol import POLL_SECONDS, EngineFailure, failure_of
+from tuner.errors import InputError, require_within
+from tuner.models.model import Model
+from tuner.options import Options, OwnCommand, Served
+from tuner.text import printable
+from tuner.workload import MIN_CONTEXT
+
+_PATIENCE_SECONDS = 600  # a build without --fit answers only after it has loaded the weights
+_LONGEST_QUOTE = 400
+_CONTEXT_FLAGS = ("--ctx-size", "--kv-unified-per-slot")
+_STRETCHING = ("--rope-scaling", "--rope-scale", "--rope-freq-scale", "--yarn-orig-ctx", "--override-kv")
+_ACTING_ONLY_LATER = ("--pooling", "--json-schema", "--sleep-idle-seconds", "--tools")
+_REFUSAL = re.compile(r'error while handling argument "(\S+)": (.*?)\n+usage:\n(.*?)\n+to show complete', re.DOTALL)
+_CHOICES = re.compile(r"^Available [\w ]+:(?:\n +\S.*)+", re.MULTILINE)  # printed apart, as for -ot
+
+_FIGURES = {
+    "tokens": re.compile(r"(?:llama_context: n_ctx += |context size reduced from \d+ to )(\d{1,9})"),
+    "slots": re.compile(r"(?:llama_context: n_seq_max += |n_slots = )(\d{1,9})"),
+    "slot_tokens": re.compile(r"n_ctx_slot = (\d{1,9})"),
+}
+# A draft model's figures follow those of the main model, so the first of these counts.
+_FIRST_FIGURES = {
+    "trained": re.compile(r"n_ctx_train += (\d{1,9})"),
+    "stretched": re.compile(r"n_ctx_train adjusted to (\d{1,9})"),
+}
+_UNIFIED = re.compile(r"kv_unified += '?(true|false)")
+
+
+def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, control: Control | None) -> Options:
+    """With the context that llama-server gives the user's command. Raises InputError for a value that it refuses."""
+    flags, dialect = sort_all(options, engine, len(model.layers)), engine.dialect
+    if dialect.is_at_hand:
+        # The embedded engine's devices need not be that llama-server's.
+        judged = [option for option in flags.given if engine.kind == "server" or not is_knob(option)]
+        check_values(dialect, list(filter(_only_needs_parsing, judged)), control)
+    is_stretched = (options.ctx or 0) > model.trained_context > 0
+    start = [*dialect.start, "-m", model.path]
+    if not options.command:
+        if is_stretched and dialect.is_at_hand:
+            with contextlib.suppress(EngineFailure):  # the first trial will say why it fails
+                served = ask_context([*start, "-c", str(options.ctx), *flags.fixed.kept], control)
+                require_within("With these flags, the context", options.ctx, MIN_CONTEXT, served.longest, " tokens")
+        return options
+    if options.command.served or (options.ctx and options.users and not is_stretched):
+        return options
+
+    options = replace(options, command=_with_shell_context(options.command))
+    assert options.command
+    served, cause = as_written(options, model), "there is no llama-server here to ask"
+    if dialect.is_at_hand:
+        try:
+            served = ask_context([*start, *_own_words(options, served, flags.own, engine)], control)
+        except EngineFailure as failure:
+            cause = f"llama-server did not get as far as choosing one ({failure.detail})"
+        else:
+            served = replace(served, tokens=_written_total(options.command) or served.tokens)
+    if not served.tokens and options.ctx is None:
+        raise InputError(f"Your command sets no context, and {cause}. Give the context that you need (--ctx).")
+    return replace(options, command=replace(options.command, served=served))
+
+
+def _only_needs_parsing(option: Option) -> bool:
+    """The parser itself opens a log, reads a key or downloads for the other flags that trials leave out."""
+    name = name_of(option[0])
+    if reaches_trials(option) or name in _ACTING_ONLY_LATER:
+        return True
+    return effect_of(name) == "serves" and not name.endswith(("-file", "-path"))
+
+
+def _with_shell_context(command: OwnCommand) -> OwnCommand:
+    """In the user's shell, the command would take its context and slots from these variables."""
+    given, of_shell = last_values([*written_context(command), *command.flags]), variable_options().values()
+    context = [option for option in of_shell if option[0] in _CONTEXT_FLAGS and option[0] not in given]
+    slots = [option for option in of_shell if option[0] == "--parallel" and option[0] not in given]
+    return replace(command, context_flags=(*context, *written_context(command)), flags=(*slots, *command.flags))
+
+
+def _written_total(command: OwnCommand) -> int:
+    """llama.cpp rounds it up a little, and will do the same for the export."""
+    written = last_values(command.context_flags).get("--ctx-size", "")
+    return int(written) if written.isdecimal() else 0
+
+
+def _own_words(options: Options, written: Served, own: Sequence[Option], engine: EngineInfo) -> list[str]:
+    """The user's command as a trial may run it."""
+    assert options.command
+    asked = [*translate(options.command.context_flags, engine.dialect.flags).options, *own]
+    asked += [option for option in options_of(options.fixed_flags, {}) if name_of(option[0]) in _STRETCHING]
+    if slots := written_slots(options.command):
+        asked.append(("-np", str(slots)))
+    if engine.fits_itself and last_values(own).get("--fit") in FALSE:
+        # Its dry run answers before the weights are loaded, and leaves a context alone that is spelt out.
+        asked += [("--fit", "on"), ("-c", str(written.tokens))]
+    return [word for option in asked for word in option]
+
+
+def check_values(dialect: Dialect, options: Sequence[Option], control: Control | None) -> None:
+    """Lets the server's own parser read them. With --help at the end, it then exits and loads nothing."""
+    if not options:
+        return
+    ordered = sorted(options, key=lambda option: option[0] != "--rpc")  # it adds devices that others may name
+    code, log = run_to_end([*dialect.start, *(word for option in ordered for word in option), "--help"], control)
+    if code == 0:
+        return
+    refusal = _REFUSAL.search(log)
+    if not refusal:
+        cause = llama_log.error_line(log) or f"exit code {code}"
+        raise InputError(f"llama-server refuses these flags ({cause}). Change that value.")
+    flag, cause, usage = refusal.groups()
+    value = last_values(options).get(name_of(flag), "")
+    accepted = " ".join([*_CHOICES.findall(log), usage.partition("(env:")[0]])
+    raise InputError(
+        f"llama-server refuses {_quoted(f'{flag} {value}')} ({_quoted(cause)}). "
+        f"Change that value. It accepts: {_quoted(accepted)}"
+    )
+
+
+def _quoted(text: str) -> str:
+    return printable(" ".join(text.split()))[:_LONGEST_QUOTE]
+
+
+def ask_context(argv: Sequence[str], control: Control | None) -> Served:
+    """Starts the command, and ends it as soon as its log tells. Raises EngineFailure if it never does.
+
+    --fit settles the context in dry runs before any weights are loaded, and logs those only with --verbose.
+    """
+    log, deadline = _ContextLog(), time.monotonic() + _PATIENCE_SECONDS
+    with contextlib.closing(LoopbackServer()) as server:
+        child = server.spawn([*argv, "--verbose"], on_line=log.read)
+        while not log.is_settled and child.wait(POLL_SECONDS / 4) is None and time.monotonic() < deadline:
+            stop_if_asked(control)
+    # A command that runs out of memory has usually said by then what it was allocating.
+    if served := log.served():
+        return served
+    raise failure_of(child, "no answer")
+
+
+class _ContextLog:
+    def __init__(self) -> None:
+        self._figures: dict[str, int] = {}
+        self._unified = False
+        self.is_settled = False
+
+    def read(self, line: str) -> None:
+        if self.is_settled:
+            return
+        figures = self._figures
+        for name, pattern in _FIGURES.items():
+            if found := pattern.search(line):
+                figures[name] = int(found[1])
+        for name, pattern in _FIRST_FIGURES.items():
+            if found := pattern.search(line):
+                figures.setdefault(name, int(found[1]))
+        if unified := _UNIFIED.search(line):
+            self._unified = unified[1] == "true"
+        has_fitted = "fitting params to free memory took" in line and "tokens" in figures
+        self.is_settled = has_fitted or "slot_tokens" in figures
+
+    def served(self) -> Served | None:
+        figures = self._figures
+        if not (figures.get("tokens") and figures.get("slots")):
+            return None
+        # Older builds give a slot more than was trained for.
+        longest = max(figures.get("stretched") or figures.get("trained", 0), figures.get("slot_tokens", 0))
+        return Served(tokens=figures["tokens"], slots=figures["slots"], unified=self._unified, longest=longest)
