@@ -100,17 +100,18 @@ class SettingUp(QObject):
         page = self._page
         control = self._waiting = Control()
 
-        def end(has_stopped: bool) -> None:
+        def end(problem: str) -> None:
+            page.wait_for("")
             page.show_awaited(None)
-            if has_stopped and not control.stopped:
+            if control.stopped:
+                return
+            if problem:
+                page.error.say(problem)
+            else:
                 page.tune_requested.emit(options)
 
-        def refuse(problem: str) -> None:
-            page.show_awaited(None)
-            page.error.say(problem)
-
-        page.show_awaited(server)
-        self._bridge.call("waiting", lambda: _wait(server, options, control), end, refuse)
+        page.wait_for("Waiting…")
+        self._bridge.stream("waiting", lambda: _wait(server, options, control), page.show_awaited, end)
 
     def _fetch(self) -> None:
         control = self._fetching = Control()
@@ -195,11 +196,13 @@ def _fetch(control: Control) -> Generator[Fetching | Fetched, None, None]:
     return fetch(control=control)
 
 
-def _wait(server: RunningServer, options: Options, control: Control) -> bool:
+def _wait(server: RunningServer, options: Options, control: Control) -> Generator[RunningServer, None, None]:
+    """Yields the server once nothing else stands in the way, so that nobody stops it for nothing."""
     from tuner.preparation import checked  # at the top it would delay the window
 
-    checked(options)  # so that nobody stops a server for nothing
-    return wait_until_stopped(server, control)
+    checked(options, control)
+    yield server
+    wait_until_stopped(server, control)
 
 
 def _preview(options: Options, model: Model, survey: Survey) -> Preview:

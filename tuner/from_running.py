@@ -22,8 +22,8 @@ def tune_running(
     """
     options, control = options or Options(model=""), control or Control()
     command = server.command.for_tuning(server.folder)
-    # What can be refused is refused now, so that nobody stops a server for nothing.
-    options, _ = checked(replace(options, command=command, server=options.server or server.program or None))
+    options = replace(options, command=command, server=options.server or server.program or None)
+    checked(options, control)  # so that nobody stops a server for nothing
     if is_running(server):
         yield Notice(0.0, "info", f"Waiting for you to stop llama-server {server.describe()}. Tuning starts then.")
         if not wait_until_stopped(server, control):

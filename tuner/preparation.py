@@ -36,30 +36,31 @@ _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
 
 def prepare(options: Options, control: Control | None = None, needs_consent: bool = True) -> Setup:
     """Without `needs_consent`, an engine that cannot use the GPU is taken as it is, for a run that exports nothing."""
-    options, model = checked(options)
+    options, model, found = checked(options, control, needs_consent)
     with inherited(options.command.environment if options.command else {}):
-        on_cpu = is_for_the_cpu(options)
-        found = survey(options.engine, options.server, control, addresses_for(options), on_cpu)
-        if needs_consent and not on_cpu:
-            _require_gpu(found)
         options = as_the_server_takes_it(with_paths_found(options, model, found.engine), model, found.engine, control)
     setup = _with_surroundings(assemble(options, model, found))
     Space(setup, MemoryPredictor(setup)).require_room()
     return setup
 
 
-def checked(options: Options) -> tuple[Options, Model]:
-    """Refuses what it can before any engine is started, and finds the model of a pasted command."""
+def checked(options: Options, control: Control | None, needs_consent: bool = True) -> tuple[Options, Model, Survey]:
+    """The first half of prepare(), which does not depend on how much memory is free."""
     _check_numbers(options)
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
     if not options.command:  # a command's context is not known yet
         workload_for(options, model)
-    return options, model
+    on_cpu = _is_for_the_cpu(options)
+    with inherited(options.command.environment if options.command else {}):
+        found = survey(options.engine, options.server, control, addresses_for(options), on_cpu)
+    if needs_consent and not on_cpu:
+        _require_gpu(found)
+    return options, model, found
 
 
-def is_for_the_cpu(options: Options) -> bool:
+def _is_for_the_cpu(options: Options) -> bool:
     """Whether the user has said that no GPU is to be used."""
     own = options.command.flags if options.command else ()
     fixed = options_of(options.fixed_flags, {})

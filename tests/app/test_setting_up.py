@@ -31,6 +31,7 @@ def test_tuning_waits_until_the_user_stops_their_server(qtbot, open_window, real
         qtbot.waitUntil(lambda: page.form.server.text() != "" and page.tune_button.isEnabled(), timeout=RUN_MS)
         with qtbot.assertNotEmitted(page.tune_requested):
             click(page.tune_button)
+            qtbot.waitUntil(page.stop_waiting_button.isVisible, timeout=RUN_MS)
             assert f"Waiting for you to stop llama-server {theirs.pid}" in visible_text(page)
             click(page.stop_waiting_button)
             qtbot.waitUntil(page.tune_button.isEnabled, timeout=RUN_MS)
