@@ -51,6 +51,7 @@ class Library(QObject):
             action.triggered.connect(handle)
         workspace.session_shown.connect(self._follow_workspace)
         workspace.explore_page.prove_requested.connect(self._prove)
+        workspace.result_page.measure_on_requested.connect(self._resume)
         running.changed.connect(self.refresh)
 
     def refresh(self) -> None:
@@ -64,6 +65,7 @@ class Library(QObject):
         self._view.show_entries(entries, self._selected, running, self._changes)
         obstacle = ONE_AT_A_TIME if self._running.is_busy else " ".join(self._changes.get(self._selected, ()))
         self._workspace.explore_page.forbid_proving(obstacle)
+        self._workspace.result_page.measure_on.setEnabled(not obstacle)
         self._view.offer_undo(self._deleted[-1][1] if self._deleted else None)
 
     def mark_unlike(self, survey: Survey) -> None:

@@ -16,6 +16,7 @@ from tests import rig
 from tuner import Session, Store
 
 RESERVE_MIB = 256
+SPEED_TOLERANCE = 0.05  # of a reported speed against the scored or served one
 RESULTS = Path(__file__).parent / "results"
 T = TypeVar("T")
 _SAVING = threading.Lock()
@@ -58,6 +59,11 @@ def score(case: rig.Case, arguments: Sequence[object]) -> dict[str, Any]:
     machine = rig.machine_named(case["machine"])
     scored = dict(rig.score(machine, list(map(str, arguments)), case["prompt"], case["gen"], case["ctx"] - 16))
     return scored | {"regret": round(scored["seconds"] / case["best_seconds"] - 1, 4) if scored["fits"] else None}
+
+
+def speed_errors(report: Mapping[str, Any], scored: Mapping[str, Any]) -> dict[str, float]:
+    """By how much each reported speed is above the scored one."""
+    return {phase: round(report["best"][phase] / scored[phase] - 1, 3) for phase in ("pp", "tg")}
 
 
 def finish(stage: Generator[object, None, T]) -> T:

@@ -37,8 +37,8 @@ def measure(case: rig.Case, *flags: object, home: str) -> dict[str, Any]:
         "trials": report["trials"],
         "oom": sum(trial.outcome in ("out_of_memory", "spill") for trial in tuned.session.trials),
         "verified": report["verified"],
-        "gain": {key: value and round(value, 3) for key, value in report["gain"].items()},
-        "errors": {phase: round(report["best"][phase] / scored[phase] - 1, 3) for phase in ("pp", "tg")},
+        "gain": {key: round(x, 3) if isinstance(x, float) else x for key, x in report["gain"].items()},
+        "errors": harness.speed_errors(report, scored),
         "notices": [[round(notice.at), notice.text] for notice in tuned.session.notices if "may take" in notice.text],
     }
 

@@ -8,6 +8,8 @@ from tuner.commands.knobs import Config
 Phase = Literal["pp", "tg"]
 Role = Literal["baseline", "search", "proof", "confirm"]
 Outcome = Literal["ok", "beaten", "tight", "spill", "out_of_memory", "crash", "timeout", "stopped"]
+Verdict = Literal["gain", "none", "inconclusive"]
+NEGLIGIBLE_GAIN = 1.04  # a comparison that rules out a gain this large has found none
 OUTCOME_TEXT: dict[Outcome, str] = {
     "ok": "ok",
     "beaten": "given up as too slow",
@@ -100,6 +102,9 @@ class Trial:
     argv: tuple[str, ...] = ()
     log: str = ""  # its end
     yours: bool = False  # it ran the user's own command
+    sitting: int = 0  # goes up at each pause and each resumption
+    crowded: bool = False  # other programs competed for the cores while it was timed
+    displaced: bool = False  # it was stopped because another program had taken the VRAM that it needed
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,11 @@ class Gain:
     low: float
     high: float
 
+    def verdict(self, negligible: float = NEGLIGIBLE_GAIN) -> Verdict:
+        if self.low > 1:
+            return "gain"
+        return "none" if self.high < negligible else "inconclusive"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
@@ -117,7 +127,8 @@ class Result:
     argv: tuple[str, ...]
     best: Speeds
     baseline: Speeds | None  # None where the defaults do not run
-    gain: Gain | None  # None until confirmed
+    # Of this command over the defaults, or of the best other setting if this is the defaults. None until confirmed.
+    gain: Gain | None
     verified: bool  # proved at full depth on a llama-server
     proved_tokens: int
     full_depth: bool  # on either engine
@@ -130,4 +141,19 @@ class Result:
     trials: int
     elapsed_s: float
     yours: Speeds | None = None  # of the user's own command, if there is one and it runs
-    gain_over_yours: Gain | None = None  # None until confirmed
+    gain_over_yours: Gain | None = None  # as `gain`, with the user's command as the baseline
+    verdict: Verdict | None = None  # None where the defaults do not run
+    verdict_over_yours: Verdict | None = None
+    chosen: bool = False  # by the user, rather than by the search
+
+    def __post_init__(self) -> None:
+        """A result that was stored without verdicts gets those that its intervals imply."""
+        if self.verdict is None and self.baseline:
+            object.__setattr__(self, "verdict", self.gain.verdict() if self.gain else "inconclusive")
+        if self.verdict_over_yours is None and self.yours:
+            gain = self.gain_over_yours
+            object.__setattr__(self, "verdict_over_yours", gain.verdict() if gain else "inconclusive")
+
+    @property
+    def is_inconclusive(self) -> bool:
+        return "inconclusive" in (self.verdict, self.verdict_over_yours)

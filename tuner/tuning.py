@@ -1,8 +1,10 @@
 """Starting and resuming tuning sessions."""
 
 import contextlib
+import functools
+import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
@@ -28,6 +30,8 @@ from tuner.sessions.store import Store, new_id
 from tuner.setup import Setup
 from tuner.slow_start import explaining_a_slow_start
 
+_CLOSING_SECONDS = 1.0
+
 
 def tune(options: Options, control: Control | None = None, began: float | None = None) -> Generator[Event, None, None]:
     """Runs and saves a session. Bad input raises InputError before the first event.
@@ -36,10 +40,10 @@ def tune(options: Options, control: Control | None = None, began: float | None =
     """
     clock = Clock(time.monotonic() - began if began else 0.0)
     with sole_run():
-        setup, store = prepare(options, control), Store()
+        setup, store = _prepare_in_time(options, control, clock.now()), Store()
         earlier = earlier_trials(store, setup)  # in any case, as it finds a damaged store before the run would
         earlier = earlier if options.use_earlier_sessions else []
-        yield from store.record(_run(new_id(), setup, clock, control or Control(), 0.0, [], earlier))
+        yield from store.record(_run(new_id(), setup, clock, control or Control(), 0.0, [], earlier, loop.run))
 
 
 def resume(
@@ -68,7 +72,7 @@ def prove(
     budget: float | None = None,
     began: float | None = None,
 ) -> Generator[Event, None, None]:
-    """Makes another setting the session's result, if it holds at full context. `accept` is as for resume()."""
+    """Makes another setting the session's result, if it holds at full context. The rest is as for resume()."""
     if not is_possible(config):
         raise InputError(f"llama-server cannot run with {config.describe()}. Choose another setting.")
     yield from _go_on(session_id, control, budget, accept, began, config)
@@ -87,25 +91,37 @@ def _go_on(
         session = store.load(session_id, telemetry=False)  # under the lock, so that no other run adds to it
         require_acceptance(session, accept)
         clock, before = Clock(session.at + (time.monotonic() - began if began else 0.0)), session.setup
-        setup = prepare(
-            replace(
-                before.options,
-                model=before.model.path,
-                engine=before.engine.kind,
-                server=named_server(before),
-                budget=budget,
-            ),
-            control,
+        options = replace(
+            before.options,
+            model=before.model.path,
+            engine=before.engine.kind,
+            server=named_server(before),
+            budget=budget,
         )
+        setup = _prepare_in_time(options, control, clock.now() - session.at)
         if changed := differences(before, setup):
             raise InputError(
                 f"Session {session.id} cannot be resumed, as the {' and the '.join(changed)} changed. Tune afresh."
             )
         setup = replace(setup, reserve_mib=before.reserve_mib)
         earlier = earlier_trials(store, setup, session.id) if setup.options.use_earlier_sessions else []
+        if chosen is None and session.result and session.result.chosen:
+            chosen = session.result.config
+        stages = functools.partial(loop.run_chosen, chosen=chosen, previous=session.result) if chosen else loop.run
         yield from store.record(
-            _run(session.id, setup, clock, control or Control(), session.at, session.trials, earlier, chosen)
+            _run(session.id, setup, clock, control or Control(), session.at, session.trials, earlier, stages)
         )
+
+
+def _prepare_in_time(options: Options, control: Control | None, spent: float) -> Setup:
+    """A hard budget also bounds the wait for an engine that does not answer. `spent` of it has already gone."""
+    control = control or Control()
+    if options.budget:
+        control.deadline = time.monotonic() + options.budget - spent - _CLOSING_SECONDS
+    try:
+        return prepare(options, control)
+    finally:
+        control.deadline = math.inf
 
 
 def _run(
@@ -116,7 +132,7 @@ def _run(
     begins_at: float,
     past: Sequence[Trial],
     earlier: Sequence[Sequence[Trial]],
-    chosen: Config | None = None,
+    stages: Callable[[Bench], Generator[Event, None, None]],
 ) -> Generator[Event, None, None]:
     yield Started(clock.now(), session_id, setup)
     for warning in setup.warnings:
@@ -130,7 +146,7 @@ def _run(
     with threadpool_limits(1), inherited(setup.fixed.environment):
         knowledge = Knowledge(setup, earlier)
         knowledge.tell(*past)
-        run = loop.run(Bench(knowledge, clock, control, begins_at), chosen)
+        run = stages(Bench(knowledge, clock, control, begins_at))
         yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
 
 

@@ -1,15 +1,17 @@
 """The last step: what was found, how sure it is, and the command."""
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from tuner.advice.figures import Attribution
+from tuner.exports.tuned import warnings_of
 from tuner.records import Result
 from tuner.sessions.session import Session
 from tuner.units import duration_text, size_text
 from widgets.command_card import CommandCard
 from widgets.comparison import Comparison
 from widgets.flag_table import FlagTable
-from widgets.parts import STRETCH, Card, Facts, Messages, Paragraph, column, row, scrolling
+from widgets.parts import STRETCH, Card, Facts, Messages, Paragraph, button, column, row, scrolling
 from widgets.wording import gain_over_yours_text, gain_text, proof_text
 
 _UNFINISHED = "The best so far of an unfinished run"
@@ -17,17 +19,22 @@ _UNCONFIRMED = "Until the run reaches its end, this is neither confirmed against
 
 
 class ResultPage(QWidget):
+    measure_on_requested = Signal()
+
     def __init__(self) -> None:
         super().__init__()
         self.headline, self._workload, self._warnings = Paragraph(role="headline"), Paragraph(role="muted"), Messages()
         self._comparison, self._facts, self._notes = Comparison(columns=3), Facts(), Messages()
         self._flags, self.command = FlagTable(), CommandCard()
+        self.measure_on = button("Measure on", "primary")
+        self.measure_on.setToolTip("Resumes this session. Everything that it has measured is kept.")
+        self.measure_on.clicked.connect(self.measure_on_requested)
         self._session: Session | None = None
         self._found: tuple[str, Result | None] | None = None
         self._attribution: Attribution | None = None
         evidence, flags = Card("Evidence", self._facts, STRETCH), Card("", self._flags, STRETCH)
         findings = column(
-            column(self.headline, self._workload, gap=2),
+            row(column(self.headline, self._workload, gap=2), self.measure_on, gap=16, stretches=(1, 0)),
             self._warnings,
             Card("Before and after", self._comparison),
             row(flags, evidence, gap=10, stretches=(5, 3)),
@@ -44,7 +51,8 @@ class ResultPage(QWidget):
             self._found, self._attribution = (session.id, result), None
         self._session = session
         self.headline.say(result.headline if result else _UNFINISHED)
-        warnings = result.warnings if result else (session.reason, _UNCONFIRMED)
+        self.measure_on.setVisible(result is not None and not result.complete)
+        warnings = (session.reason, *warnings_of(session), "" if result else _UNCONFIRMED)
         self._warnings.show_messages((warning, "warning") for warning in warnings if warning)
         self._notes.show_messages((note, "small") for note in (result.notes if result else ()))
         self._workload.say(f"For {session.setup.workload.describe()}.")

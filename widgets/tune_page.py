@@ -107,7 +107,7 @@ class TunePage(QWidget):
         self.table.show_session(session, live)
         estimated = any(trial.speeds and trial.speeds.basis == "scaled" for trial in session.trials)
         self._legend.say(_TABLE_HINT + (f"  {ESTIMATE_LEGEND}." if estimated else ""))
-        self._show_best(session.result or session.best)
+        self._show_best(session.best if live else session.result or session.best)
         self._show_notices(session.notices[::-1])
 
     def _show_notices(self, newest_first: list[Notice]) -> None:
@@ -143,6 +143,6 @@ def _activity(session: Session, live: bool) -> str:
         return "Paused. The machine is free, and the time budget waits."
     if live:
         return f"Trial {session.running.number}. {session.running.why}" if session.running else "Getting ready…"
-    if session.result:
+    if session.result and not session.reason:
         return session.result.headline
     return session.reason or "This run did not reach its end. Resume it to go on from its last trial."

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from tuner.commands.knobs import Config
-from tuner.records import Gain, Result, Speeds, Trial
+from tuner.records import Gain, Result, Speeds, Trial, Verdict
 from tuner.units import figure_text
 
 ESTIMATE_LEGEND = "≈ estimated from a shorter probe, not measured in full"
@@ -32,23 +32,23 @@ def has_failed(trial: Trial) -> bool:
 
 
 def gain_text(result: Result) -> str:
-    return _gain_over("the defaults", result.baseline, result.gain)
+    return _gain_over("the defaults", result.gain, result.verdict)
 
 
 def gain_over_yours_text(result: Result) -> str:
-    return _gain_over("your command", result.yours, result.gain_over_yours)
+    return _gain_over("your command", result.gain_over_yours, result.verdict_over_yours)
 
 
-def _gain_over(whom: str, baseline: Speeds | None, gain: Gain | None) -> str:
-    if baseline is None:
+def _gain_over(whom: str, gain: Gain | None, verdict: Verdict | None) -> str:
+    if verdict is None:
         return f"Unknown: {whom} gave nothing to compare with"
-    if gain is None:
-        return f"Not confirmed against {whom}"
-    if gain.high < 1:
-        return f"None: this is slower than {whom}"
-    if gain.low <= 1:
-        return "None that stands out from the noise"
-    return f"{gain.ratio:.2f}× as fast (95% interval {gain.low:.2f} to {gain.high:.2f})"
+    if verdict == "inconclusive":
+        return f"Inconclusive: not confirmed against {whom}"
+    if gain and verdict == "gain":
+        return f"{gain.ratio:.2f}× as fast (95% interval {gain.low:.2f} to {gain.high:.2f})"
+    if gain and gain.high < 1:
+        return f"None: the setting that was compared is slower than {whom}"
+    return "None that stands out from the noise"
 
 
 def proof_text(result: Result, ctx: int) -> str:

@@ -63,7 +63,8 @@ class Simulation:
     def finish(self, config):
         knowledge = Knowledge(self.session.setup)
         knowledge.tell(*self.session.trials)
-        self.session.apply(events.Finished(self.session.at, result_for(knowledge, config, self.session.at, False)))
+        result = result_for(knowledge, config, self.session.at, stopped=False, chosen=True)
+        self.session.apply(events.Finished(self.session.at, result))
         return self.session
 
     def _timings(self, config, noise, at=0.0):

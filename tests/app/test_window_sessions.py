@@ -18,10 +18,12 @@ from tests.app.windows import (
     save,
     shown_dialog,
 )
+from tests.faults.runs import small_options, tuned_for_a_trial
 from tests.widgets.scenes import OFFSCREEN, RESULT, TUNED, click, make_setup, searching, visible_text
 from tuner.events import Finished, Started
 from tuner.sessions.archive import SUFFIX
 from tuner.sessions.store import Store
+from widgets.workspace import Step
 
 pytestmark = OFFSCREEN
 
@@ -164,3 +166,17 @@ def test_a_point_chosen_on_the_explore_page_is_proved_in_the_same_session(qtbot,
     qtbot.waitUntil(window.workspace.result_page.isVisible)
     session = window.workspace.session
     assert (session.id, len(session.trials), session.result.config) == ("abc123", 1, chosen)
+
+
+def test_an_inconclusive_result_offers_to_measure_on(qtbot, open_window, sample):
+    session = tuned_for_a_trial(replace(small_options(sample, ""), server=None, engine="embedded"))
+    window = open_window()
+    open_newest_session(qtbot, window)
+    window.workspace.turn_to(Step.RESULT)
+    page = window.workspace.result_page
+    assert "inconclusive" in page.headline.text().lower()
+    click(page.measure_on)
+    qtbot.waitUntil(lambda: Store().entries()[0].trials > len(session.trials), timeout=RUN_MS)
+    assert not page.measure_on.isEnabled()
+    click(window.workspace.tune_page.stop_button)
+    qtbot.waitUntil(page.measure_on.isEnabled, timeout=RUN_MS)

@@ -11,8 +11,8 @@ import time
 import psutil
 
 import tuner
-from tests.faults.runs import linux_only, resumed_for_a_trial
-from tests.support import is_alive, wait_for
+from tests.faults.runs import linux_only, resumed_for_a_trial, small_options, until_trials
+from tests.support import COMMAND, is_alive, wait_for
 from tuner import Store
 from tuner.sessions.lock import is_tuning_elsewhere
 
@@ -84,3 +84,21 @@ def test_fifty_kills_lose_no_trial_and_leave_no_child(sample, real_server, tmp_p
     assert len(searched) == len(set(searched))
     tuner.export_session(session.id, tmp_path / "killed")
     assert store.load(tuner.import_session(tmp_path / "killed")).trials == session.trials
+
+
+def test_a_killed_proof_leaves_the_result_as_it_was(sample, real_server):
+    def tuning(control):
+        return tuner.tune(small_options(sample, real_server), control)
+
+    started, *_ = until_trials(2, tuning)
+    before = Store().load(started.session)
+    other = next(trial for trial in before.trials if trial.config != before.result.config)
+    with subprocess.Popen(
+        [*COMMAND, "sessions", "prove", before.id, str(other.number)], stderr=subprocess.DEVNULL
+    ) as app:
+        wait_for(lambda: Store().load(before.id, telemetry=False).running)
+        app.kill()
+    after, entry = Store().load(before.id), Store().entries()[0]
+    assert after.best.config == other.config
+    assert (after.result, after.argv, after.status) == (before.result, before.argv, before.status)
+    assert (entry.status, entry.summary) == (before.status, before.result.headline)

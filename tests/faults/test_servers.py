@@ -16,7 +16,9 @@ from tests.support import faulty_server, is_alive
 from tuner import Config, Control, events
 from tuner.engines.server import ServerEngine
 from tuner.preparation import prepare
+from tuner.search.bench import Bench
 from tuner.search.clock import Clock
+from tuner.search.knowledge import Knowledge
 from tuner.search.probes import Step
 from tuner.search.runner import Order, Runner
 
@@ -120,3 +122,18 @@ def test_a_program_that_took_the_port_is_not_measured(setup, real_server, tmp_pa
     trial = trial_on(setup, faulty_server(tmp_path, real_server, squat))
     assert (trial.outcome, [timing.tokens for timing in trial.timings]) == ("ok", [8])
     assert (tmp_path / "starts").read_text() == "\n\n"
+
+
+def test_a_dry_run_that_failed_is_not_taken_for_done(rig, tmp_path, monkeypatch):
+    server = faulty_server(tmp_path, rig.TOOLS_DIR / "llama-server", f"[ -e '{tmp_path}/crash' ] && kill -SEGV $$")
+    with rig.powered_on(rig.machine_named("desktop-12g")) as env:
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        knowledge = Knowledge(prepare(small_options(rig.MODELS_DIR / "qwen3-32b.gguf", server)))
+        bench, config = Bench(knowledge, Clock(), Control()), knowledge.space.like_defaults()
+        (tmp_path / "crash").touch()
+        list(bench.check_memory(config))
+        assert not knowledge.memory.was_reported(config)
+        (tmp_path / "crash").unlink()
+        list(bench.check_memory(config))
+        assert knowledge.memory.was_reported(config)

@@ -1,66 +1,123 @@
-"""The order of a run's stages, on an imagined machine that another program disturbs at a set moment."""
+"""Whole runs and their verdicts, on an imagined machine whose true speeds are known."""
 
-import random
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
-from tests.support import setup_for
-from tuner import Control, Trial
-from tuner.engines.llama_log import LoadReport
-from tuner.records import Timing
-from tuner.search import bench, loop
-from tuner.search.clock import Clock
-from tuner.search.knowledge import Knowledge
+from tests.search.replay import CHALLENGER, PP, TG, Conditions, ReplayedBench, forced_comparison, imagined_setup
+from tuner import Config, events
+from tuner.search import loop
+from tuner.setup import Yours
+
+DEFAULTS = Config()
 
 
-class DisturbedRunner:
-    """Speeds are steady and the same for every setting until the proof begins, and erratic from then on."""
-
-    was_interrupted = False
-    watcher = SimpleNamespace(disturbances=SimpleNamespace(new_warnings=list))
-
-    def __init__(self, setup, engine, clock, control):
-        self._engine, self._clock, self._random, self._spread = engine, clock, random.Random(setup.options.seed), 0.0
-
-    def run(self, order):
-        yield from ()
-        engine, clock = self._engine, self._clock
-        self._spread = 0.5 if order.role == "proof" else self._spread
-        effective, started, timings, engine.depth = order.loaded(LoadReport()), clock.now(), [], 0
-        for step in (step for step in order.steps if not step.warm_up):
-            seconds = step.tokens / {"pp": 400, "tg": 30}[step.phase] * self._random.lognormvariate(0, self._spread)
-            clock.give_back(-seconds)
-            timings.append(Timing(step.phase, step.tokens, engine.depth, seconds, clock.now(), step.request))
-            engine.depth += step.tokens
-        return Trial(
-            number=order.number, role=order.role, config=order.config, effective=effective, why=order.why, outcome="ok",
-            started=started, ended=clock.now(), load_seconds=0.1, timings=tuple(timings), depth=engine.depth,
-        )  # fmt: skip
+def run(bench, when=lambda event: None):
+    for event in loop.run(bench):
+        when(event)
+    return event.result
 
 
-@pytest.fixture
-def run_within(sample, monkeypatch):
-    monkeypatch.setattr(bench, "Runner", DisturbedRunner)
-    monkeypatch.setattr("tuner.search.clock.time", SimpleNamespace(monotonic=float))  # only the trials take time
-    monkeypatch.setattr(bench, "ServerEngine", lambda setup: SimpleNamespace(depth=0, close=lambda: None))
-
-    def run(budget, seed):
-        setup = setup_for(sample, devices=(), ctx=512, prompt_tokens=300, gen_tokens=40, budget=budget, seed=seed)
-        knowledge = Knowledge(setup)
-        *_, finished = loop.run(bench.Bench(knowledge, Clock(), Control()))
-        return [trial.role for trial in knowledge.trials], finished.result
-
-    return run
+def roles(bench):
+    return [trial.role for trial in bench.knowledge.trials]
 
 
-def test_doubt_that_comes_late_is_searched_while_there_is_time(run_within):
-    runs = [run_within(300, seed) for seed in (0, 4)]
-    assert all("search" in roles[roles.index("confirm") :] for roles, _ in runs)
-    assert all(result.complete and not result.warnings and result.gain.low <= 1 for _, result in runs)
+@pytest.mark.parametrize("seed", range(3))
+def test_with_nothing_to_gain_the_defaults_are_exported(sample, seed):
+    result = run(ReplayedBench(imagined_setup(sample, seed, budget=300), Conditions()))
+    assert (result.verdict, result.config, result.complete) == ("none", DEFAULTS, True)
+    assert result.headline.startswith("Nothing worth changing") and result.full_depth
+    assert result.gain is None or result.gain.low < 1 < result.gain.high
 
 
-def test_without_time_the_doubt_is_told_and_the_proof_kept(run_within):
-    roles, result = run_within(28, 0)
-    assert roles[-1] == "confirm" and result.full_depth and result.elapsed_s <= 28
-    assert not result.complete and "The time ran out" in result.warnings[0]
+@pytest.mark.parametrize("seed", range(3))
+def test_a_busy_program_brings_no_gain_and_does_not_lower_the_speeds(sample, seed):
+    bench = ReplayedBench(imagined_setup(sample, seed, budget=300), Conditions(busy=0.3))
+    result = run(bench)
+    assert result.verdict != "gain" and bench.knowledge.disturbed
+    assert (result.best.pp, result.best.tg) == (pytest.approx(PP, rel=0.06), pytest.approx(TG, rel=0.06))
+
+
+def test_a_true_gain_is_claimed_and_exported(sample):
+    result = forced_comparison(imagined_setup(sample, 0, budget=300), Conditions(noise=0.03, gain=1.08))
+    assert (result.verdict, result.config) == ("gain", CHALLENGER)
+    assert 1 < result.gain.low < 1.08 < result.gain.high and "faster than the defaults" in result.headline
+
+
+def test_the_ratio_of_a_command_that_lost_is_reported_as_measured(sample):
+    result = forced_comparison(imagined_setup(sample, 0, budget=300), Conditions(gain=0.9))
+    assert (result.verdict, result.config, result.best) == ("none", DEFAULTS, result.baseline)
+    assert result.gain.ratio == pytest.approx(0.9, abs=0.03)
+
+
+def test_rounds_go_on_while_the_answer_is_open_and_time_is_left(sample):
+    result = forced_comparison(imagined_setup(sample, 1, budget=200), Conditions(noise=0.06, gain=1.04))
+    assert (result.verdict, result.complete) == ("inconclusive", False)
+    assert 170 < result.elapsed_s <= 200
+    assert result.headline.startswith("Inconclusive.") and "95% interval" in result.headline
+    assert "session to measure on" in result.headline and "Nothing worth changing" not in result.headline
+
+
+@pytest.mark.parametrize("budget", [25, 35, 45, 60])
+@pytest.mark.parametrize("gain", [0.85, 1.2])
+def test_a_run_that_is_cut_short_never_exports_what_measured_slower(sample, budget, gain):
+    result = forced_comparison(imagined_setup(sample, budget, budget=budget), Conditions(gain=gain))
+    assert result.config == (CHALLENGER if gain > 1 else DEFAULTS)
+    assert result.best.seconds <= result.baseline.seconds
+
+
+def test_measuring_on_settles_an_inconclusive_result(sample):
+    first = ReplayedBench(imagined_setup(sample, 0, budget=35), Conditions())
+    assert run(first).verdict == "inconclusive"
+    second = ReplayedBench(imagined_setup(sample, 1, budget=300), Conditions(), first.knowledge.trials)
+    result = run(second)
+    assert (result.verdict, result.complete) == ("none", True)
+
+
+def test_doubt_that_comes_late_is_never_called_nothing_worth_changing(sample):
+    bench = ReplayedBench(imagined_setup(sample, 0, budget=300), Conditions(noise=0))
+
+    def turn_erratic(event):
+        if isinstance(event, events.TrialStarted) and event.role == "proof":
+            bench.runner.conditions = Conditions(noise=0.5)
+
+    result = run(bench, turn_erratic)
+    assert result.verdict == "inconclusive" and 250 < result.elapsed_s <= 300
+
+
+def test_rounds_end_when_other_programs_keep_the_cores_busy(sample):
+    bench = ReplayedBench(imagined_setup(sample, 0, budget=600), Conditions(gain=2.2))
+    quiet_run = bench.runner.run
+
+    def crowded_run(order):
+        return replace((yield from quiet_run(order)), crowded=True)
+
+    bench.runner.run = crowded_run
+    result = run(bench)
+    assert (result.verdict, result.gain) == ("inconclusive", None)
+    assert "Other programs competed for the cores" in result.headline and roles(bench).count("confirm") < 12
+
+
+def test_the_users_command_stays_unless_something_beats_it(sample):
+    yours = Config(ubatch=256)
+    setup = replace(imagined_setup(sample, 0, budget=400), yours=Yours(yours, ("-ub", "256")))
+    result = forced_comparison(setup, Conditions())
+    assert (result.config, result.verdict_over_yours) == (yours, "none")
+    assert result.headline == "Keep your command: nothing was measurably faster."
+
+
+def test_without_a_budget_a_long_proof_is_finished(sample):
+    setup = imagined_setup(sample, 0)
+    setup = replace(setup, workload=replace(setup.workload, ctx=400_000))  # 500 s to fill
+    notices = []
+    result = run(ReplayedBench(setup, Conditions()), lambda event: notices.append(getattr(event, "text", "")))
+    assert result.full_depth and result.elapsed_s > 500
+    assert any("Filling the whole context takes about" in text for text in notices)
+
+
+def test_a_choice_that_cannot_be_proved_in_time_leaves_the_result(sample):
+    first = ReplayedBench(imagined_setup(sample, 0, budget=300), Conditions())
+    before = run(first)
+    second = ReplayedBench(imagined_setup(sample, 0, budget=5), Conditions(), first.knowledge.trials)
+    *_, notice, finished = loop.run_chosen(second, Config(ubatch=64, batch=2048, threads=3), before)
+    assert finished.result == before and "so the result stays" in notice.text

@@ -8,11 +8,11 @@ from tests.support import setup_for
 from tuner import Config, InputError, Trial
 from tuner.hardware.cpu import Cpu
 from tuner.records import Timing
-from tuner.search.comparison import interval
 from tuner.search.knowledge import Knowledge
 from tuner.search.probes import Effort
 from tuner.search.searching import WORTH_A_TRIAL
 from tuner.search.space import thread_counts
+from tuner.search.statistics import interval
 from tuner.setup import FixedFlags
 from tuner.workload import make_workload
 

@@ -10,6 +10,7 @@ from tuner.commands.argv import server_argv
 from tuner.preparation import assemble
 from tuner.records import Timing
 from tuner.search.knowledge import Knowledge
+from tuner.search.rounds import group_into_rounds
 from tuner.search.verdict import result_for
 from tuner.setup import FixedFlags, Survey
 
@@ -47,6 +48,40 @@ def test_old_runs_of_the_defaults_are_not_paired_with_a_later_pick(setup_with):
         ("proof", PICK, *cool), *rounds(PICK, cool, cool),
     )  # fmt: skip
     assert result_for(knowledge, PICK, 60, False).gain.ratio == pytest.approx(1, abs=0.01)
+
+
+def test_one_round_gives_no_interval(setup_with):
+    runs = [("baseline", DEFAULTS, 1000, 50), ("proof", PICK, 1160, 58), *rounds(PICK, (1160, 58), (1000, 50))[:2]]
+    result = result_for(knowing(setup_with(), *runs), PICK, 60, False)
+    assert (result.gain, result.verdict, result.config) == (None, "inconclusive", PICK)
+    assert "not confirmed against the defaults: it seemed 16% faster" in result.headline
+
+
+def test_a_round_does_not_span_a_pause_or_a_resumption(setup_with):
+    trials = knowing(setup_with(), *rounds(PICK, (1000, 50), (1000, 50))).trials
+    trials = [replace(trial, sitting=int(trial.number > 1)) for trial in trials]
+    whole = group_into_rounds(trials, [PICK, DEFAULTS], ()).whole
+    assert [sorted(trial.number for trial in each.values()) for each in whole] == [[2, 3], [4, 5]]
+
+
+def test_a_disturbed_run_is_left_out_and_its_repetition_counts(setup_with):
+    usual, slowed = (1000, 50), (450, 22)
+    turns = [("confirm", DEFAULTS, *slowed), *rounds(PICK, usual, usual), *rounds(PICK, usual, usual)]
+    knowledge = knowing(setup_with(), ("baseline", DEFAULTS, *slowed), ("proof", PICK, *usual), *turns)
+    result = result_for(knowledge, PICK, 60, False)
+    assert knowledge.disturbed == {1, 3}
+    assert result.gain.ratio == pytest.approx(1, abs=0.005) and result.config == DEFAULTS
+
+
+def test_a_confirmed_gain_is_not_given_up_for_a_later_guess(setup_with):
+    runs = [("baseline", DEFAULTS, 1000, 50), ("proof", PICK, 1500, 75), *rounds(PICK, (1500, 75), (1000, 50))]
+    result = result_for(knowing(setup_with(), *runs, ("search", OTHER, 1600, 80)), OTHER, 60, True)
+    assert (result.config, result.verdict, result.verified, result.complete) == (PICK, "gain", True, False)
+
+
+def test_the_warnings_of_the_set_up_stay_with_the_result(setup_with):
+    setup = replace(setup_with(), warnings=("It listens to the network with no key.",))
+    assert setup.warnings[0] in result_for(knowing(setup, ("search", PICK, 1000, 50)), PICK, 60, False).warnings
 
 
 def test_a_proof_with_other_pins_does_not_carry_over(setup_with):

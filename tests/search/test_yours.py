@@ -14,13 +14,13 @@ from tuner.setup import Yours
 DEFAULTS, PICK, YOURS = Config(), Config(ubatch=64, threads=8), Config(threads=2)
 
 
-def result_of(sample, tg, pick=PICK, yours="ok", free_mib=None):
+def result_of(sample, tg, pick=PICK, yours="ok", free_mib=None, vram_reserve=256):
     """`tg` is the true speed of each configuration."""
-    setup = setup_for(sample, ctx=512, prompt_tokens=100, gen_tokens=100, goal="tg", vram_reserve=256)
+    setup = setup_for(sample, ctx=512, prompt_tokens=100, gen_tokens=100, goal="tg", vram_reserve=vram_reserve)
     knowledge = Knowledge(replace(setup, yours=Yours(YOURS, ("-t", "2"))))
     turns = [config for config in dict.fromkeys((DEFAULTS, pick, YOURS)) if config != YOURS or yours == "ok"]
     runs = [("baseline", DEFAULTS), ("baseline", YOURS), ("proof", pick)]
-    runs += [("confirm", config) for config in (*turns, *turns[::-1], *turns)]
+    runs += [("confirm", config) for config in (*turns, *turns[::-1]) * 4]
     for number, (role, config) in enumerate(runs, 1):
         outcome = yours if config == YOURS else "ok"
         timings = Timing("pp", 100, 0, 1, number, 0), Timing("tg", 100, 100, 100 / tg[config], number, 0)
@@ -42,7 +42,9 @@ def test_both_gains_come_from_the_same_rounds(sample):
 
 
 def test_no_gain_is_claimed_within_the_noise(sample):
-    assert result_of(sample, {DEFAULTS: 50, PICK: 60, YOURS: 59.9}).headline.startswith("Within the noise of your")
+    result = result_of(sample, {DEFAULTS: 50, PICK: 60, YOURS: 59.9})
+    assert result.config == YOURS and result.verdict_over_yours != "gain"
+    assert result.gain_over_yours.low < 1 < result.gain_over_yours.high
 
 
 def test_their_command_may_not_run(sample):
@@ -53,7 +55,13 @@ def test_their_command_may_not_run(sample):
 
 def test_a_faster_command_that_breaks_the_reserve_is_owned_up_to(sample):
     result = result_of(sample, {DEFAULTS: 50, PICK: 60, YOURS: 75}, free_mib=90)
-    assert result.headline.startswith("20% slower than your command, which leaves only 90 MiB on CUDA0 free.")
+    assert result.headline.startswith(
+        "This command is 20% slower than your command, which leaves only 90 MiB on CUDA0 free."
+    )
+
+
+def test_a_reserve_that_the_user_never_asked_for_does_not_cost_them_their_speed(sample):
+    assert result_of(sample, {DEFAULTS: 50, PICK: 60, YOURS: 75}, free_mib=90, vram_reserve=None).config == YOURS
 
 
 def test_their_command_can_be_the_result(sample):

@@ -62,10 +62,11 @@ def test_a_result_shows_its_evidence_and_explains_its_flags(page_of):
 @pytest.mark.parametrize(
     ("result", "words"),
     [
-        (replace(RESULT, gain=Gain(1.04, 0.98, 1.1)), "noise"),
-        (replace(RESULT, gain=Gain(0.8, 0.7, 0.9)), "slower"),
-        (replace(RESULT, gain=None), "Not confirmed"),
-        (replace(RESULT, gain=None, baseline=None), "nothing to compare"),
+        (replace(RESULT, gain=Gain(1.0, 0.98, 1.02), verdict="none"), "noise"),
+        (replace(RESULT, gain=Gain(1.04, 0.98, 1.1), verdict="inconclusive"), "Inconclusive"),
+        (replace(RESULT, gain=Gain(0.8, 0.7, 0.9), verdict="none"), "slower"),
+        (replace(RESULT, gain=None, verdict="inconclusive"), "not confirmed"),
+        (replace(RESULT, gain=None, baseline=None, verdict=None), "nothing to compare"),
         (None, "neither confirmed"),
     ],
 )

@@ -17,8 +17,9 @@ from tuner.advice.neighbours import FAMILY_KNOBS, PLACEMENT
 from tuner.advice.prediction import Prediction, replay
 from tuner.commands.knobs import KNOBS, Config
 from tuner.records import Speeds, Trial
-from tuner.search.comparison import Pairing, interval
+from tuner.search.comparison import Contest
 from tuner.search.knowledge import Knowledge
+from tuner.search.statistics import interval
 from tuner.sessions.session import Session
 
 _TOGETHER = ((*PLACEMENT, "devices", "split"), *((knob, *followers) for knob, followers in FAMILY_KNOBS.items()))
@@ -31,15 +32,17 @@ def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None
         return None
     with threadpool_limits(1):
         knowledge = replay(session, earlier)
-        pairing = Pairing(knowledge, result.config)
-        if len(pairing.contenders) == 1 or not (rounds := pairing.rounds_done):
+        if not knowledge.baseline or knowledge.is_defaults(result.config) or not knowledge.good_runs(result.config):
             return None
-        ours, theirs = (pairing.runs_of(config)[:rounds] for config in pairing.contenders)
+        contest = Contest(knowledge, result.config, result.chosen)
+        if not contest.is_paired:
+            return None
+        ours, theirs = contest.runs[result.config], contest.runs[knowledge.baseline.config]
         defaults = theirs[-1].effective
         return Attribution(
             defaults,
             _effects(knowledge, defaults, result.config) if result.gain.low > 1 else (),
-            rounds,
+            len(ours),
             _intervals(knowledge, result.baseline, theirs),
             _intervals(knowledge, result.best, ours),
         )

@@ -60,7 +60,7 @@ def preview(setup: Setup) -> Preview:
         return extras, octaves, memory.buffers(config)[HOST].weights_mib
 
     config = min(fitting, key=unusualness)
-    *gpus, ram = _uses(setup, memory, config)
+    *gpus, ram = device_uses(setup, memory, config).values()
     verdict = _where(setup, config, gpus, ram)
     is_tight = ram.needed_mib > setup.machine.ram_available_mib
     if is_tight:
@@ -68,7 +68,7 @@ def preview(setup: Setup) -> Preview:
     return Preview((*gpus, ram), verdict, is_tight)
 
 
-def _uses(setup: Setup, memory: MemoryPredictor, config: Config) -> list[DeviceUse]:
+def device_uses(setup: Setup, memory: MemoryPredictor, config: Config) -> dict[str, DeviceUse]:
     """The GPUs, then RAM. A projector or a draft model goes to the first GPU of this machine, or else to RAM."""
     buffers, free, machine = memory.buffers(config), memory.free_mib(config), setup.machine
     uses = {}
@@ -78,10 +78,10 @@ def _uses(setup: Setup, memory: MemoryPredictor, config: Config) -> list[DeviceU
         uses[gpu.name] = DeviceUse(gpu.description, gpu.total_mib, others, sizes, reserve, scratch)
     uses[HOST] = DeviceUse("RAM", machine.ram_mib, machine.ram_mib - machine.ram_available_mib, buffers[HOST], 0)
     if mib := setup.fixed.companions_mib:
-        home = next((gpu.name for gpu in setup.engine.devices if not is_remote(gpu)), HOST)
+        home = next((gpu.name for gpu in setup.engine.devices if gpu.name in free and not is_remote(gpu)), HOST)
         scratch = max(mib, uses[home].scratch_mib)
         uses[home] = replace(uses[home], scratch_mib=scratch, companions_mib=mib, companions=_companions(setup))
-    return list(uses.values())
+    return uses
 
 
 def _companions(setup: Setup) -> str:

@@ -1,5 +1,7 @@
 """Waiting for a llama-server that has never run on this PC."""
 
+import time
+
 from tuner.control import Control
 from tuner.errors import JobError
 
@@ -14,3 +16,5 @@ class Stopped(JobError):
 def stop_if_asked(control: Control | None) -> None:
     if control and control.stopped:
         raise Stopped("Stopped.")
+    if control and time.monotonic() > control.deadline:
+        raise JobError(f"The time budget ran out before the engine had answered. {FIRST_LAUNCH} Give a larger budget.")

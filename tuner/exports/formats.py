@@ -12,7 +12,7 @@ from tuner.exports import llama_swap, ollama, python_arguments, router, summary,
 from tuner.exports.tuned import UNCONFIRMED, Tuned, argv_of, take_apart, warnings_of
 from tuner.files import save
 from tuner.paths import AnyPath
-from tuner.records import Gain
+from tuner.records import Gain, Verdict
 from tuner.sessions.session import Session
 
 Format = Shell | Literal["json", "router", "llama-swap", "ollama", "llama-cpp-python", "csv", "markdown"]
@@ -50,6 +50,9 @@ def report(session: Session) -> dict[str, Any]:
     setup, result, so_far, argv = session.setup, session.result, session.best, session.argv
     best = result.best if result else so_far.speeds if so_far else None
     chosen = result or so_far
+    over_yours = _gain(None, "inconclusive" if setup.yours else None)
+    if result:
+        over_yours = _gain(result.gain_over_yours, result.verdict_over_yours)
     return {
         "session": session.id,
         "status": session.status,
@@ -65,9 +68,9 @@ def report(session: Session) -> dict[str, Any]:
         "proved_tokens": result.proved_tokens if result else 0,
         "best": asdict(best) if best else None,
         "baseline": asdict(chosen.baseline) if chosen and chosen.baseline else None,
-        "gain": _gain(result.gain if result else None),
+        "gain": _gain(result.gain, result.verdict) if result else _gain(None, "inconclusive"),
         "yours": asdict(result.yours) if result and result.yours else None,
-        "gain_over_yours": _gain(result.gain_over_yours if result else None),
+        "gain_over_yours": over_yours,
         "free_vram_mib": result.free_vram_mib if result else {},
         "headline": result.headline if result else session.reason or (UNCONFIRMED if so_far else ""),
         "notes": list(result.notes) if result else [],
@@ -124,5 +127,8 @@ def _shell(form: Format) -> Shell | None:
     return next((shell for shell in SHELLS if shell == form), None)
 
 
-def _gain(gain: Gain | None) -> dict[str, float | None]:
-    return asdict(gain) if gain else {"ratio": None, "low": None, "high": None}
+def _gain(gain: Gain | None, verdict: Verdict | None) -> dict[str, float | str | None]:
+    # An interval of no width was never measured: older sessions have one where nothing was compared.
+    if gain is None or gain.low == gain.high:
+        return {"ratio": None, "low": None, "high": None, "verdict": verdict}
+    return {**asdict(gain), "verdict": verdict}

@@ -46,9 +46,9 @@ class Disturbances:
                     "battery",
                     "This machine is on battery, which slows it. Plug it in, unless that is how you use it.",
                 )
-        ours = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+        ours = _our_processes()
         for gpu in self._machine.gpus:
-            for name, mib in [] if gpu.unified else self._vram_holders(gpu, ours):
+            for name, mib in [] if gpu.unified else _vram_holders(gpu, ours):
                 amount = size_text(mib) if mib else "some"
                 yield (
                     (gpu.index, name),
@@ -60,19 +60,6 @@ class Disturbances:
                 f"Another program, {name}, is using {cores:.0%} of a CPU core. Close it for steadier figures.",
             )
 
-    def _vram_holders(self, gpu: Gpu, ours: set[int]) -> list[tuple[str, float | None]]:
-        held: Counter[str] = Counter()
-        users = users_of(gpu)
-        for pid, mib in users.items():
-            if pid not in ours:
-                held[_name_of(pid)] += round(mib or 0)
-        if any(held.values()):
-            return [(name, mib) for name, mib in held.most_common(_MOST_NAMED) if mib >= _MUCH_VRAM_MIB]
-        # NVML on Windows tells who but not how much, and lists every window, so they are named only if much is taken.
-        if held and not ours & users.keys() and (used_mib(gpu) or 0) > 4 * _MUCH_VRAM_MIB:
-            return [(" or ".join(sorted(held)[: 2 * _MOST_NAMED]), None)]
-        return []
-
     def _busy_programs(self, ours: set[int]) -> list[tuple[str, float]]:
         seconds = time.monotonic() - self._looked_at
         if seconds < _SHORTEST_LOOK_SECONDS:
@@ -83,6 +70,31 @@ class Disturbances:
         }
         busiest = sorted(cores, key=cores.__getitem__, reverse=True)[:_MOST_NAMED]
         return [(_name_of(pid), cores[pid]) for pid in busiest if cores[pid] >= _BUSY_CORES]
+
+
+def largest_vram_holder(machine: Machine) -> str:
+    """In words that can stand in a sentence. The anonymiser knows this way of naming a program."""
+    ours = _our_processes()
+    known = {name: mib for gpu in machine.gpus for name, mib in _vram_holders(gpu, ours) if mib}
+    return f"the program “{max(known, key=known.__getitem__)}”" if known else "another program"
+
+
+def _vram_holders(gpu: Gpu, ours: set[int]) -> list[tuple[str, float | None]]:
+    held: Counter[str] = Counter()
+    users = users_of(gpu)
+    for pid, mib in users.items():
+        if pid not in ours:
+            held[_name_of(pid)] += round(mib or 0)
+    if any(held.values()):
+        return [(name, mib) for name, mib in held.most_common(_MOST_NAMED) if mib >= _MUCH_VRAM_MIB]
+    # NVML on Windows tells who but not how much, and lists every window, so they are named only if much is taken.
+    if held and not ours & users.keys() and (used_mib(gpu) or 0) > 4 * _MUCH_VRAM_MIB:
+        return [(" or ".join(sorted(held)[: 2 * _MOST_NAMED]), None)]
+    return []
+
+
+def _our_processes() -> set[int]:
+    return {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
 
 
 def _cpu_seconds() -> dict[int, float]:

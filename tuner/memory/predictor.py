@@ -45,8 +45,8 @@ class MemoryPredictor:
         # By device: what is taken beyond the buffers, by the tokens in a pass. Kernels take it, and no log shows it.
         self._scratch: dict[str, dict[int, float]] = {device.name: {} for device in self._devices}
         self._watched = watched_gpus(self._devices, setup.machine.gpus)
-        self._room_mib = {device.name: device.free_mib for device in self._devices}
-        self._reserve_mib = dict(zip(self._room_mib, setup.reserve_mib, strict=True))
+        self.room_mib = {device.name: device.free_mib for device in self._devices}  # what other programs leave
+        self._reserve_mib = dict(zip(self.room_mib, setup.reserve_mib, strict=True))
         # A projector or draft model is in no dry run, so it counts as scratch, which the first peak then measures.
         self._companions_home = next((device.name for device in self._devices if not is_remote(device)), None)
         self._set_aside_mib = {
@@ -56,7 +56,7 @@ class MemoryPredictor:
         }
         self._position = functools.cache(self._locate)
         self._step_back_mib = _FIRST_STEP_BACK_MIB
-        self._spills_below_mib = dict.fromkeys(self._room_mib, float(FULL_MIB))
+        self._spills_below_mib = dict.fromkeys(self.room_mib, float(FULL_MIB))
 
     def was_reported(self, config: Config) -> bool:
         return _memory_key(config) in self._reported
@@ -72,7 +72,7 @@ class MemoryPredictor:
         """On each GPU that it uses, at the peak."""
         buffers, tokens = self.buffers(config), self._pass_tokens(config)
         return {
-            device.name: self._room_mib[device.name]
+            device.name: self.room_mib[device.name]
             - buffers[device.name].total_mib
             - self._scratch_at(device.name, tokens)
             for device in devices_of(self._devices, config)
@@ -107,7 +107,7 @@ class MemoryPredictor:
         if not pinned.devices:
             streaming = streaming_device(self._devices, config)
             counts = {name: count for name, count in counts.items() if count or (streaming and name == streaming.name)}
-            is_usual = list(counts) == list(self._room_mib)
+            is_usual = list(counts) == list(self.room_mib)
             config = replace(config, devices=None if is_usual else ",".join(counts) or NO_DEVICES)
         return replace(config, split=",".join(map(str, counts.values())) if len(counts) > 1 else None)
 
@@ -142,7 +142,7 @@ class MemoryPredictor:
 
     def learn_room(self, room_mib: dict[str, float]) -> None:
         """Follows what other programs take and give back."""
-        self._room_mib |= room_mib
+        self.room_mib |= room_mib
 
     def learn_spill(self, config: Config) -> None:
         for name, free in heapq.nsmallest(1, self.free_mib(config).items(), key=lambda pair: pair[1]):
@@ -162,13 +162,13 @@ class MemoryPredictor:
             sizes = logged.get(name) or (self.buffers(config)[name] if trial.config == config else None)
             if sizes and sizes.total_mib and not trial.others_moved and (read or trial.outcome == "tight"):
                 tokens = min(self._pass_tokens(config), read * self._slots.count or 1 << 30)
-                self._note_scratch(name, tokens, self._room_mib[name] - sizes.total_mib - free)
+                self._note_scratch(name, tokens, self.room_mib[name] - sizes.total_mib - free)
 
     def _step_back(self, config: Config) -> None:
         """The prediction was wrong by an unknown amount, so take the fullest GPU to be over by ever more."""
         free = self.free_mib(config)
         if free and free[name := min(free, key=free.__getitem__)] > -self._step_back_mib:
-            room = self._room_mib[name] - self.buffers(config)[name].total_mib
+            room = self.room_mib[name] - self.buffers(config)[name].total_mib
             self._note_scratch(name, self._pass_tokens(config), room + self._step_back_mib)
             self._step_back_mib *= 2
 

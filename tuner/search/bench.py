@@ -13,6 +13,7 @@ from tuner.engines.protocol import POLL_SECONDS
 from tuner.engines.remote import first_unreachable
 from tuner.engines.server import ServerEngine
 from tuner.events import BestSoFar, Notice, Paused, TrialEnded, TrialStarted
+from tuner.hardware.disturbances import largest_vram_holder
 from tuner.memory.placement import is_remote
 from tuner.records import FAILURES, Role, Timing, Trial
 from tuner.search.clock import Clock
@@ -20,6 +21,7 @@ from tuner.search.knowledge import Knowledge
 from tuner.search.probes import Effort, Step
 from tuner.search.runner import Order, Runner
 from tuner.search.schedule import Schedule
+from tuner.search.vram_loss import VramLoss, vram_taken
 from tuner.search.watcher import Watched
 
 _SURELY_FITS_MIB = 1024
@@ -35,6 +37,8 @@ class Bench:
         self._runner = Runner(setup, self._engine, clock, control)
         self._failures_in_a_row = 0
         self.lost_server = ""  # which RPC server went away, and why
+        self.vram_loss: VramLoss | None = None
+        self.sitting = 1 + max((trial.sitting for trial in knowledge.trials), default=-1)
         knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
 
     def close(self) -> None:
@@ -44,6 +48,8 @@ class Bench:
         return self._engine.depth
 
     def may_go_on(self) -> bool:
+        if self.vram_loss and self.vram_loss.ends_the_run:
+            return False
         return not self.control.stopped and self._failures_in_a_row < _HOPELESS_AFTER and self.clock.left() > 0
 
     def check_memory(self, config: Config) -> Watched[bool]:
@@ -59,8 +65,14 @@ class Bench:
             and memory.fits_gpus(config, round(doubt) + max(setup.reserve_mib))
         ):
             return False
-        memory.learn_buffers(config, (yield from self._runner.dry_run(config, self.schedule.patience())))
-        return True
+        while True:
+            sizes = yield from self._runner.dry_run(config, self.schedule.patience())
+            yield from self._wait_while_paused()
+            if not (self._runner.was_interrupted and self.may_go_on()):
+                break
+        if sizes:
+            memory.learn_buffers(config, sizes)
+        return bool(sizes)
 
     def probe(self, role: Role, config: Config, why: str, effort: Effort, yours: bool = False) -> Watched[Trial]:
         cold = not any(trial.timings for trial in self.knowledge.trials)
@@ -96,6 +108,7 @@ class Bench:
     def _wait_while_paused(self) -> Watched[None]:
         if self.control.paused and not self.control.stopped:
             self.close()
+            self.sitting += 1
             yield Paused(since := self.clock.now(), True)
             while self.control.paused and not self.control.stopped:
                 time.sleep(POLL_SECONDS)
@@ -113,7 +126,8 @@ class Bench:
 
         def timed(timing: Timing, warm_up: bool) -> None:
             # A warm-up is slow for reasons of its own, so it guides only a probe that has nothing else to go by.
-            if not warm_up or not knowledge.trials:
+            # The steps of a confirming run are fixed beforehand.
+            if role != "confirm" and (not warm_up or not knowledge.trials):
                 so_far[:] = [*(seen for seen in so_far if seen.at >= 0), replace(timing, at=-1) if warm_up else timing]
                 knowledge.tell_in_passing(knowledge.explicit(config), so_far)
 
@@ -125,16 +139,52 @@ class Bench:
         yield TrialStarted(self.clock.now(), number, role, config, why)
         order = Order(number, role, config, why, steps, load, patience, loaded, timed, reserve, losing_pp)
         trial = yield from self._runner.run(order)
+        trial = replace(trial, sitting=self.sitting)
         if yours or (knowledge.is_yours(config) and not knowledge.is_defaults(config)):
             trial = replace(trial, yours=True)
+        room = self._room_known_to_suffice(config)
+        taken = vram_taken(room, trial.room_mib)
+        if taken and (trial.outcome in ("out_of_memory", "tight", "spill") or not knowledge.kept_reserve(trial)):
+            trial = replace(trial, outcome="stopped", detail=f"another program took {taken}", displaced=True)
         if trial.outcome in ("ok", "tight"):
             trial = replace(trial, speeds=knowledge.objective.speeds(config, trial.timings))
         yield TrialEnded(self.clock.now(), trial)
+        pick = knowledge.pick() if taken else None
         knowledge.tell(trial)
+        if taken:
+            yield from self._heed_vram_loss(trial, taken, pick, room)
         self._failures_in_a_row = self._failures_in_a_row + 1 if trial.outcome in FAILURES else 0
         if role in ("baseline", "search"):
             yield from self.show_best(knowledge.best())
         return trial
+
+    def _room_known_to_suffice(self, config: Config) -> dict[str, float]:
+        """The VRAM that other programs left when it last ran well, or else when it was chosen."""
+        knowledge = self.knowledge
+        runs = knowledge.good_runs(config)
+        if runs and not knowledge.is_left_to_fit(config):
+            return runs[-1].room_mib
+        return dict(knowledge.memory.room_mib)
+
+    def _heed_vram_loss(self, trial: Trial, taken: str, pick: Config | None, room: dict[str, float]) -> Watched[None]:
+        """The search makes do with less VRAM, unless that would cost a proved command or leave it nothing.
+
+        `pick` and `room` are from before the loss.
+        """
+        knowledge, config = self.knowledge, trial.config
+        loses_proof = trial.displaced and knowledge.is_proved(config) and not knowledge.is_left_to_fit(config)
+        ends_the_run = loses_proof or not knowledge.space.edges()
+        loses_pick = pick is not None and not knowledge.is_usable(pick)
+        if not (ends_the_run or loses_pick):
+            return
+        cause = f"While tuning ran, {largest_vram_holder(knowledge.setup.machine)} took {taken}"
+        self.vram_loss = VramLoss(cause, pick, ends_the_run)
+        if ends_the_run:
+            knowledge.memory.learn_room(room)  # the result is for the machine as it was
+        sequel = (
+            "The run ends here, and keeps what it had." if ends_the_run else "The search goes on with what is left."
+        )
+        yield Notice(self.clock.now(), "warning", f"{cause}. {sequel}")
 
     def _losing_pp(self) -> float:
         best, setup = self.knowledge.best(), self.knowledge.setup
@@ -145,8 +195,6 @@ class Bench:
     def show_best(self, config: Config | None) -> Watched[None]:
         knowledge = self.knowledge
         if config and (speeds := knowledge.speeds(config)):
-            number = next(
-                trial.number for trial in knowledge.trials if trial.config == config and trial.outcome == "ok"
-            )
+            number = knowledge.good_runs(config)[0].number
             baseline = knowledge.speeds(knowledge.baseline.config) if knowledge.baseline else None
             yield BestSoFar(self.clock.now(), number, config, export_argv(knowledge.setup, config), speeds, baseline)

@@ -1,112 +1,196 @@
-"""The gain over a baseline, from fresh runs in pairs. The search's own trials would flatter the winner."""
+"""What the rounds show: each command's speeds, the gain over each baseline with its verdict, and what to export.
 
+The figures come from fresh runs in turns, since the search's own trials would flatter the command that it picked.
+"""
+
+import functools
 import math
-import statistics
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
 from tuner.commands.knobs import Config
-from tuner.records import Gain, Speeds, Timing, Trial
+from tuner.records import NEGLIGIBLE_GAIN, Gain, Speeds, Timing, Trial, Verdict
 from tuner.search.knowledge import Knowledge
+from tuner.search.rounds import group_into_rounds, had_same_room
+from tuner.search.speed_model import PHASES
+from tuner.search.statistics import repeated_interval, standard_error
 
-_PRIOR_ROUNDS = 2  # the noise seen in the search counts as this many rounds
-_ROUNDS = 3, 8  # the fewest and the most
-_SLIGHT_GAIN = 0.035  # not worth the many rounds that it would take to tell it from noise
-_WARM_ROUNDS = 2, 3  # after an earlier session, a run should be short
-
-
-def interval(log_ratio: float, rounds: Sequence[float], noise: float, extra_variance: float = 0.0) -> Gain:
-    """Student's 95% interval. `rounds` are the log ratios of the pairs; `noise` is the expected spread of one."""
-    count = len(rounds)
-    freedom = _PRIOR_ROUNDS + count - 1
-    variance = (_PRIOR_ROUNDS * noise**2 + count * statistics.pvariance(rounds)) / freedom
-    half = math.sqrt(stdtrit(freedom, 0.975) ** 2 * variance / count + 1.96**2 * extra_variance)
-    return Gain(math.exp(log_ratio), math.exp(log_ratio - half), math.exp(log_ratio + half))
+USUAL_ROUNDS = 3  # the fewest after which the rounds may end while time is left
+MANY_ROUNDS = 8
+_LEAST_ROUNDS = 2  # a single round has no spread of its own
+# A busy program can slow two or three runs of one command alike. Only a gain larger than any slowdown needs fewer.
+_LEAST_ROUNDS_IF_DISTURBED = 4
+_NEGLIGIBLE_AFTER_MANY = 1.06  # on a noisy machine, ruling out less would take hundreds of rounds
+_WORTH_A_RISK = 1.02  # an unconfirmed gain below this is no reason to leave the command that the user knows
+_PRECISE_SPEED = 0.02  # the standard error of pp and tg that the rounds aim for
+_STEADY_SPEED = 0.04
 
 
 @dataclass(frozen=True)
 class Comparison:
-    best: Speeds
-    baseline: Speeds | None
-    gain: Gain | None
+    """One command against a baseline."""
+
+    config: Config
+    ratio: float  # how many times as fast it seemed, whether or not that is confirmed
+    gain: Gain | None  # None until enough rounds have counted
+    verdict: Verdict
+    is_limited_by_scaling: bool = False  # longer probes would narrow the interval more than further rounds
 
 
-class Pairing:
-    def __init__(self, knowledge: Knowledge, config: Config, yours: bool = False) -> None:
-        """Against the defaults, or with `yours` against the user's own command."""
-        self._knowledge, self._config = knowledge, config
-        self._baseline = baseline = knowledge.yours if yours else knowledge.baseline
-        self.contenders = list(dict.fromkeys([config, baseline.config] if baseline else [config]))
+class Contest:
+    """The search's pick against the defaults and the user's own command, as far as the trials have got.
 
-    def runs_of(self, config: Config) -> list[Trial]:
-        """Only from whole rounds, whose runs followed each other closely and so share any drift."""
-        runs: list[Trial] = []
-        current: dict[Config, Trial] = {}
-        for trial in self._knowledge.trials:
-            is_turn = (trial.role, trial.outcome) == ("confirm", "ok")
-            if is_turn and trial.config not in self.contenders and len(self._knowledge.rivals) > 1:
-                continue  # the round's third contender
-            counts = is_turn and trial.config in self.contenders
-            current = current | {trial.config: trial} if counts else {}
-            if len(current) == len(self.contenders):
-                runs.append(current[config])
-                current = {}
-        return runs
+    With `chosen`, the user asked for the pick, so it is exported whatever the rounds show.
+    """
+
+    def __init__(self, knowledge: Knowledge, pick: Config, chosen: bool = False) -> None:
+        self._knowledge, self.pick, self.chosen = knowledge, pick, chosen
+        rivals = knowledge.rivals
+        self.challenger: Config | None = pick
+        if pick in rivals:
+            self.challenger = None if chosen else knowledge.runner_up(pick)
+        # With two baselines the challenger runs between them, next to each.
+        self.contenders = [config for config in (*rivals[:-1], self.challenger, *rivals[-1:]) if config is not None]
+        self.rounds = group_into_rounds(knowledge.trials, self.contenders, knowledge.disturbed)
+        self.is_paired = len(self.rounds.whole) >= _LEAST_ROUNDS
+        self.runs = {config: self._runs_of(config) for config in self.contenders}
+        self._comparisons: dict[tuple[Config, Config], Comparison] = {}
+
+    @functools.cached_property
+    def winner(self) -> Config:
+        """The command to export. The user's own comes first, and each other must beat the one before it."""
+        if self.chosen:
+            return self.pick
+        winner = None
+        for config in (*filter(self.keeps_limits, self._knowledge.rivals), self.challenger):
+            if config is not None and (winner is None or self._replaces(config, winner)):
+                winner = config
+        return self.pick if winner is None else winner
+
+    def against(self, baseline: Trial | None) -> Comparison | None:
+        """The winner against that baseline. Where the baseline is the winner, it is the challenger that is compared."""
+        if baseline is None:
+            return None
+        config = self.challenger if self.winner == baseline.config else self.winner
+        return None if config is None else self._compare(config, baseline.config)
 
     @property
-    def rounds_done(self) -> int:
-        return len(self.runs_of(self._config))
+    def comparisons(self) -> list[Comparison]:
+        baselines = self._knowledge.yours, self._knowledge.baseline
+        return [comparison for comparison in map(self.against, baselines) if comparison]
 
-    def rounds_wanted(self) -> int:
-        """Fixed before the first round: going on until the gain looks real would find one that is not."""
-        speeds = self._knowledge.speeds(self._config)
-        if len(self.contenders) == 1 or not speeds:
-            return 0 if self._knowledge.is_warm else 2
-        least, most = _WARM_ROUNDS if self._knowledge.is_warm else _ROUNDS
-        gain, _ = self._knowledge.predicted_gain(*self.contenders)
-        if gain < _SLIGHT_GAIN:
-            return least
-        narrow_enough = (
-            count
-            for count in range(least, most)
-            if stdtrit(_PRIOR_ROUNDS + count - 1, 0.975) * self._pair_noise(speeds) / math.sqrt(count) <= 0.7 * gain
-        )
-        return next(narrow_enough, most)
+    @property
+    def is_open(self) -> bool:
+        return any(comparison.verdict == "inconclusive" for comparison in self.comparisons)
 
-    def compare(self) -> Comparison | None:
-        knowledge, objective, rounds = self._knowledge, self._knowledge.objective, self.rounds_done
-        paired = rounds and len(self.contenders) == 2
-        sides: list[tuple[Config, Sequence[Timing], Speeds]] = []
-        for config in self.contenders:
-            fresh = [timing for trial in self.runs_of(config) for timing in trial.timings]
-            timings = fresh if paired else knowledge.timings_of(config)
-            if not (speeds := objective.speeds(config, timings)):
-                return None
-            sides.append((config, timings, speeds))
-        if all(speeds.basis == "scaled" for *_, speeds in sides):
-            # A few short probes give the ratio, but the long proof knows the level better.
-            level = objective.level_against(sides[0][0], sides[0][2])
-            sides = [(config, timings, objective.slowed(speeds, level)) for config, timings, speeds in sides]
-        best, baseline = sides[0][2], sides[-1][2] if self._baseline else None
-        if not baseline or not paired:
-            return Comparison(best, baseline, Gain(1.0, 1.0, 1.0) if baseline and len(sides) == 1 else None)
-        ratios = [
-            self._log_seconds(slow) - self._log_seconds(fast)
-            for fast, slow in zip(*map(self.runs_of, self.contenders), strict=True)
-        ]
-        log_ratio = math.log(objective.goal_seconds(baseline) / objective.goal_seconds(best))
-        return Comparison(
-            best, baseline, interval(log_ratio, ratios, self._pair_noise(best), objective.scaling_variance(sides))
-        )
+    @property
+    def needs_rounds(self) -> bool:
+        done = len(self.rounds.whole)
+        if done < USUAL_ROUNDS or self.is_open:
+            return True
+        return done < MANY_ROUNDS and self._speed_error() > _PRECISE_SPEED
 
-    def _log_seconds(self, trial: Trial) -> float:
+    @property
+    def is_steady(self) -> bool:
+        """Whether the winner's speeds repeated well, in runs that nothing disturbed."""
+        is_undisturbed = all(run.number not in self._knowledge.disturbed for run in self.runs[self.winner])
+        return is_undisturbed and self._speed_error() <= _STEADY_SPEED
+
+    @functools.cached_property
+    def speeds(self) -> dict[Config, Speeds]:
         objective = self._knowledge.objective
-        speeds = objective.speeds(trial.config, trial.timings)
-        assert speeds
-        return math.log(objective.goal_seconds(speeds))
+        speeds = {}
+        for config in self.contenders:
+            measured = objective.speeds(config, self._timings_of(config))
+            assert measured, "a contender has run well at least once"
+            speeds[config] = measured
+        if self._knowledge.disturbed or any(each.basis == "measured" for each in speeds.values()):
+            return speeds
+        # A few short probes give the ratio, but the long proof knows the level better.
+        level = objective.level_against(self.pick, speeds[self.pick])
+        return {config: objective.slowed(each, level) for config, each in speeds.items()}
 
-    def _pair_noise(self, speeds: Speeds) -> float:
-        shares = self._knowledge.objective.goal_shares(speeds)
+    def expected_noise(self) -> float:
+        """The spread of one round's log ratio, going by the noise of all trials."""
+        shares = self._knowledge.objective.goal_shares(self.speeds[self.pick])
         return math.sqrt(2) * sum(share * self._knowledge.model.noise(phase) for phase, share in shares.items())
+
+    def _runs_of(self, config: Config) -> list[Trial]:
+        """Its runs in whole rounds. Short of those, its best evidence: they then decide nothing."""
+        if self.is_paired:
+            return [each[config] for each in self.rounds.whole]
+        runs = self._knowledge.good_runs(config)
+        picks_runs = self._knowledge.good_runs(self.pick)
+        runs = [run for run in runs if had_same_room(run, picks_runs[-1])] or runs
+        return [run for run in runs if run.number not in self._knowledge.disturbed] or runs
+
+    def _timings_of(self, config: Config) -> list[Timing]:
+        return [timing for run in self.runs[config] for timing in run.timings]
+
+    @functools.cached_property
+    def _speeds_by_run(self) -> dict[Config, list[Speeds]]:
+        objective = self._knowledge.objective
+        return {
+            config: objective.speeds_of_runs(config, [run.timings for run in runs])
+            for config, runs in self.runs.items()
+        }
+
+    def _speed_error(self) -> float:
+        runs = self._speeds_by_run[self.winner]
+        return max(standard_error([math.log(getattr(speeds, phase)) for speeds in runs]) for phase in PHASES)
+
+    def keeps_limits(self, rival: Config) -> bool:
+        return self._knowledge.is_usable(rival) and not self._is_further_below_floors(rival)
+
+    def _is_further_below_floors(self, config: Config) -> bool:
+        """Than the pick, which the search chose with the user's lowest speeds in mind."""
+        own, picks = self.speeds[config], self.speeds[self.pick]
+        missed = self._knowledge.objective.floors_missed(own)
+        return any(getattr(own, phase) < getattr(picks, phase) for phase in missed)
+
+    def _replaces(self, config: Config, incumbent: Config) -> bool:
+        if self._is_further_below_floors(config):
+            return False
+        comparison = self._compare(config, incumbent)
+        if comparison.verdict != "inconclusive":
+            return comparison.verdict == "gain"
+        # One lucky trial is not enough to overrule the search, which has weighed all of them.
+        return comparison.ratio > _WORTH_A_RISK and (self.is_paired or config == self.pick)
+
+    def _compare(self, config: Config, baseline: Config) -> Comparison:
+        if (config, baseline) not in self._comparisons:
+            self._comparisons[config, baseline] = self._work_out(config, baseline)
+        return self._comparisons[config, baseline]
+
+    def _work_out(self, config: Config, baseline: Config) -> Comparison:
+        knowledge, objective = self._knowledge, self._knowledge.objective
+        ratio = objective.goal_seconds(self.speeds[baseline]) / objective.goal_seconds(self.speeds[config])
+        done = len(self.rounds.whole)
+        if not self.is_paired:
+            return Comparison(config, ratio, None, "inconclusive")
+        rounds = [
+            math.log(objective.goal_seconds(theirs) / objective.goal_seconds(ours))
+            for ours, theirs in zip(self._speeds_by_run[config], self._speeds_by_run[baseline], strict=True)
+        ]
+        scaling = objective.scaling_variance(
+            [(each, self._timings_of(each), self.speeds[each]) for each in (config, baseline)]
+        )
+        challengers = knowledge.challengers
+        attempt = challengers.index(config) + 1 if config in challengers else 1
+        gain = repeated_interval(math.log(ratio), rounds, self.expected_noise(), scaling, attempt)
+        if knowledge.disturbed and done < _LEAST_ROUNDS_IF_DISTURBED and gain.low <= knowledge.worst_slowdown:
+            return Comparison(config, ratio, None, "inconclusive")
+        is_limited_by_scaling = 2 * 1.96**2 * scaling > math.log(gain.high / gain.ratio) ** 2
+        verdict = gain.verdict(_NEGLIGIBLE_AFTER_MANY if done >= MANY_ROUNDS else NEGLIGIBLE_GAIN)
+        return Comparison(config, ratio, gain, verdict, is_limited_by_scaling)
+
+
+def best_founded_contest(knowledge: Knowledge, pick: Config) -> Contest:
+    """That of the pick, unless an earlier pick has better evidence: what is confirmed is not given up for a guess."""
+
+    def evidence(contest: Contest) -> tuple[bool, bool, bool]:
+        has_gain = contest.winner == contest.challenger and {c.verdict for c in contest.comparisons} == {"gain"}
+        return has_gain, contest.is_paired, knowledge.is_proved(contest.winner)
+
+    earlier = [trial.config for trial in reversed(knowledge.trials) if trial.role == "proof"]
+    picks = dict.fromkeys([pick, *filter(knowledge.is_usable, earlier)])
+    return max((Contest(knowledge, config) for config in picks), key=evidence)

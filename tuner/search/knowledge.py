@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,21 +13,24 @@ from tuner.commands.knobs import DEFAULT_UBATCH, Config
 from tuner.engines.llama_log import LoadReport
 from tuner.memory.placement import devices_of
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
-from tuner.records import HOST, Speeds, Timing, Trial
+from tuner.records import HOST, NEGLIGIBLE_GAIN, Speeds, Timing, Trial
 from tuner.search import spills
 from tuner.search.acquisition import Choice, choose
 from tuner.search.gp import Array
 from tuner.search.objective import Objective
 from tuner.search.physics import Physics, Stretch
-from tuner.search.probes import PROOF_SLACK, Effort, Probes
+from tuner.search.probes import PROOF_SLACK, Effort, Probes, Step
+from tuner.search.rounds import slow_timings
 from tuner.search.space import Space
 from tuner.search.speed_model import Observation, observations_of
+from tuner.search.vram_loss import vram_taken
 from tuner.search.yours import ModelWithYours, places_itself, spelt_out
 from tuner.setup import Setup
 from tuner.units import MIB
 
 WORTH_CHANGING = 0.015  # a smaller gain is no reason to leave the defaults
 _MUCH_TO_GAIN = 0.025
+_FITTED_ROUNDS = 8  # of each command; any more would push the search's trials out of the speed model
 _START_UP_MIB = 3000  # starting the engine takes about as long as loading this much
 _SLOW_DISK_MIB_PER_SECOND = 400
 _LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load apart from this one's
@@ -34,6 +38,18 @@ _LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load 
 
 def _with_threads(config: Config, report: LoadReport) -> Config:
     return replace(config, threads=report.threads[0], batch_threads=report.threads[1]) if report.threads else config
+
+
+def _with_few_rounds(trials: Sequence[Trial]) -> list[Trial]:
+    """Of each command's confirming runs, only the latest."""
+    kept: list[Trial] = []
+    runs: Counter[Config] = Counter()
+    for trial in reversed(trials):
+        if trial.role == "confirm":
+            runs[trial.config] += 1
+        if trial.role != "confirm" or runs[trial.config] <= _FITTED_ROUNDS:
+            kept.append(trial)
+    return kept[::-1]
 
 
 class Knowledge:
@@ -47,6 +63,8 @@ class Knowledge:
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
         self.trials: list[Trial] = []
+        self.disturbed: set[int] = set()  # the numbers of the trials that another program slowed
+        self._slow_timings: dict[Timing, float] = {}
         self._trials_of: dict[Config, list[Trial]] = {}
         self._earlier = [
             replace(trial, timings=tuple(replace(t, at=t.at - _LONG_AGO * age) for t in trial.timings))
@@ -58,6 +76,7 @@ class Knowledge:
             for trial in self._earlier
             if trial.role == "proof" and list(trial.argv) == server_argv(setup, trial.config)
         ]
+        self._earlier_slow_timings = slow_timings(self._earlier)
         for trial in self._earlier:
             self.memory.learn_trial(trial)
         self.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
@@ -85,6 +104,18 @@ class Knowledge:
         """What a result is compared with: the user's command and the defaults, as far as they run."""
         return list(dict.fromkeys(trial.config for trial in (self.yours, self.baseline) if trial))
 
+    @property
+    def challengers(self) -> list[Config]:
+        """The commands that have run against the rivals, in order."""
+        compared = dict.fromkeys(trial.config for trial in self.trials if trial.role == "confirm")
+        rivals = self.rivals
+        return [config for config in compared if config not in rivals]
+
+    @property
+    def worst_slowdown(self) -> float:
+        """The most that another program has been seen to slow a run, as a factor."""
+        return max(self._slow_timings.values(), default=1.0)
+
     def baseline_runs(self, yours: bool) -> list[Trial]:
         """Of the defaults or of the user's command, which may be the defaults."""
         if yours and self.setup.yours and self.setup.yours.config == Config():
@@ -106,6 +137,10 @@ class Knowledge:
                     self.memory.learn_spill(trial.effective)
         # The user's command may simply not fit, which says nothing against its single values.
         self.space.learn_failures([trial for trial in self.trials if not trial.yours or trial.outcome == "ok"])
+        self._slow_timings = slow_timings(self.trials)
+        self.disturbed = {
+            t.number for t in self.trials if t.crowded or not self._slow_timings.keys().isdisjoint(t.timings)
+        }
         self._refit()
 
     def tell_in_passing(self, config: Config, timings: Sequence[Timing]) -> None:
@@ -161,9 +196,9 @@ class Knowledge:
             None,
         )
 
-    def best(self) -> Config | None:
+    def best(self, besides: Sequence[Config] = ()) -> Config | None:
         """Among those that ran well and still fit. The model's estimate decides, so one lucky timing does not."""
-        usable = [config for config in self._trials_of if self.is_usable(config)]
+        usable = [config for config in self._trials_of if config not in besides and self.is_usable(config)]
         if len(usable) <= 1:
             return usable[0] if usable else None
         return min(
@@ -172,13 +207,27 @@ class Knowledge:
         )[0]
 
     def pick(self) -> Config | None:
-        """The best, unless the user's command or the defaults are practically as good."""
+        """The best, unless the user's command, the defaults or a command with a proof is practically as good."""
         best = self.best()
-        for rival in filter(self.is_usable, self.rivals if best else ()):
-            gain, sd = self.predicted_gain(best or rival, rival)
+        if best is None:
+            return None
+        proved = [trial.config for trial in reversed(self.trials) if trial.role == "proof"]
+        for known in filter(self.is_usable, dict.fromkeys([*self.rivals, *proved])):
+            gain, sd = self.predicted_gain(best, known)
             if gain < max(WORTH_CHANGING, sd / 2):
-                return rival
+                return known
         return best
+
+    def runner_up(self, rival: Config) -> Config | None:
+        """The setting to run against a rival that the search has picked, unless it is sure that none is faster."""
+        if compared := [config for config in self.challengers if self.is_usable(config)]:
+            return compared[-1]
+        other = self.best(besides=self.rivals)
+        if other is None:
+            return None
+        gain, sd = self.predicted_gain(other, rival)
+        may_be_faster = gain + 2 * sd > math.log(NEGLIGIBLE_GAIN)
+        return other if may_be_faster or self.disturbed else None
 
     def predicted_gain(self, config: Config, over: Config) -> tuple[float, float]:
         """The log of the ratio, and its standard deviation."""
@@ -187,22 +236,38 @@ class Knowledge:
         return float(costs.log[0] - costs.log[1]), math.sqrt(max(0.0, variance))
 
     def is_usable(self, config: Config) -> bool:
-        own = [trial for trial in self._trials_of.get(config, ()) if trial.outcome != "stopped"]
-        if not own or not all(trial.outcome == "ok" and self._kept_reserve(trial) for trial in own):
+        """Whether it has run well, keeps the user's limits, and still fits."""
+        runs = self._trials_of.get(config, [])
+        is_rival = self.is_defaults(config) or self.is_yours(config)
+        own = [trial for trial in runs if trial.outcome != "stopped"]
+        if is_rival:  # one chance crash in the rounds must not cost the user the command that they had
+            own = [trial for trial in own if trial.role == "proof" or trial.outcome not in ("crash", "timeout")]
+        if not own or not all(trial.outcome == "ok" and self.kept_reserve(trial) for trial in own):
             return False
-        proved = any(trial.role == "proof" for trial in own)
         explicit = self.explicit(config)
-        fits = proved or self._is_left_to_fit(config) or self.memory.fits_gpus(explicit)
+        if not (any(trial.role == "proof" for trial in own) or self.is_left_to_fit(config)):
+            if any(map(self._is_still_displaced, runs)):
+                return False
+            if not (self._is_exempt_from_reserve(config) or self.memory.fits_gpus(explicit)):
+                return False
         held = self.setup.fixed.pinned.settings().items()
         keeps_pins = not self.is_yours(config) or config == Config() or held <= config.settings().items()
         is_wide_enough = (explicit.ubatch or DEFAULT_UBATCH) >= self.setup.fixed.least_ubatch
-        return fits and keeps_pins and is_wide_enough and self.space.is_within_ranges(explicit)
+        return keeps_pins and is_wide_enough and self.space.is_within_ranges(explicit)
+
+    def _is_still_displaced(self, trial: Trial) -> bool:
+        return trial.displaced and not vram_taken(self.memory.room_mib, trial.room_mib)
 
     def is_yours(self, config: Config) -> bool:
         return self.yours is not None and self.yours.config == config
 
-    def _is_left_to_fit(self, config: Config) -> bool:
+    def is_left_to_fit(self, config: Config) -> bool:
         return config == Config() or (config in self.model.yours and places_itself(self.setup))
+
+    def _is_exempt_from_reserve(self, config: Config) -> bool:
+        """What the user already runs need not keep a reserve that they never asked for."""
+        is_theirs = config == Config() or config in self.model.yours or self.is_yours(config)
+        return is_theirs and self.setup.options.vram_reserve is None
 
     def is_defaults(self, config: Config) -> bool:
         return self.baseline is not None and self.baseline.config == config
@@ -222,16 +287,13 @@ class Knowledge:
             self.model.defaults if config == Config() and self.model.defaults else self.model.yours.get(config, config)
         )
 
-    def timings_of(self, config: Config) -> list[Timing]:
-        return [
-            timing
-            for trial in self.trials
-            if trial.config == config and trial.outcome == "ok"
-            for timing in trial.timings
-        ]
+    def good_runs(self, config: Config) -> list[Trial]:
+        return [trial for trial in self._trials_of.get(config, ()) if trial.outcome == "ok"]
 
     def speeds(self, config: Config) -> Speeds | None:
-        return self.objective.speeds(config, self.timings_of(config))
+        runs = self.good_runs(config)
+        runs = [run for run in runs if run.number not in self.disturbed] or runs
+        return self.objective.speeds(config, [timing for run in runs for timing in run.timings])
 
     def load_seconds(self, config: Config) -> float:
         loads = [trial for trial in [*self._earlier, *self.trials] if trial.load_seconds is not None][-3:]
@@ -241,7 +303,10 @@ class Knowledge:
         return rate * self._copied_mib(self.explicit(config))
 
     def trial_seconds(self, config: Config, effort: Effort) -> float:
-        return self.load_seconds(config) + self.probes.probe_seconds(config, effort) + 0.3
+        return self.run_seconds(config, self.probes.fixed_probe(config, effort, cold=False))
+
+    def run_seconds(self, config: Config, steps: Sequence[Step]) -> float:
+        return self.load_seconds(config) + sum(step.expected_seconds for step in steps) + 0.3
 
     def _is_nearly_full(self, config: Config) -> bool:
         return min(self.memory.free_mib(config).values(), default=math.inf) < spills.SAFE_MIB
@@ -261,13 +326,12 @@ class Knowledge:
         )
 
     def reserve_for(self, config: Config) -> dict[str, float]:
-        """--fit measures anew at each start, so the defaults need not keep a reserve that the user never asked for."""
-        lenient = self._is_left_to_fit(config) and self.setup.options.vram_reserve is None
+        lenient = self._is_exempt_from_reserve(config)
         reserves = zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
         used = devices_of(self.setup.engine.devices, config)
         return {device.name: FULL_MIB if lenient else max(mib, FULL_MIB) for device, mib in reserves if device in used}
 
-    def _kept_reserve(self, trial: Trial) -> bool:
+    def kept_reserve(self, trial: Trial) -> bool:
         reserve = self.reserve_for(trial.config)
         return all(free >= reserve.get(name, 0) for name, free in trial.least_free_mib.items())
 
@@ -288,7 +352,8 @@ class Knowledge:
         return 0.003 * unusual + 0.01 * extras - 0.01 * proved
 
     def _refit(self, extra: Sequence[Observation] = ()) -> None:
-        sound = [trial for trial in (*self._earlier, *self.trials) if not self.memory.spills(trial.effective)]
+        trials = _with_few_rounds([*self._earlier, *self.trials])
+        sound = [trial for trial in trials if not self.memory.spills(trial.effective)]
         # Nothing stops the user's command when it fills a GPU, and its timings then are those of a spill.
         sound = [t for t in sound if not t.yours or min(t.least_free_mib.values(), default=FULL_MIB) >= FULL_MIB]
-        self.model.fit([*observations_of(sound), *extra])
+        self.model.fit([*observations_of(sound, self._slow_timings | self._earlier_slow_timings), *extra])

@@ -94,15 +94,26 @@ class Objective:
 
     def speeds(self, config: Config, timings: Sequence[Timing]) -> Speeds | None:
         """The level is the timings' own. The model adds only how time grows with length and depth."""
-        times: dict[Phase, Array] = {}
+        if not all(_probes(timings, phase) for phase in PHASES):
+            return None
+        return self.speeds_of_runs(config, [timings])[0]
+
+    def speeds_of_runs(self, config: Config, runs: Sequence[Sequence[Timing]]) -> list[Speeds]:
+        """As speeds() for each run, with one question to the model for them all. Each must have timed both phases."""
+        times: list[dict[Phase, Array]] = [{} for _ in runs]
         for phase in PHASES:
-            probes = _probes(timings, phase)
-            if not probes:
-                return None
-            stretches, stretching, averaging = self._scaling(config, probes)
-            modelled = np.log(self._model.forecast(stretches).seconds)
-            times[phase] = np.exp(stretching @ modelled + averaging @ np.log([probe.seconds for probe in probes]))
-        return self._speeds(times, "measured" if self._covers_requests(timings) else "scaled")
+            probes = [_probes(timings, phase) for timings in runs]
+            scalings = [self._scaling(config, each) for each in probes]
+            distinct = list(dict.fromkeys(stretch for stretches, _, _ in scalings for stretch in stretches))
+            modelled = dict(zip(distinct, np.log(self._model.forecast(distinct).seconds), strict=True))
+            for own, timed, (stretches, stretching, averaging) in zip(times, probes, scalings, strict=True):
+                shape = stretching @ [modelled[stretch] for stretch in stretches]
+                level = averaging @ np.log([probe.seconds for probe in timed])
+                own[phase] = np.exp(shape + level)
+        return [
+            self._speeds(own, "measured" if self._covers_requests(timings) else "scaled")
+            for own, timings in zip(times, runs, strict=True)
+        ]
 
     def level_against(self, config: Config, speeds: Speeds) -> dict[Phase, float]:
         """By what factor all that was measured puts each phase's time above that of `speeds`."""

@@ -66,12 +66,19 @@ class Probes:
             tokens, seconds = (4 * final, 2 * effort.gen_seconds) if missing > 0 else (final, _FINAL_GEN_SECONDS)
             yield self._generate(config, tokens, depth(), seconds)
 
+    def fixed_probe(self, config: Config, effort: Effort, cold: bool = True) -> list[Step]:
+        """A probe that is planned beforehand, so that each of its repetitions does the same work."""
+        steps: list[Step] = []
+
+        def depth() -> int:
+            return sum(step.tokens for step in steps if not step.warm_up)
+
+        for step in self.probe(config, effort, depth, cold):
+            steps.append(step)
+        return steps
+
     def probe_seconds(self, config: Config, effort: Effort) -> float:
-        depth, seconds = 0, 0.0
-        for step in self.probe(config, effort, lambda: depth):  # noqa: B023 (the plan must see it grow)
-            depth += 0 if step.warm_up else step.tokens
-            seconds += step.expected_seconds
-        return seconds
+        return sum(step.expected_seconds for step in self.fixed_probe(config, effort, cold=False))
 
     def fill_seconds(self, config: Config) -> float:
         ctx = self._workload.ctx

@@ -10,6 +10,7 @@ from tuner.commands.knobs import Config
 from tuner.control import Control
 from tuner.engines.llama_log import LoadReport
 from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure
+from tuner.hardware.core_watch import CoreWatch
 from tuner.hardware.matching import match_gpus
 from tuner.hardware.telemetry import free_vram_mib
 from tuner.memory.predictor import FULL_MIB
@@ -47,7 +48,7 @@ class Runner:
         self._gpus = match_gpus(setup.engine.devices, setup.machine.gpus)
         self._idle_at_start = self._idle = self._free_now()
         self.watcher = Watcher(setup.machine, engine, clock, control)
-        self.was_interrupted = False  # the latest trial
+        self.was_interrupted = False  # the latest trial or dry run
 
     @property
     def room_mib(self) -> dict[str, float]:
@@ -59,9 +60,12 @@ class Runner:
         }
 
     def dry_run(self, config: Config, patience: float) -> Watched[dict[str, Buffers]]:
+        """Empty if the engine cannot tell, or failed."""
+        self.was_interrupted = False
         try:
             return (yield from self.watcher.watch(self._engine.dry_run(config), _DRY_RUN_SECONDS, patience))
-        except EngineFailure:
+        except EngineFailure as failure:
+            self.was_interrupted = isinstance(failure, Interruption)
             self._engine.close()
             return {}
 
@@ -75,12 +79,14 @@ class Runner:
         outcome: Outcome = "ok"
         report, effective, detail, load_seconds, depth = LoadReport(), order.config, "", None, 0
         timings: list[Timing] = []
+        crowded = False
         try:
             report = yield from self.watcher.watch(engine.load(order.config), order.load_seconds, order.patience)
             load_seconds = self._clock.now() - started if reloads else None
             self._gpus = match_gpus(self._setup.engine.devices, self._setup.machine.gpus, report.pci)
             effective = order.loaded(report)
             self._guard(order)
+            cores = CoreWatch(self._setup.machine.cpu, engine.child.pid if engine.child else None)
             for step in order.steps:
                 timing = yield from self._step(step, order)
                 if step.warm_up:
@@ -90,6 +96,7 @@ class Runner:
                     depth = engine.depth
                 order.timed(timing, step.warm_up)
                 self._guard(order)
+            crowded = cores.were_contended()
         except EngineFailure as failure:
             outcome, detail = failure.outcome, failure.detail
             self.was_interrupted = isinstance(failure, Interruption)
@@ -120,6 +127,7 @@ class Runner:
             peak_ram_mib=self.watcher.peak_ram_mib,
             argv=tuple(server_argv(self._setup, order.config)),
             log=log,
+            crowded=crowded,
         )
 
     def _rest(self) -> None:

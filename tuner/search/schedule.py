@@ -9,9 +9,9 @@ from tuner.search.probes import Effort
 
 USUAL_SECONDS = 300
 _CLOSING_SECONDS = 2.5  # to end the last child, save and print
-_FULL_PROOF_SHARE = 0.6  # a proof that needs more of the run than this stops short of full depth
+_FULL_PROOF_SHARE = 0.6  # for a proof that needs more of the run than this, the search leaves only the next share
 _PARTIAL_PROOF_SHARE = 0.4
-_CONFIRM_SHARE = 0.3
+_CONFIRM_SHARE = 0.35
 _TRIALS_NEEDED = 14  # by a typical search and its confirmation
 _LONGEST_PLANNED_FILL = 150
 
@@ -80,7 +80,7 @@ class Schedule:
         if len(contenders) == 1:
             return 0.0  # with nothing to compare, further runs only sharpen the figures, and take what time is left
         one = self.round_seconds(contenders)
-        return min(rounds * one, max(_CONFIRM_SHARE * self.span, min(1.1 * one, self.span / 2)))
+        return min(rounds * one, max(_CONFIRM_SHARE * self.span, min(2.1 * one, self.span / 2)))
 
     def has_time_for(self, candidate: Config, best: Config) -> bool:
         closing = self.proof_seconds(best) + self.confirm_seconds(best)

@@ -52,7 +52,7 @@ def _measure(bench: Bench, config: Config, why: str, yours: bool) -> Watched[Non
     for _ in range(2):
         if bench.may_go_on():
             trial = yield from bench.probe("baseline", config, why, bench.schedule.effort(), yours)
-            if trial.outcome not in ("crash", "timeout"):
+            if trial.outcome not in ("crash", "timeout") and not trial.displaced:
                 break
 
 

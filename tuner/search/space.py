@@ -12,8 +12,9 @@ from typing import Any
 
 from tuner.commands.argv import flag_for
 from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.engines.info import Device
 from tuner.errors import InputError
-from tuner.memory.placement import NO_DEVICES
+from tuner.memory.placement import NO_DEVICES, is_remote
 from tuner.memory.predictor import MemoryPredictor
 from tuner.memory.splitting import line_ups
 from tuner.records import FAILURES, HOST, Trial
@@ -34,6 +35,7 @@ class Space:
         self.threads = self._numbers("threads", thread_counts(cpu))
         self.batch_threads = self._numbers("batch_threads", thread_counts(cpu))
         self._splits = len(setup.engine.devices) > 1 and self._accepts("split")
+        self.full_devices = [device for device in setup.engine.devices if self._is_too_full(device)]
         self.ladders = self._make_ladders()
         self.families = self._make_families()
         self._failed: set[Config] = set()
@@ -96,7 +98,16 @@ class Space:
         """llama-server's defaults spelt out, placed as --fit would place them but in whole layers."""
         ladder = self._plain_ladder()
         family = self._plain_family()
+        if self.full_devices and self._edge(family, ladder, reserve_mib) == len(ladder):
+            family = replace(family, devices=self.devices_with_room())
         return self.on_rung(family, ladder[min(self._edge(family, ladder, reserve_mib), len(ladder) - 1)], reserve_mib)
+
+    def devices_with_room(self) -> str | None:
+        """As the value of -dev. None where that flag is not needed."""
+        if not self.full_devices:
+            return self._setup.fixed.pinned.devices
+        names = [device.name for device in self._setup.engine.devices if device not in self.full_devices]
+        return ",".join(names) or NO_DEVICES
 
     def like_loaded(self, gpu_weights_mib: float) -> Config:
         """The defaults with the placement that comes nearest to that many weights on the GPUs."""
@@ -136,6 +147,15 @@ class Space:
         whole = sum(rung.get("ngl") == ladder[0].get("ngl") for rung in ladder)
         low, high = (0, whole) if fits(ladder[whole - 1]) else (whole, len(ladder))
         return bisect.bisect_left(ladder, True, low, high, key=fits)
+
+    def _is_too_full(self, device: Device) -> bool:
+        """Whether a GPU that the search may leave out lacks the room to take part at all, even with no layers."""
+        if is_remote(device) or "split" in self._pinned or not self._accepts("devices"):
+            return False
+        least_layers = self._pinned.get("ngl", self._setup.options.ranges.get("ngl", (0, 0))[0])
+        if least_layers and len(self._setup.engine.devices) == 1:
+            return False
+        return not self._memory.fits_gpus(replace(self._plain_family(), ngl=0, devices=device.name))
 
     def _accepts(self, knob: str) -> bool:
         return knob not in self._pinned and flag_for(knob, self._setup.engine.dialect) is not None
@@ -204,7 +224,9 @@ class Space:
         choices.append(attention)
         if "split" not in self._pinned and self._accepts("devices"):
             usual = ",".join(device.name for device in setup.engine.devices) or NO_DEVICES
-            choices.append([{} if names == usual else {"devices": names} for names in line_ups(setup.engine.devices)])
+            with_room = [device for device in setup.engine.devices if device not in self.full_devices]
+            tried = dict.fromkeys([*line_ups(setup.engine.devices), *line_ups(with_room)])
+            choices.append([{} if names == usual else {"devices": names} for names in tried])
         merged = (
             {key: value for part in parts for key, value in part.items()} for parts in itertools.product(*choices)
         )

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ _SETTINGS = [
     for scale, noise in itertools.product((1.0, 3.0), (0.015, 0.006, 0.035, 0.08))
 ]
 _DRIFT_SECONDS = 90  # heat and background load change about this slowly
+_CROWDED_NOISE = 4  # times as noisy as a timing that had the cores to itself
 _MOST_OBSERVATIONS = 160  # per phase, the latest; fitting grows with the cube of it
 
 
@@ -28,15 +29,16 @@ class Observation:
     timing: Timing
     run: int  # timings of one trial err together
     approximate: bool = False  # llama.cpp placed the weights, and the configuration is only the nearest to that
+    crowded: bool = False  # other programs competed for the cores
 
 
-def observations_of(trials: Iterable[Trial]) -> list[Observation]:
+def observations_of(trials: Iterable[Trial], left_out: Collection[Timing] = ()) -> list[Observation]:
     return [
-        Observation(trial.effective, timing, index, trial.config != trial.effective)
+        Observation(trial.effective, timing, index, trial.config != trial.effective, trial.crowded)
         for index, trial in enumerate(trials)
         if trial.outcome != "spill"
         for timing in trial.timings
-        if timing.tokens > 0 and timing.seconds > 0
+        if timing.tokens > 0 and timing.seconds > 0 and timing not in left_out
     ]
 
 
@@ -103,6 +105,7 @@ class _PhaseModel:
         seconds = np.array([seen.timing.seconds for seen in observations])
         at, runs = np.array([seen.timing.at for seen in observations]), [seen.run for seen in observations]
         own = 0.5 + 0.3 / np.maximum(seconds, 0.01)  # a short timing is a noisy one
+        own *= [_CROWDED_NOISE**2 if seen.crowded else 1 for seen in observations]
         noise = np.diag(own) + 0.3 * np.equal.outer(runs, runs) + _smooth(at, at, _DRIFT_SECONDS)
         self.posterior = Posterior(
             self._prior, points.terms, points.flags, np.log(seconds), points.kernel(points), noise, points.same(points),

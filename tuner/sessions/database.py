@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.errors import JobError
-from tuner.events import Ended, Event, Finished
 from tuner.paths import data_dir, make_data_dir, make_private
 
 # The statements that lead from each version to the next. Add a step; never change one.
@@ -62,13 +61,6 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
         raise unusable(path, error) from None
     except UnicodeDecodeError:  # SQLite's own message quotes the damaged schema
         raise Damaged(path) from None
-
-
-def summary_after(event: Event) -> str:
-    """The `summary` column of a session whose last event this is."""
-    if isinstance(event, Finished):
-        return event.result.headline
-    return event.reason if isinstance(event, Ended) else ""
 
 
 def unusable(path: Path, error: Exception) -> JobError:

@@ -13,8 +13,8 @@ from tuner.errors import JobError
 from tuner.events import BestSoFar, Ended, Event, Finished, Started, TrialEnded
 from tuner.files import replacing
 from tuner.sessions import codec
-from tuner.sessions.database import summary_after, transaction, unused_name
-from tuner.sessions.session import status_after
+from tuner.sessions.database import transaction, unused_name
+from tuner.sessions.session import status_and_summary
 from tuner.text import printable
 
 _ENTRY = ("id", "created", "name", "model", "status", "trials", "summary", "imported", "deleted")
@@ -127,16 +127,16 @@ def _consistent(readable: list[_Stored]) -> list[_Stored]:
 
 def _entry_for(session_id: str, events: list[Event]) -> dict[str, Any]:
     """Events do not tell whether a session was imported, so it is taken for one, which runs nothing unasked."""
-    first, last = events[0], events[-1]
+    first, (status, summary) = events[0], status_and_summary(events)
     assert isinstance(first, Started)
     return {
         "id": session_id,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "name": first.setup.model.name,
         "model": first.setup.model.path,
-        "status": status_after(last),
+        "status": status,
         "trials": sum(isinstance(event, TrialEnded) for event in events),
-        "summary": summary_after(last),
+        "summary": summary,
         "imported": 1,
         "deleted": None,
     }

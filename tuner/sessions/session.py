@@ -1,5 +1,6 @@
 """The state of a tuning session: what its events add up to, whether they arrive live or from the store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -7,7 +8,7 @@ from tuner import events
 from tuner.records import Result, Trial
 from tuner.setup import Setup
 
-Status = Literal["finished", "incomplete", "stopped", "failed", "unfinished"]  # incomplete: the budget cut it short
+Status = Literal["finished", "incomplete", "stopped", "failed", "unfinished"]  # incomplete: resuming has more to do
 
 
 @dataclass
@@ -16,8 +17,8 @@ class Session:
     setup: Setup
     at: float = 0.0
     ends_at: float | None = None
-    status: Status = "unfinished"  # also while it runs
-    reason: str = ""  # why there is no result
+    status: Status = "unfinished"  # also while it runs, until it first has a result
+    reason: str = ""  # why the last run ended without a result
     paused: bool = False
     running: events.TrialStarted | None = None
     trials: list[Trial] = field(default_factory=list)
@@ -25,7 +26,7 @@ class Session:
     speeds: list[events.SpeedSeen] = field(default_factory=list)
     notices: list[events.Notice] = field(default_factory=list)
     bests: list[events.BestSoFar] = field(default_factory=list)
-    result: Result | None = None
+    result: Result | None = None  # it stays while the session is resumed, until there is another
     name: str = ""  # the model's, until the user gives another
     imported: bool = False
 
@@ -46,8 +47,9 @@ class Session:
         self.at = event.at
         match event:
             case events.Started():
-                self.setup, self.running, self.result, self.reason = event.setup, None, None, ""
+                self.setup, self.running, self.reason = event.setup, None, ""
                 self.paused = False
+                self.status = _status_of(self.result) if self.result else "unfinished"
             case events.Notice():
                 if all(notice.text != event.text for notice in self.notices):
                     self.notices.append(event)
@@ -67,13 +69,22 @@ class Session:
             case events.BestSoFar():
                 self.bests.append(event)
             case events.Finished():
-                self.result = event.result
+                self.result, self.status = event.result, _status_of(event.result)
             case events.Ended():
-                self.running, self.reason = None, event.reason
-        self.status = status_after(event)
+                self.running, self.reason, self.status = None, event.reason, event.status
 
 
-def status_after(event: events.Event) -> Status:
-    if isinstance(event, events.Finished):
-        return "finished" if event.result.complete else "stopped" if event.result.stopped else "incomplete"
-    return event.status if isinstance(event, events.Ended) else "unfinished"
+def status_and_summary(history: Sequence[events.Event]) -> tuple[Status, str]:
+    """What a list shows of a session. While it runs, and after a kill, its last result still stands."""
+    if isinstance(history[-1], events.Ended):
+        return history[-1].status, history[-1].reason
+    for event in reversed(history):
+        if isinstance(event, events.Finished):
+            return _status_of(event.result), event.result.headline
+    return "unfinished", ""
+
+
+def _status_of(result: Result) -> Status:
+    if result.complete:
+        return "finished"
+    return "stopped" if result.stopped else "incomplete"

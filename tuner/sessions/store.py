@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from tuner.errors import InputError, JobError
-from tuner.events import Event, Notice, Started, TrialEnded
+from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded
 from tuner.paths import AnyPath, data_dir, user_path
 from tuner.sessions import codec
-from tuner.sessions.database import Damaged, summary_after, transaction
+from tuner.sessions.database import Damaged, transaction
 from tuner.sessions.salvage import salvage
-from tuner.sessions.session import Session, Status, status_after
+from tuner.sessions.session import Session, Status, status_and_summary
 from tuner.text import printable
 
 RESTORABLE_SECONDS = 24 * 3600
@@ -180,12 +180,24 @@ def _append(database: sqlite3.Connection, session_id: str, events: Sequence[Even
             (session_id, created, model.name, model.path),
         )
     updated = database.execute(
-        "UPDATE sessions SET status = ?, summary = ?, trials = trials + ? WHERE id = ? AND deleted IS NULL",
-        (status_after(last), summary_after(last), sum(isinstance(event, TrialEnded) for event in events), session_id),
+        "UPDATE sessions SET trials = trials + ? WHERE id = ? AND deleted IS NULL",
+        (sum(isinstance(event, TrialEnded) for event in events), session_id),
     )
     if not updated.rowcount:
         raise JobError(f"Session {session_id} was deleted while it ran. Restore and resume it, or tune again.")
+    if isinstance(first, Started) or isinstance(last, Finished | Ended):
+        status, summary = status_and_summary([*_last_result(database, session_id), *events])
+        database.execute("UPDATE sessions SET status = ?, summary = ? WHERE id = ?", (status, summary, session_id))
     database.executemany("INSERT INTO events (session, kind, body) VALUES (?, ?, ?)", rows)
+
+
+def _last_result(database: sqlite3.Connection, session_id: str) -> list[Event]:
+    """The session's last Finished event, if it has one."""
+    rows = database.execute(
+        "SELECT kind, body FROM events WHERE session = ? AND kind = 'Finished' ORDER BY rowid DESC LIMIT 1",
+        (session_id,),
+    )
+    return [event for kind, body in rows if (event := codec.decode(kind, body))]
 
 
 def _purge(database: sqlite3.Connection) -> None:

@@ -12,8 +12,8 @@ from tuner.advice.prediction import Prediction, against
 from tuner.advice.ubatch.reckoning import at_each_ubatch
 from tuner.commands.knobs import Config
 from tuner.records import Phase
-from tuner.search.comparison import interval
 from tuner.search.knowledge import Knowledge
+from tuner.search.statistics import interval
 
 _SLOT_FORMAT = ("flash_attn", "cache_type_k", "cache_type_v")  # a slot restores only where these are the same
 _AS_FAST = 0.995

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
-from tuner.advice.preview import DeviceUse
+from tuner.advice.preview import DeviceUse, device_uses
 from tuner.commands.argv import export_argv
 from tuner.commands.knobs import Config
 from tuner.memory.host_caches import host_caches
-from tuner.memory.placement import devices_of
+from tuner.memory.placement import NO_DEVICES, devices_of
 from tuner.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.records import HOST, Buffers
 from tuner.search.space import Space
@@ -109,24 +109,22 @@ class Sizer:
         every_layer = len(setup.model.layers) + 1
         space = Space(setup, memory)
         config = space.like_defaults(reserve)
+        devices = space.devices_with_room()
+        if devices == NO_DEVICES:  # what is asked for here is the GPU, so its lack of room is the answer
+            devices = pinned.devices
         if on_gpu:
-            whole = {"ngl": every_layer, "ncmoe": None, "ncffn": None, "devices": pinned.devices}
+            whole = {"ngl": every_layer, "ncmoe": None, "ncffn": None, "devices": devices}
             config = space.on_rung(config, whole, reserve)
         elif self.is_fixed:
             ngl = every_layer if pinned.ngl is None else pinned.ngl
-            config = replace(config, ngl=ngl, ncmoe=pinned.ncmoe, devices=pinned.devices, split=pinned.split)
+            config = replace(config, ngl=ngl, ncmoe=pinned.ncmoe, devices=devices, split=pinned.split)
         return Layout(setup, config, _uses(setup, memory, config))
 
 
 def _uses(setup: Setup, memory: Memory, config: Config) -> dict[str, DeviceUse]:
-    buffers, free, machine = memory.buffers(config), memory.free_mib(config), setup.machine
-    uses = {}
-    for gpu, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True):
-        sizes = buffers[gpu.name]
-        scratch = gpu.free_mib - sizes.total_mib - free[gpu.name] if gpu.name in free else 0
-        others = gpu.total_mib - gpu.free_mib
-        uses[gpu.name] = DeviceUse(gpu.description, gpu.total_mib, others, sizes, max(reserve, FULL_MIB), scratch)
-    others = max(_SYSTEM_RAM_MIB, machine.ram_mib - machine.ram_available_mib)
-    companions = 0 if free else setup.fixed.companions_mib
-    caches = sum(host_caches(setup, config))
-    return uses | {HOST: DeviceUse("RAM", machine.ram_mib, others, buffers[HOST], 0, companions, caches)}
+    """As in the preview, but with room for the system and for the caches that grow in RAM."""
+    uses = device_uses(setup, memory, config)
+    ram = uses.pop(HOST)
+    uses = {name: replace(use, reserve_mib=max(use.reserve_mib, FULL_MIB)) for name, use in uses.items()}
+    others = max(_SYSTEM_RAM_MIB, ram.others_mib)
+    return uses | {HOST: replace(ram, others_mib=others, host_caches_mib=sum(host_caches(setup, config)))}

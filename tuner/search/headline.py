@@ -1,0 +1,149 @@
+"""A result's headline: what was found against each baseline, and for an inconclusive one why it is unsure."""
+
+from dataclasses import dataclass
+
+from tuner.records import FAILURES, OUTCOME_TEXT, Gain, Trial, Verdict
+from tuner.search.comparison import Comparison, Contest
+from tuner.search.knowledge import Knowledge
+from tuner.units import counted
+
+_GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp": "at reading prompts"}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run came to its end."""
+
+    stopped: bool  # by the user
+    search_unfinished: bool  # it still had promising settings
+    lost_vram: bool  # to another program
+
+
+def failure_of_baseline(knowledge: Knowledge, yours: bool) -> Trial | None:
+    """The last failure of the defaults or of the user's command, if it never ran well."""
+    runs = knowledge.baseline_runs(yours)
+    failed = [trial for trial in runs if trial.outcome in FAILURES]
+    return failed[-1] if failed and all(trial.outcome != "ok" for trial in runs) else None
+
+
+class Headline:
+    def __init__(self, knowledge: Knowledge, contest: Contest, ending: Ending) -> None:
+        self._knowledge, self._contest, self._ending = knowledge, contest, ending
+        setup = knowledge.setup
+        has_flags = setup.fixed.pinned.settings() or setup.fixed.kept
+        self._defaults = "the defaults with your flags" if has_flags else "the defaults"
+
+    def write(self, verdict: Verdict | None, verdict_over_yours: Verdict | None) -> str:
+        knowledge = self._knowledge
+        if not knowledge.setup.yours:
+            sentences = [self._against_defaults(verdict)]
+        elif knowledge.yours and knowledge.is_defaults(knowledge.yours.config):
+            sentences = [self._against_yours(verdict_over_yours), "Your command comes to the defaults."]
+        elif knowledge.is_yours(self._contest.winner) and verdict == "none":
+            sentences = [self._against_yours(verdict_over_yours)]
+        else:
+            sentences = [self._against_yours(verdict_over_yours), self._against_defaults(verdict)]
+        if "inconclusive" in (verdict, verdict_over_yours):
+            opening = "Stopped, and inconclusive." if self._ending.stopped else "Inconclusive."
+            sentences = [opening, *sentences, self._why_unsure()]
+        return " ".join(sentences)
+
+    def _against_defaults(self, verdict: Verdict | None) -> str:
+        knowledge, defaults = self._knowledge, self._defaults
+        if verdict is None:
+            return f"This command runs, where {defaults} did not."
+        if knowledge.is_defaults(self._contest.winner) and self._contest.chosen:
+            return f"These are {defaults}, as you chose."
+        if knowledge.is_defaults(self._contest.winner) and verdict == "none":
+            opening = "No" if knowledge.setup.yours else "Nothing worth changing: no"
+            return f"{opening} setting was measurably faster than {defaults}."
+        sentence = self._against(knowledge.baseline, defaults, verdict)
+        if verdict != "inconclusive":
+            sentence += f" {_GOAL_TEXT[knowledge.setup.options.goal]}"
+        if verdict != "gain" and knowledge.baseline and not self._contest.keeps_limits(knowledge.baseline.config):
+            return f"{sentence}, but they do not keep your limits."
+        return f"{sentence}."
+
+    def _against_yours(self, verdict: Verdict | None) -> str:
+        knowledge, yours = self._knowledge, self._knowledge.yours
+        if failure := failure_of_baseline(knowledge, yours=True):
+            return f"Your own command did not run: {OUTCOME_TEXT[failure.outcome]}."
+        if knowledge.is_yours(self._contest.winner) and self._contest.chosen:
+            return "This is your command, as you chose."
+        if knowledge.is_yours(self._contest.winner) and verdict == "none":
+            return "Keep your command: nothing was measurably faster."
+        sentence = self._against(yours, "your command", verdict)
+        if yours and verdict != "gain" and not self._contest.keeps_limits(yours.config):
+            return f"{sentence}, {self._fault_of_yours(yours)}."
+        return f"{sentence}."
+
+    def _fault_of_yours(self, yours: Trial) -> str:
+        runs = [trial for trial in self._knowledge.trials if trial.config == yours.config]
+        if failed := [trial for trial in runs if trial.outcome in (*FAILURES, "spill")]:
+            return f"which failed in a later run: {OUTCOME_TEXT[failed[-1].outcome]}"
+        reserve = self._knowledge.reserve_for(yours.config)
+        for trial in runs:
+            short = [
+                f"{mib:,.0f} MiB on {name}" for name, mib in trial.least_free_mib.items() if mib < reserve.get(name, 0)
+            ]
+            if short:
+                return f"which leaves only {' and '.join(short)} free"
+        return "which does not keep your limits"
+
+    def _against(self, baseline: Trial | None, whom: str, verdict: Verdict | None) -> str:
+        """A sentence without its full stop."""
+        comparison = self._contest.against(baseline)
+        is_baseline = baseline is not None and baseline.config == self._contest.winner
+        if comparison is None:
+            return (
+                f"Nothing has beaten {whom} so far" if is_baseline else f"This command is not confirmed against {whom}"
+            )
+        gain = comparison.gain
+        if gain and verdict == "gain":
+            return f"{_how_much_faster(gain.ratio)} {whom} ({_interval_text(gain)})"
+        if gain and verdict == "none":
+            speed = f"{1 - gain.ratio:.0%} slower than" if gain.high < 1 else "within the noise of"
+            return f"This command is {speed} {whom}"
+        if is_baseline:
+            return f"Nothing has beaten {whom} so far: the best other setting seemed {_seen(comparison)}"
+        return f"This command is not confirmed against {whom}: it seemed {_seen(comparison)}"
+
+    def _why_unsure(self) -> str:
+        """The cause, and the way to measure on."""
+        knowledge, contest = self._knowledge, self._contest
+        runs = [trial for trial in knowledge.trials if trial.role == "confirm"] or knowledge.trials
+        disturbed = [trial for trial in runs if trial.number in knowledge.disturbed]
+        if self._ending.lost_vram:
+            return "Another program took VRAM in mid-run. Close it, and resume the session to measure on."
+        if self._ending.stopped:
+            return "Resume the session to measure on."
+        if self._ending.search_unfinished and not contest.is_open:
+            return "The time ran out while the search still had promising settings. Resume the session to measure on."
+        if disturbed:
+            how = "competed for the cores in" if any(trial.crowded for trial in disturbed) else "seem to have slowed"
+            cause = f"Other programs {how} {len(disturbed)} of {counted(len(runs), 'run')}"
+            return f"{cause}. Close them, and resume the session to measure on."
+        if not contest.is_paired:
+            return "The time ran out before the runs could be repeated. Resume the session to measure on."
+        rounds = counted(len(contest.rounds.whole), "round")
+        return f"After {rounds} the noise is still too large to tell. Resume the session to measure on."
+
+
+def _how_much_faster(ratio: float) -> str:
+    return f"{ratio:.2f} times as fast as" if ratio >= 1.5 else f"{ratio - 1:.1%} faster than"
+
+
+def _interval_text(gain: Gain) -> str:
+    if gain.ratio >= 1.5:
+        return f"95% interval {gain.low:.2f} to {gain.high:.2f}"
+    return f"95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%}"
+
+
+def _seen(comparison: Comparison) -> str:
+    ratio = comparison.ratio
+    seen = f"{abs(ratio - 1):.0%} {'faster' if ratio > 1 else 'slower'}"
+    if ratio >= 1.5:
+        seen = f"{ratio:.1f} times as fast"
+    elif abs(ratio - 1) < 0.005:
+        seen = "about as fast"
+    return f"{seen} ({_interval_text(comparison.gain)})" if comparison.gain else seen
