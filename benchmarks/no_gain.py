@@ -20,7 +20,9 @@ def run(condition: str, seed: int, budget: float) -> dict[str, Any]:
     machine = case["machine"] + MACHINES[condition]
     report = harness.tune_case(case | {"machine": machine}, "--seed", seed, "--budget", budget).report
     errors = harness.speed_errors(report, harness.score(case, report["argv"][1:]))
-    print(f"{condition}, seed {seed}: {report['elapsed_s']} s, speeds off by {errors}. {report['headline']}", flush=True)
+    print(
+        f"{condition}, seed {seed}: {report['elapsed_s']} s, speeds off by {errors}. {report['headline']}", flush=True
+    )
     return {
         "verdict": report["gain"]["verdict"],
         "changed": bool(report["settings"]),

@@ -30,7 +30,9 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = harness.side_by_side([functools.partial(run, seed) for seed in range(arguments.runs)], arguments.at_once)
     claimed, truths = zip(*rows, strict=True)
-    print(f"{sum(claimed)} of {len(rows)} runs claimed a gain, which was {statistics.median(truths):.3f} in the median.")
+    print(
+        f"{sum(claimed)} of {len(rows)} runs claimed a gain, which was {statistics.median(truths):.3f} in the median."
+    )
     sys.exit(sum(claimed) < 0.8 * len(rows))
 
 

@@ -20,6 +20,7 @@ from tuner.engines.asking import as_the_server_takes_it
 from tuner.engines.info import Device, EngineInfo
 from tuner.engines.remote import addresses_for
 from tuner.errors import InputError
+from tuner.hardware.disturbances import largest_vram_holder
 from tuner.hardware.machine import Machine
 from tuner.hardware.matching import match_gpus
 from tuner.memory.placement import NO_DEVICES
@@ -29,6 +30,7 @@ from tuner.options import Options
 from tuner.search.space import Space
 from tuner.setup import Setup, Survey
 from tuner.surveying import survey
+from tuner.units import size_text
 
 MIN_BUDGET_SECONDS = 5
 _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
@@ -40,8 +42,20 @@ def prepare(options: Options, control: Control | None = None, needs_consent: boo
     with inherited(options.command.environment if options.command else {}):
         options = as_the_server_takes_it(with_paths_found(options, model, found.engine), model, found.engine, control)
     setup = _with_surroundings(assemble(options, model, found))
-    Space(setup, MemoryPredictor(setup)).require_room()
-    return setup
+    space = Space(setup, MemoryPredictor(setup))
+    space.require_room()
+    warnings = [_too_full_warning(device, setup.machine) for device in space.full_devices]
+    return replace(setup, warnings=(*setup.warnings, *warnings))
+
+
+def _too_full_warning(device: Device, machine: Machine) -> str:
+    warning = (
+        f"{device.description} has {size_text(device.free_mib)} of VRAM free, "
+        "which is too little to use beside the reserve, so the search leaves it out."
+    )
+    if device.free_mib < device.total_mib / 2:
+        warning += f" Close {largest_vram_holder(machine)}, which holds its memory, and tune again."
+    return warning
 
 
 def checked(options: Options, control: Control | None, needs_consent: bool = True) -> tuple[Options, Model, Survey]:

@@ -48,9 +48,9 @@ def survey(
 
     info, lacks = found, []
     if not found or engine == "embedded":
-        info = inspect_embedded(found.dialect if found else None)
+        info = inspect_embedded(found.dialect if found else None, control)
     elif engine == "auto" and wants_gpu and not (found.devices or server or rpc):
-        info = _embedded_on_gpu() or found
+        info = _embedded_on_gpu(control) or found
     assert info
     if info.kind == "server":
         info = without_idle_devices(info, control)
@@ -71,9 +71,9 @@ def survey(
     return Survey(machine, with_remote_devices(info, rpc, control), tuple(warnings))
 
 
-def _embedded_on_gpu() -> EngineInfo | None:
+def _embedded_on_gpu(control: Control | None) -> EngineInfo | None:
     try:
-        embedded = inspect_embedded()
+        embedded = inspect_embedded(control=control)
     except Stopped:
         raise
     except JobError:  # it is only the second choice

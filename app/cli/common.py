@@ -80,7 +80,8 @@ def follow(events: Generator[Event, None, None], as_json: bool) -> int:
             elif isinstance(event, Notice):  # of a wait before the session starts
                 print(event.text, file=sys.stderr, flush=True)
     session: Session = Store().load(session_id, telemetry=False)
-    if not session.result:
+    # A run that failed leaves the result of an earlier one in place, which is no answer to this one.
+    if session.reason or not session.result:
         raise JobError(session.reason)
     if as_json:
         print_json(tuner.report(session))

@@ -29,7 +29,8 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
     assert report["verified"] and report["proved_tokens"] >= 496
     assert report["best"]["seconds"] == pytest.approx(128 / report["best"]["pp"] + 32 / report["best"]["tg"])
     gain = report["gain"]
-    assert gain["low"] <= gain["ratio"] <= gain["high"]
+    assert (gain["verdict"] == "gain") == (gain["low"] is not None and gain["low"] > 1)
+    assert gain["verdict"] != "none" or report["settings"] == {}
 
     trials = cli_json("sessions", "show", report["session"])["trial_list"]
     assert report["argv"] in [trial["argv"] for trial in trials if trial["role"] == "proof"]

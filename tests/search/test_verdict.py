@@ -84,6 +84,13 @@ def test_the_warnings_of_the_set_up_stay_with_the_result(setup_with):
     assert setup.warnings[0] in result_for(knowing(setup, ("search", PICK, 1000, 50)), PICK, 60, False).warnings
 
 
+def test_a_command_with_a_flag_that_no_trial_had_is_not_verified(setup_with):
+    runs = [("baseline", DEFAULTS, 1000, 50), ("proof", DEFAULTS, 1000, 50)]
+    untested = FixedFlags(export_only=("--pooling", "mean"), untested=("--pooling",))
+    assert result_for(knowing(setup_with(), *runs), DEFAULTS, 60, False).verified
+    assert not result_for(knowing(setup_with(fixed=untested), *runs), DEFAULTS, 60, False).verified
+
+
 def test_a_proof_with_other_pins_does_not_carry_over(setup_with):
     runs = [("baseline", DEFAULTS, 1000, 50), ("proof", DEFAULTS, 1000, 50)]
     pinned = knowing(setup_with(fixed=FixedFlags(Config(cache_type_k="q4_0"))), *runs).trials

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tuner.commands.knobs import KNOBS, Config
+from tuner.control import Control
 from tuner.engines import llama_log
+from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.info import Device, Dialect, EngineInfo
 from tuner.engines.llama_log import LoadReport
 from tuner.engines.process import Child
@@ -53,11 +55,12 @@ def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
         yield Progress(*reply["progress"])
 
 
-def inspect_embedded(dialect: Dialect | None = None) -> EngineInfo:
+def inspect_embedded(dialect: Dialect | None = None, control: Control | None = None) -> EngineInfo:
     child, deadline = _start_worker(), time.monotonic() + _PATIENCE_SECONDS
     job = _ask(child, "describe")
     try:
         while time.monotonic() < deadline:
+            stop_if_asked(control)
             next(job)
         cause = "it does not answer"
     except StopIteration as done:

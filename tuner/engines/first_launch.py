@@ -10,11 +10,11 @@ SLOW_SECONDS = 10  # a wait longer than this gets that explanation
 
 
 class Stopped(JobError):
-    """The user gave up waiting."""
+    """The user gave up waiting, or the time budget did."""
 
 
 def stop_if_asked(control: Control | None) -> None:
     if control and control.stopped:
         raise Stopped("Stopped.")
     if control and time.monotonic() > control.deadline:
-        raise JobError(f"The time budget ran out before the engine had answered. {FIRST_LAUNCH} Give a larger budget.")
+        raise Stopped(f"The time budget ran out before the engine had answered. {FIRST_LAUNCH} Give a larger budget.")

@@ -16,7 +16,6 @@ from tuner.setup import Setup
 from tuner.units import MIB
 
 FULL_MIB = 32  # with less free, a driver may be spilling into RAM
-_CACHE_SWITCHES = ("--kv-unified", "--swa-full", "--no-kv-offload")
 _NEIGHBOURS = 8  # more than one, since a dry run may report only some of the sizes
 _SYSTEM_RAM_MIB = 512  # the least that the rest of the machine needs
 _FIRST_STEP_BACK_MIB = 128
@@ -25,8 +24,14 @@ _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will c
 
 
 def slots_of(setup: Setup) -> Slots:
-    unified, full_window, in_ram = map(values_in(setup.fixed.kept).__contains__, _CACHE_SWITCHES)
-    return Slots(setup.workload.ctx, setup.workload.users, unified, full_window, in_ram)
+    workload, given = setup.workload, values_in(setup.fixed.kept)
+    return Slots(
+        ctx=workload.total_ctx // workload.slots,
+        count=workload.slots,
+        unified="--kv-unified" in given or (workload.has_auto_slots and workload.auto_unified),
+        full_window="--swa-full" in given,
+        in_ram="--no-kv-offload" in given,
+    )
 
 
 @functools.lru_cache(1 << 14)
@@ -161,7 +166,7 @@ class MemoryPredictor:
         for name, free in trial.least_free_mib.items():
             sizes = logged.get(name) or (self.buffers(config)[name] if trial.config == config else None)
             if sizes and sizes.total_mib and not trial.others_moved and (read or trial.outcome == "tight"):
-                tokens = min(self._pass_tokens(config), read * self._slots.count or 1 << 30)
+                tokens = min(self._pass_tokens(config), read * self._setup.workload.users or 1 << 30)
                 self._note_scratch(name, tokens, self.room_mib[name] - sizes.total_mib - free)
 
     def _step_back(self, config: Config) -> None:

@@ -59,7 +59,7 @@ def result_for(
         yours=_speeds_of(contest, knowledge.yours),
         gain_over_yours=_gain_over(contest, knowledge.yours),
         verdict_over_yours=verdict_over_yours,
-        verified=proved and setup.engine.kind == "server",
+        verified=proved and setup.engine.kind == "server" and not setup.fixed.untested,
         proved_tokens=proof.depth if proof else 0,
         full_depth=proved,
         free_vram_mib={name: round(mib) for name, mib in peak.least_free_mib.items()},
