@@ -1,6 +1,7 @@
 """Runs what the shells module writes in real shells, with a stand-in program that records its arguments."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -219,6 +220,35 @@ def test_nothing_starts_without_its_secrets(console: Console) -> None:
         console.environment = console.environment | keys
         assert bool(console.launch(file.name).returncode) == (not started)
         assert console.paste([command_line(argv, console.shell, *needs)]) == [argv[1:]] * started
+
+
+def test_variables_reach_the_program_and_leave_the_terminal_as_it_was(console: Console) -> None:
+    """A second shell is the program, since it can pass its variables on to the stand-in as words."""
+    variables = {"GGML_A": "new", "GGML_B": "1,0", "GGML_C": ""}
+    console.environment = console.environment | {"GGML_A": "a", "GGML_C": "c"}
+    if console.shell == "cmd":
+        (console.folder / "show.cmd").write_text('@llama-server "[%GGML_A%][%GGML_B%][%GGML_C%]"\r\n')
+        show = [".\\show.cmd"]
+    elif WINDOWS:
+        show = ["cmd", "/c", "llama-server [%GGML_A%][%GGML_B%][%GGML_C%]"]
+    else:
+        show = ["sh", "-c", 'llama-server "[$GGML_A][$GGML_B][$GGML_C]"']
+    file = console.folder / ("with" + SCRIPT_SUFFIX[console.shell])
+    file.write_bytes(script(show, console.shell, (), variables))
+    file.chmod(0o755)
+    for line in (command_line(show, console.shell, variables), (".\\" if console.shell == "cmd" else "./") + file.name):
+        seen = console.paste([line, command_line(show, console.shell)])
+        assert [re.sub("%GGML_.%", "", word) for (word,) in seen] == ["[new][1,0][]", "[a][][c]"]
+
+
+def test_awkward_words_and_folders_survive_beside_variables(console: Console) -> None:
+    paired = [word for word in WORDS if word.count('"') % 2 == 0]
+    commands = [console.argv(JSON, *paired), console.argv('"', *WORDS)]
+    for name in FOLDERS:
+        (console.folder / name).mkdir()
+        commands.append([console.path(Path(shutil.copy(console.stand_in, console.folder / name))), "%PATH%"])
+    lines = [command_line(argv, console.shell, {"GGML_A": "1"}) for argv in commands]
+    assert console.paste(lines) == [argv[1:] for argv in commands]
 
 
 def test_generated_words_arrive_unchanged(console: Console, generated_arguments: list[list[str]]) -> None:

@@ -16,6 +16,7 @@ SCRIPT_SUFFIX: dict[Shell, str] = {"bash": ".sh", "powershell": ".ps1", "cmd": "
 
 # Pasted as they are, these would act as keys or end the line. Surrogates stand for bytes that are not UTF-8.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+_READ_OTHERWISE_BY_BASH = re.compile(r'[$`^%]|\\\\|\\"|^(?![A-Z]:).*\\')
 _CMD_LINE_LIMIT = 8191
 _COMMENT_WIDTH = 1000
 
@@ -33,12 +34,16 @@ def command_line(
         first = preambles.for_bash(environment, secrets)
         return f"( {'; '.join(first)}; exec {_bash_command(argv)} )" if first else _bash_command(argv)
     if shell == "powershell":
-        command = _powershell_command(argv)
-        # The block keeps the setting out of the user's session.
-        first = preambles.for_powershell(environment, secrets)
-        first += [_POWERSHELL_LEGACY] * any(map(_powershell_garbles, argv[1:]))
-        return f"& {{ {'; '.join(first)}; {command} }}" if first else command
-    return _within_cmd_limit(preambles.for_cmd_prompt(environment, secrets) + _cmd_prompt_command(argv))
+        statements = [_powershell_command(argv)]
+        if any(map(_powershell_garbles, argv[1:])):
+            statements.insert(0, _POWERSHELL_LEGACY)
+        statements = preambles.around_powershell(statements, environment, secrets)
+        # The block keeps its settings out of the user's session.
+        return f"& {{ {'; '.join(statements)} }}" if statements[1:] else statements[0]
+    line = preambles.around_cmd_prompt(_cmd_prompt_command(argv), environment, secrets)
+    if not environment and not secrets and _READ_OTHERWISE_BY_BASH.search(line):
+        line = f"@{line}"  # changes nothing, but shows whoever reads the line that it is for cmd
+    return _within_cmd_limit(line)
 
 
 def script(
@@ -57,7 +62,7 @@ def script(
         return _text(_bash_script(argv, comment_lines, preambles.for_bash(environment, secrets)), "\n").encode()
     if shell == "powershell":
         # Without a byte order mark, Windows PowerShell reads the file in the ANSI code page.
-        lines = _powershell_script(argv, comment_lines, preambles.for_powershell(environment, secrets))
+        lines = _powershell_script(argv, comment_lines, environment, secrets)
         return _text(lines, "\r\n").encode("utf-8-sig")
     return _text(_cmd_script(argv, comment_lines, preambles.for_cmd_script(environment, secrets)), "\r\n").encode()
 
@@ -83,7 +88,8 @@ def _refuse(words: Sequence[str], pattern: str, reason_and_remedy: str) -> None:
 
 def _bash_word(word: str) -> str:
     if not _CONTROL.search(word):
-        return shlex.quote(word)
+        quoted = shlex.quote(word)
+        return f"'{word}'" if quoted == word and "%" in word else quoted  # a bare %NAME% would look like cmd's
     # Not \' for a quote: history expansion would take it for the closing one, and act on a later "!".
     escaped = _CONTROL.sub(
         lambda found: "".join(f"\\x{byte:02x}" for byte in found[0].encode(errors="surrogateescape")),
@@ -140,6 +146,14 @@ def _powershell_garbles(word: str) -> bool:
     return word in ("", "--%") or '"' in word or (word.endswith("\\") and any(map(str.isspace, word)))
 
 
+def _needs_powershell_sign(argv: Sequence[str]) -> bool:
+    """Without a leading &, whoever reads the line could take its quotes and backslashes for those of bash."""
+    text = "".join(argv)
+    is_plainly_for_windows = any(re.fullmatch(r"[A-Za-z]:\\\w[\w.\\-]*", word) for word in argv)
+    has_backslash = "\\" in text and not is_plainly_for_windows
+    return has_backslash or bool(re.search(r"['\u2018-\u201b]", text) or _CONTROL.search(text))
+
+
 def _powershell_command(argv: Sequence[str]) -> str:
     """From the first word that PowerShell would garble, words are quoted for the program and follow '--%'.
 
@@ -148,7 +162,7 @@ def _powershell_command(argv: Sequence[str]) -> str:
     """
     program, *arguments = argv
     words = [_powershell_word(program)]
-    if words[0] != program:
+    if words[0] != program or _needs_powershell_sign(argv):
         words.insert(0, "&")
     verbatim = False
     for word in arguments:
@@ -165,7 +179,9 @@ def _powershell_comment(comment: str) -> str:
     return f"<# {comment.replace('#>', '# >')} #>"
 
 
-def _powershell_script(argv: Sequence[str], comments: Sequence[str], first: Sequence[str]) -> list[str]:
+def _powershell_script(
+    argv: Sequence[str], comments: Sequence[str], environment: Mapping[str, str], secrets: Sequence[str]
+) -> list[str]:
     command = _powershell_command(argv)
     if any(map(_powershell_garbles, argv[1:])):
         run = [_POWERSHELL_LEGACY, _POWERSHELL_QUOTE_ARGUMENTS, f"{command} @quoted"]
@@ -174,8 +190,7 @@ def _powershell_script(argv: Sequence[str], comments: Sequence[str], first: Sequ
     return [
         *map(_powershell_comment, comments),
         "$global:LASTEXITCODE = 1  # Stays if the program cannot be started.",
-        *first,
-        *run,
+        *preambles.around_powershell(run, environment, secrets),
         "exit $LASTEXITCODE",
     ]
 
@@ -206,7 +221,7 @@ def _cmd_prompt_command(argv: Sequence[str]) -> str:
     program, *arguments = argv
     if program.count("%") > 1:
         # The program's path must stay in one pair of quotes, so an empty expansion breaks up %NAME% instead.
-        program = program.replace("%", "%%cd:~,%")
+        program = program.replace("%", preambles.LITERAL_PERCENT)
     command = _cmd_command([program, *arguments])
     _refuse(argv, r"[\x00-\x1f\x7f]", "cmd's prompt takes it for a key; save a script, or use PowerShell")
     return command
