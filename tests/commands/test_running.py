@@ -1,18 +1,22 @@
 """Reads processes that these tests start. Other llama-servers may be running beside them."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
 
 from tuner import Control, InputError
 from tuner.commands.locating import locate_model, with_absolute_paths, with_files_found
+from tuner.commands.pasted import read_command
 from tuner.commands.running import running_server, running_servers, wait_until_stopped
-from tuner.engines.loopback import LoopbackServer
+from tuner.engines.loopback import LoopbackServer, free_port
+from tuner.engines.process import Child
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a POSIX program")
 
@@ -109,6 +113,52 @@ def test_a_trial_is_not_the_users_server(programs):
             running_server(pid)
     finally:
         trial.close()
+
+
+def test_a_routers_model_is_read_with_the_routers_address_and_key(real_server, sample, tmp_path):
+    (tmp_path / "p.ini").write_text(f"[a]\nmodel = {sample}\nctx-size = 256\nload-on-startup = true\n")
+    port = str(free_port())
+    words = ["--models-preset", "p.ini", "-t", "1", "--host", "127.0.0.1", "--port", port, "--api-key", "hunter2"]
+    router = Child([str(real_server), *words], folder=str(tmp_path))
+    try:
+        for _ in range(200):
+            with contextlib.suppress(InputError):
+                server = running_server(router.pid)
+                break
+            time.sleep(0.05)
+        assert server.pid != router.pid and "hunter2" not in repr(server)
+        assert server.command.settings == {"model": str(sample), "ctx": 256, "threads": 1}
+        assert {("--port", port), ("--api-key", "$LLAMA_API_KEY")} < set(server.command.options)
+        assert server.command.env.keys() <= os.environ.keys()
+        assert read_command(router.log).settings == server.command.settings
+    finally:
+        router.kill()
+
+
+@pytest.mark.parametrize("shares_model", [True, False])
+def test_a_container_is_read_only_if_its_paths_are_the_hosts(programs, tmp_path, shares_model):
+    root, model = tmp_path / "root", tmp_path / "models" / "a.gguf"
+    for folder in (root, model.parent):
+        folder.mkdir()
+    model.touch()
+    hide = "" if shares_model else f"mount -t tmpfs none {root}{model.parent} && touch {root}{model} &&"
+    links = f"for d in /*; do [ -d $d ] && mkdir {root}$d && mount --rbind $d {root}$d; done;"
+    script = f"mount -t tmpfs none {root} || exit; {links} {hide} exec chroot {root} {programs}/llama-server -m {model}"
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"]).returncode:
+        pytest.skip("needs user namespaces")
+    process = subprocess.Popen(["unshare", "-rm", "sh", "-c", script])
+    try:
+        while psutil.Process(process.pid).name() != "llama-server":
+            assert process.poll() is None
+            time.sleep(0.01)
+        if shares_model:
+            assert running_server(process.pid).command.settings == {"model": str(model)}
+        else:
+            with pytest.raises(InputError, match="runs in a container"):
+                running_server(process.pid)
+    finally:
+        process.kill()
+        process.wait()
 
 
 def test_waiting_never_stops_the_server(start):

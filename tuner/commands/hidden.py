@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from tuner.commands.catalogue import BEARING_ON_SPEED, FLAGS, Option, effect_of, is_preset, name_of, option_for
-from tuner.commands.pasted.documents import ini_sections
 from tuner.commands.pasted.flags import without_secret
+from tuner.commands.pasted.routers import ini_sections
 from tuner.errors import InputError
 from tuner.text import read_text
 

@@ -79,6 +79,10 @@ def _with_draft_found(option: Option) -> Option:
 
 def _existing(path: str, folders: Sequence[str]) -> str:
     own, *others = folders or ("",)
+    if os.sep == "/" and "\\" in path + own:  # they may be from a script for Windows
+        slashed = [each.replace("\\", "/") for each in (path, own)]
+        if found := _existing(slashed[0], [slashed[1], *others]):
+            return found
     for folder in (own, *(str(Path(other, own)) for other in others), "", *others):
         candidate = Path(os.path.expanduser(folder), os.path.expanduser(path))  # noqa: PTH111
         if path and os.path.exists(candidate):  # noqa: PTH110 (False for any path that cannot be looked at)

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import psutil
 
-from tuner.commands.catalogue import MODEL_SOURCES, Option, is_flag_variable, last_values, name_of
+from tuner.commands.catalogue import MODEL_SOURCES, Option, is_flag_variable, last_values
 from tuner.commands.pasted import PastedCommand, command_of
 from tuner.commands.pasted.flags import options_in
 from tuner.commands.pasted.launch import Launch
+from tuner.commands.pasted.routers import behind_router
 from tuner.commands.variables import is_harmless
 from tuner.control import Control
 from tuner.errors import InputError
@@ -20,8 +21,6 @@ from tuner.errors import InputError
 _SERVER = re.compile(r"llama[-_]server[\w.-]*", re.IGNORECASE)
 _ROUTER_VARIABLE = "LLAMA_SERVER_ROUTER_PORT"  # a router sets it for each model's server
 _INTERNAL_VARIABLES = ("LLAMA_SERVER_", "LLAMA_APP_")
-# Clients talk to the router, so its address and keys count, and not those that it gives to a model's server.
-_ROUTERS_OWN = ("--host", "--port", "--api-key", "--api-key-file", "--ssl-key-file", "--ssl-cert-file")
 _FIRST_EPHEMERAL_PORT = 32768
 _POLL_SECONDS = 0.1
 _PASTE_INSTEAD = "Paste the command or file that starts it instead."
@@ -161,14 +160,13 @@ def _read(process: psutil.Process) -> RunningServer:
         raise InputError(
             f"The llama-server with the id {process.pid} has no model loaded. If it is a router, load one first."
         )
+    words = [word for option in options for word in option]
     if _ROUTER_VARIABLE in environment and (router := process.parent()):
-        options = [option for option in options if name_of(option[0]) not in _ROUTERS_OWN]
-        options += [option for option in _options(router) if name_of(option[0]) in _ROUTERS_OWN]
+        words = behind_router(options, _options(router))
     if _is_in_container(process.pid):
         _require_shared(process.pid, Path(folder, given.get("--model", "")))
         program = program if _is_shared(process.pid, Path(program)) else ""
     variables = {name: value for name, value in environment.items() if _bears_on_speed(name, value)}
-    words = [word for option in options for word in option]
     launch = Launch(words, program=program, environment=variables, folder=folder)
     return RunningServer(process.pid, process.create_time(), program, folder, command_of(launch))
 

@@ -1,8 +1,7 @@
 """A pasted command, once it is read."""
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tuner.commands.catalogue import FALSE, MODEL_SOURCES, TRUE, Option, last_values, name_of, secret_of
@@ -32,15 +31,8 @@ _CONTEXT_FLAGS = ("--ctx-size", "--kv-unified-per-slot")
 _NOT_AMONG_FLAGS = (*MODEL_SOURCES, "--hf-file", *_CONTEXT_FLAGS, "--models-dir", "--models-preset")
 _BEARING_ON_TUNING = (
     "several-commands", "continuation-broken", "stray-words", "variable-left-out", "wrapper-left-out", "ubatch-cut",
-    "context-divided", "context-shared", "secret-removed", "open-to-network", "value-cut-short",
+    "context-divided", "context-shared", "secret-removed", "open-to-network", "value-cut-short", "file-unread",
 )  # fmt: skip
-# What needs no script to be known.
-_EVERYWHERE = (
-    (r"(?i)\$\{?(env:)?(HOME|USERPROFILE)\}?|%USERPROFILE%", os.path.expanduser("~")),  # noqa: PTH111 (never raises)
-    (r"\$\(pwd\)|\$\{?(PWD|PSScriptRoot)\}?|%CD%", "."),
-    ("%~dp0", "./"),
-    (r"\$\(nproc\)|%NUMBER_OF_PROCESSORS%", str(os.cpu_count() or 1)),
-)
 _LEADING_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,9}(?![0-9])")  # all that llama-server reads of a number
 
 
@@ -59,6 +51,9 @@ class PastedCommand:
     launch: Launch  # without its words, and with only the variables that carry over
     unknown: tuple[str, ...] = ()  # variables and $(...) in its values that the text does not define
     remarks: tuple[Remark, ...] = ()
+    undecided: tuple[str, ...] = ()  # a sentence for each part of it that only running its script would settle
+    # Reads the text again, with its folder, this machine's home folder, and the files of variables that it names.
+    read_in_folder: Callable[[str], "PastedCommand"] | None = field(default=None, repr=False, compare=False)
 
     @property
     def settings(self) -> Settings:
@@ -84,9 +79,24 @@ class PastedCommand:
         total = int(self.settings.get("ctx", 0))
         return total // self.users if total > 0 else int(per_slot) if re.fullmatch("[0-9]{1,9}", per_slot) else None
 
+    def why_undecided(self) -> str:
+        return (
+            f"{' '.join(self.undecided[:3])} That cannot be known without running the script. "
+            "Write the value in, or start the server and tune from the running one."
+        )
+
+    def in_folder(self, folder: str = "") -> "PastedCommand":
+        """As it is started on this machine from a file in `folder`."""
+        return self.read_in_folder(folder) if self.read_in_folder else self
+
     def for_tuning(self, folder: str = "") -> OwnCommand:
-        """Relative paths may start in `folder`. Raises InputError for a value that the text leaves open."""
-        flags = [self._on_the_host(option) for option in self.options]
+        """`folder` holds the pasted file. Raises InputError for a value that the text leaves open."""
+        return self.in_folder(folder)._own_command(folder)
+
+    def _own_command(self, folder: str) -> OwnCommand:
+        if self.undecided:
+            raise InputError(self.why_undecided())
+        flags = [(flag, *map(self.launch.host_path, values)) for flag, *values in self.options]
         warnings = [remark.text for remark in self.remarks if remark.id in _BEARING_ON_TUNING]
         for option in flags[:]:
             unknown = next((text for text in self.unknown if text in "\n".join(option[1:])), None)
@@ -122,14 +132,6 @@ class PastedCommand:
             folders=tuple(filter(None, (self.launch.folder, folder))),
             warnings=tuple(warnings),
         )
-
-    def _on_the_host(self, option: Option) -> Option:
-        flag, *values = option
-        values = list(map(self.launch.host_path, values))
-        for text in self.unknown:
-            if meaning := next((meaning for names, meaning in _EVERYWHERE if re.fullmatch(names, text)), None):
-                values = [value.replace(text, meaning) for value in values]
-        return flag, *values
 
 
 def settings_of(options: Sequence[Option]) -> Settings:

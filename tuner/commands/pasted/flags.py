@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tuner.commands.catalogue import FALSE, FLAGS, SECRETS, TRUE, Option, is_flag_variable, name_of, option_for
+from tuner.commands.pasted.command import settings_of
+from tuner.commands.pasted.launch import Launch
 from tuner.commands.pasted.lexer import DASHES
 
 _PLAIN_DASHES = str.maketrans(dict.fromkeys(DASHES, "-"))
@@ -16,14 +18,16 @@ _SHORTEST_KEY = 7  # a shorter one may be an ordinary word
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?\S*=\S*")
 
 
-def options_in(words: Sequence[str], environment: Mapping[str, str]) -> tuple[list[Option], int]:
-    """Those of the variables first, since flags override them; and the number of words that belong to no flag."""
+def options_in(words: Sequence[str], environment: Mapping[str, str]) -> tuple[list[Option], list[str]]:
+    """Those of the variables first, since flags override them; and the words that belong to no flag."""
     found = (option_for(name, value) for name, value in environment.items() if is_flag_variable(name))
-    options, strays = list(filter(None, found)), 0
+    options = list(filter(None, found))
+    strays = []
     pending = list(reversed(words))
     while pending:
         if not (option := _flag(word := pending.pop())):
-            strays += word not in ("$@", "%*", "$args", "@args", "--", "--%", "")
+            if word not in ("$@", "--", "--%", ""):
+                strays.append(word)
             continue
         known = FLAGS.get(option[0])
         while pending and len(option) <= (known.values if known else 1) and _is_value(pending[-1], option[0]):
@@ -38,6 +42,14 @@ def options_in(words: Sequence[str], environment: Mapping[str, str]) -> tuple[li
         option[1] for option in options if name_of(option[0]) in SECRETS and len("".join(option[1:2])) >= _SHORTEST_KEY
     }
     return [_without_copies(without_secret(option), keys) for option in options], strays
+
+
+def sets_something(launch: Launch) -> bool:
+    """Not a start that only asks for --version, nor another program that happens to share a flag."""
+    options, strays = options_in(launch.words[:2000], launch.environment)
+    has_flags = any(option[0] in FLAGS for option in options)
+    may_have_flags = not options and (launch.unread_files or any(word[0] in "$%\u2039" for word in strays))
+    return bool(settings_of(options) or ("llama" in launch.program and (has_flags or may_have_flags)))
 
 
 def _without_copies(option: Option, keys: set[str]) -> Option:
@@ -70,7 +82,7 @@ def _flag(word: str) -> Option | None:
 def _is_value(word: str, flag: str) -> bool:
     known, following = FLAGS.get(flag), _flag(word)
     if known and known.value_is_optional:
-        return word.lower().translate(_PLAIN_DASHES) in _OPTIONAL_VALUES or word.startswith(("$", "%"))
+        return word.lower().translate(_PLAIN_DASHES) in _OPTIONAL_VALUES or word.startswith(("$", "%", "\u2039"))
     takes_anything = known or _SOUNDS_SECRET.search(flag)
     return not following or bool(takes_anything and following[0] not in FLAGS)
 
@@ -80,6 +92,8 @@ def without_secret(option: Option) -> Option:
     name = name_of(flag)
     if flag not in FLAGS and values and any(map(_SOUNDS_SECRET.search, option)):  # a slip such as --apikey
         flag = name = "--hf-token" if "hf" in flag else "--api-key"
-    if name in SECRETS and (name != "--ui-config" or _SOUNDS_SECRET.search("".join(values))):
+    if name in SECRETS and (
+        name != "--ui-config" or values == [f"${SECRETS[name]}"] or _SOUNDS_SECRET.search("".join(values))
+    ):
         return flag, f"${SECRETS[name]}"
     return flag, *(_URL_SECRETS.sub("", value) if re.match("https?://", value) else value for value in values)

@@ -1,8 +1,13 @@
 """One start of llama-server, as some script or configuration file describes it."""
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 
+from tuner.commands.catalogue import is_flag_variable
+from tuner.commands.variables import is_harmless
+
+_VOLUME = re.compile(r"(.+?):(/[^:]*?)/?(?::[\w,]+)?")
 _PUBLISHED = re.compile(r"(?:(?P<address>[0-9.]+|\[[0-9a-f:]+\]):)?(?P<outside>[0-9]+):(?P<inside>[0-9]+)(?:/tcp)?")
 
 
@@ -16,17 +21,35 @@ class Launch:
     affinity: str = ""  # a list of CPUs such as 0-7, or a mask such as 0xff
     wrappers: list[str] = field(default_factory=list)  # those that change its speed, and are not carried over
     may_have_key: bool = False  # from somewhere that the text does not show
+    unread_files: list[str] = field(default_factory=list)  # these may set any variable, a key included
+    decider: str = ""  # the condition, unknown to us, by which the script starts either this or another
     in_container: bool = False
+    inner_folder: str = ""  # where it is started within the container
     shares_network: bool = False  # with the host
     volumes: list[str] = field(default_factory=list)  # HOST:CONTAINER
     ports: list[str] = field(default_factory=list)  # [ADDRESS:]HOST:CONTAINER
 
+    @property
+    def is_server(self) -> bool:
+        return not re.search(r"(cli|bench)[^/\\]*$", self.program)
+
+    def differs_from(self, other: "Launch") -> bool:
+        """In more than its program and the script's own variables."""
+        return (self.words, self._llama_variables()) != (other.words, other._llama_variables())
+
+    def _llama_variables(self) -> dict[str, str]:
+        return {
+            name: value for name, value in self.environment.items() if is_flag_variable(name) or is_harmless(name, "1")
+        }
+
     def host_path(self, path: str) -> str:
-        for volume in self.volumes:
-            if found := re.fullmatch(r"(.+?):(/[^:]*?)/?(?::[\w,]+)?", volume):
-                outside, inside = found.groups()
-                if path == inside or path.startswith(f"{inside}/"):
-                    return outside + path[len(inside) :]
+        """Through the innermost volume that holds it."""
+        is_relative_file = self.inner_folder and re.search(r"\.(gguf|jinja|ini|txt|json)$", path)
+        full = posixpath.normpath(posixpath.join(self.inner_folder, path)) if is_relative_file else path
+        mounts = [found.groups() for found in map(_VOLUME.fullmatch, self.volumes) if found]
+        for outside, inside in sorted(mounts, key=lambda mount: -len(mount[1])):
+            if full == inside or full.startswith(f"{inside}/"):
+                return outside + full[len(inside) :]
         return path
 
     def address(self, port: str | None) -> list[tuple[str, str]]:

@@ -21,8 +21,11 @@ def traps_in(command: PastedCommand) -> Iterator[Remark]:
 def _context(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
     total, slots = int(command.settings.get("ctx", 0)), command.users
     figures: dict[str, int | float | str] = {"ctx": total, "parallel": slots, "tokens_per_slot": total // slots}
-    if total > 0 and slots > 1 and "--kv-unified" in given:
-        text = f"With -kvu, the {slots} slots share {total:,} tokens: {total // slots:,} each when all are full."
+    switches = [name_of(option[0]) for option in command.options if name_of(option[0]).endswith("kv-unified")]
+    if total > 0 and slots > 1 and switches[-1:] == ["--kv-unified"]:
+        text = (
+            f"With -kvu, the {slots} slots share {total:,} tokens. Any one of them may take up what the others leave."
+        )
         yield Remark("context-shared", text, figures)
     elif total > 0 and slots > 1:
         text = (
@@ -30,7 +33,9 @@ def _context(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
             f"For {total:,} each, give -c {total * slots}."
         )
         yield Remark("context-divided", text, figures)
-    elif not command.ctx:
+    elif command.settings.get("ctx") == 0:
+        yield Remark("context-whole", "-c 0 asks for the whole context that the model was trained on.")
+    elif not command.ctx and "--ctx-size" not in given:
         text = "No context size is set, so llama-server takes the model's own, and --fit may shrink it. Give -c."
         yield Remark("context-unset", text)
 
@@ -43,7 +48,7 @@ def _batches(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
 
 
 def _placement(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
-    placing = ["-ngl"] * (command.settings.get("ngl", "auto") not in ("auto", -1))
+    placing = [] if command.settings.get("ngl", "auto") in ("auto", -1) else ["-ngl"]
     placing += dict.fromkeys(flag for flag, *_ in command.options if name_of(flag) in _PLACING)
     if placing and given.get("--fit") not in ("off", "0", "false"):
         text = f"With {' and '.join(placing)} set, --fit gives up placing the model, so nothing keeps it within VRAM."
@@ -90,18 +95,20 @@ def _exposure(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]
     for variable in dict.fromkeys(filter(None, map(secret_of, command.options))):
         text = f"A secret is not kept. The exported command reads it from {variable}, and does not start without it."
         yield Remark("secret-removed", text, {"variable": variable})
-    host = given.get("--host", "localhost")
-    if not _LOOPBACK.fullmatch(host) and not given.keys() & {"--api-key", "--api-key-file"}:
-        yield Remark(
-            "open-to-network", f"With --host {host} and no key, anyone who reaches the port can use the server."
-        )
+    if not is_on_loopback(given) and not given.keys() & {"--api-key", "--api-key-file"}:
+        text = f"With --host {given['--host']} and no key, anyone who reaches the port can use the server."
+        yield Remark("open-to-network", text)
+
+
+def is_on_loopback(given: dict[str, str]) -> bool:
+    return bool(_LOOPBACK.fullmatch(given.get("--host", "localhost")))
 
 
 def _values(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
     seen: dict[str, int | str] = {}
     for option in command.options:
         name, written = name_of(option[0]), " ".join(option)[:80]
-        if name not in SETTING_OF or any(unknown in written for unknown in command.unknown):
+        if name not in SETTING_OF or any(unknown in written for unknown in (*command.unknown, "\u2039")):
             continue
         if (value := setting_value(option)) is None:
             yield Remark("value-unreadable", f"{written} has no value that llama-server can read.")
