@@ -10,7 +10,7 @@ from typing import TypeVar
 from PySide6.QtCore import QObject, Qt, Signal
 
 from app.faults import log_fault
-from tuner.errors import TunerError
+from tuner.core.errors import TunerError
 
 T = TypeVar("T")
 OnError = Callable[[str], None]

@@ -12,8 +12,8 @@ from types import TracebackType
 
 from PySide6.QtCore import Qt
 
-from tuner.paths import data_dir, make_data_dir
-from tuner.privacy import anonymous
+from tuner.core.paths import data_dir, make_data_dir
+from tuner.core.privacy import anonymous
 from widgets.fault_dialog import FaultDialog
 
 LOG = logging.getLogger("gguf-tuner")

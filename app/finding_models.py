@@ -8,12 +8,12 @@ from PySide6.QtCore import QObject, QTimer
 from app import dialogs
 from app.bridge import Bridge, OnError
 from app.preferences import Preferences
-from tuner.advice.fitting import Fit, fit_of
-from tuner.control import Control
+from tuner.core.control import Control
+from tuner.core.options import Options
 from tuner.models.discovery import FoundModel, find_models
 from tuner.models.stores import add_folder, added_folders, forget_folder
-from tuner.options import Options
-from tuner.setup import Survey
+from tuner.records.setup import Survey
+from tuner.tuning.fitting import Fit, fit_of
 from widgets.found_models import FoundModels
 
 _TYPING_MS = 500

@@ -7,10 +7,10 @@ from PySide6.QtCore import QObject
 
 from app import dialogs
 from app.bridge import Bridge
-from tuner.advice.figures import Attribution, Exploration
-from tuner.errors import TunerError
+from tuner.core.errors import TunerError
+from tuner.core.files import save
 from tuner.exports.formats import FORMATS, Format, export_file
-from tuner.files import save
+from tuner.records.figures import Attribution, Exploration
 from tuner.sessions.session import Session
 from widgets.plot_sheet import plots_png
 from widgets.workspace import Step, Workspace
@@ -109,12 +109,12 @@ class Findings(QObject):
 
 
 def _attribute(session: Session) -> Attribution | None:
-    from tuner.advice.attribution import attribute
+    from tuner.tuning.attribution import attribute
 
     return attribute(session)
 
 
 def _explore(session: Session) -> Exploration | None:
-    from tuner.advice.exploration import explore
+    from tuner.features.explore.exploration import explore
 
     return explore(session)

@@ -9,14 +9,14 @@ import tuner
 from app import dialogs
 from app.bridge import Bridge
 from app.running import ONE_AT_A_TIME, Running, Start
-from tuner.commands.knobs import Config
-from tuner.errors import TunerError
+from tuner.core.errors import TunerError
+from tuner.core.knobs import Config
+from tuner.records.setup import Survey
 from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.archive import SUFFIX
-from tuner.sessions.likeness import changes_since
+from tuner.sessions.compatibility import changes_since
 from tuner.sessions.session import Session
 from tuner.sessions.store import Store
-from tuner.setup import Survey
 from widgets.session_comparison import SessionComparison
 from widgets.session_list import SessionList
 from widgets.workspace import Step, Workspace

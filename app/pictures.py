@@ -6,8 +6,8 @@ import sys
 from PySide6.QtWidgets import QApplication
 
 from app.appearance import follow_system
-from tuner.advice.exploration import explore
-from tuner.files import save
+from tuner.core.files import save
+from tuner.features.explore.exploration import explore
 from tuner.sessions.session import Session
 from widgets.plot_sheet import plots_png
 

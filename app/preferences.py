@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QByteArray, QSettings
 
-from tuner.paths import data_dir
+from tuner.core.paths import data_dir
 
 _RECENT_MODELS = 8
 

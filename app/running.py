@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from PySide6.QtCore import QObject, Signal
 
 from app.bridge import Bridge, OnError
-from tuner.control import Control
+from tuner.core.control import Control
 from tuner.events import BestSoFar, Event, Started
 from tuner.sessions.session import Session
 from widgets.workspace import Step, Workspace

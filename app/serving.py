@@ -5,8 +5,8 @@ from PySide6.QtCore import QObject
 from app import dialogs
 from app.bridge import Bridge
 from app.running import Running
-from tuner.control import Control
-from tuner.errors import TunerError
+from tuner.core.control import Control
+from tuner.core.errors import TunerError
 from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.session import Session
 from widgets.server_card import ServerCard
@@ -48,7 +48,7 @@ class Server(QObject):
                 dialogs.once_accepted(self._card, command, lambda accept: self._start(session, accept))
 
     def _start(self, session: Session, accept: bool) -> None:
-        from tuner.exports.serving import serve  # slow to import
+        from tuner.features.serve import serve  # slow to import
 
         if self.is_up or self._running.is_busy:
             return

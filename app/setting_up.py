@@ -9,19 +9,19 @@ from app import dialogs
 from app.bridge import Bridge, OnError
 from app.finding_models import FindingModels
 from app.preferences import Preferences
-from tuner.advice.preview import Preview, preview
-from tuner.commands.catalogue import last_values
-from tuner.commands.context import is_left_to_the_server
-from tuner.commands.locating import locate_model
-from tuner.commands.running import RunningServer, running_server, running_servers, wait_until_stopped
-from tuner.commands.variables import selects_devices
-from tuner.control import Control
+from tuner.core.control import Control
+from tuner.core.errors import InputError
+from tuner.core.options import Options, OwnCommand
 from tuner.engines.first_launch import SLOW_SECONDS
-from tuner.errors import InputError
+from tuner.features.fetch.progress import Fetched, Fetching
+from tuner.llamacpp.catalogue import last_values
+from tuner.llamacpp.context import is_left_to_the_server
+from tuner.llamacpp.locating import locate_model
+from tuner.llamacpp.running import RunningServer, running_server, running_servers, wait_until_stopped
+from tuner.llamacpp.variables import selects_devices
 from tuner.models.model import Model
-from tuner.options import Options, OwnCommand
-from tuner.releases.progress import Fetched, Fetching
-from tuner.setup import Survey
+from tuner.records.setup import Survey
+from tuner.tuning.preview import Preview, preview
 from widgets.setup_page import SetupPage
 
 
@@ -152,7 +152,7 @@ class SettingUp(QObject):
             self.find_models()
 
     def _take_survey(self, survey: Survey) -> None:
-        from tuner.surveying import needs_fetching  # loaded by now; at the top it would delay the window
+        from tuner.engines.surveying import needs_fetching  # loaded by now; at the top it would delay the window
 
         self.found = survey
         self._preferences.remember_server(self._page.form.engine_choice()[1] or "")
@@ -191,14 +191,14 @@ class SettingUp(QObject):
 
 
 def _fetch(control: Control) -> Generator[Fetching | Fetched, None, None]:
-    from tuner.releases.fetching import fetch  # slow to import
+    from tuner.features.fetch.fetching import fetch  # slow to import
 
     return fetch(control=control)
 
 
 def _wait(server: RunningServer, options: Options, control: Control) -> Generator[RunningServer, None, None]:
     """Yields the server once nothing else stands in the way, so that nobody stops it for nothing."""
-    from tuner.preparation import checked  # at the top it would delay the window
+    from tuner.search.preparation import checked  # at the top it would delay the window
 
     checked(options, control)
     yield server
@@ -206,6 +206,6 @@ def _wait(server: RunningServer, options: Options, control: Control) -> Generato
 
 
 def _preview(options: Options, model: Model, survey: Survey) -> Preview:
-    from tuner.preparation import assemble  # at the top it would delay the window
+    from tuner.search.preparation import assemble  # at the top it would delay the window
 
     return preview(assemble(options, model, survey))

@@ -15,7 +15,7 @@ from app.questions.desk import Desk
 from app.running import Running
 from app.serving import Server
 from app.setting_up import SettingUp
-from tuner.options import Options
+from tuner.core.options import Options
 from tuner.sessions.archive import is_session_file
 from widgets.parts import column, file_in, holding, row
 from widgets.server_card import ServerCard

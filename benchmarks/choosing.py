@@ -9,9 +9,9 @@ from threadpoolctl import threadpool_limits
 from tests import rig
 from tests.support import setup_for
 from tuner import Trial
-from tuner.records import Timing
-from tuner.search.knowledge import Knowledge
-from tuner.search.probes import Effort
+from tuner.measure.probes import Effort
+from tuner.records.trials import Timing
+from tuner.search.state import Knowledge
 
 if __name__ == "__main__":
     rig.build()

@@ -11,11 +11,11 @@ from pathlib import Path
 import httpx
 
 import tuner
-from tests.exports.sessions import AWKWARD
 from tests.support import wait_for
-from tuner.commands.pasted import read_command
+from tests.support.exported_sessions import AWKWARD
 from tuner.engines.loopback import free_port
 from tuner.engines.process import Child
+from tuner.llamacpp.pasted import read_command
 
 FLAGS = "-c 1024 --temp 0.6 --top-k 7 --min-p 0.02 --seed 5 --no-mmap -ctk q8_0 -ctv q8_0 --api-key unsaved"
 

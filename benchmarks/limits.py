@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tests import rig
-from tests.sessions.samples import last, read_lines, write_lines
+from tests.support.stored_sessions import last, read_lines, write_lines
 from tuner import Store
 from tuner.models import header
 from tuner.models.model import MAX_LAYERS

@@ -9,11 +9,11 @@ from typing import Any
 
 from tests import rig
 from tuner import Config, open_model
-from tuner.engines.info import Device
-from tuner.memory.formula import Formula, Slots, cache_bytes
+from tuner.core.units import MIB
 from tuner.models.attention import attention_of
 from tuner.models.metadata import Metadata
-from tuner.units import MIB
+from tuner.predict.memory.formula import Formula, Slots, cache_bytes
+from tuner.records.engine_info import Device
 
 GPU = Device("CUDA0", "", 12288, 12288)
 # Placement as a share of the layers, micro-batch, cache type and slots, varied together to keep the runs few.

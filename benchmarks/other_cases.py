@@ -6,7 +6,7 @@ import functools
 from benchmarks import harness
 from tests import rig
 from tuner import open_model
-from tuner.workload import make_workload
+from tuner.core.workload import make_workload
 
 # Machine, model, context, prompt and reply.
 REQUESTS = [

@@ -9,12 +9,12 @@ import sys
 from benchmarks.harness import finish
 from tests import rig
 from tuner import Config, Control, Options
-from tuner.commands.argv import server_argv
-from tuner.preparation import prepare
-from tuner.search.bench import Bench
-from tuner.search.clock import Clock
-from tuner.search.knowledge import Knowledge
-from tuner.search.probes import Effort
+from tuner.llamacpp.argv import server_argv
+from tuner.measure.clock import Clock
+from tuner.measure.probes import Effort
+from tuner.search.preparation import prepare
+from tuner.search.state import Knowledge
+from tuner.search.tuning_run import Bench
 
 MACHINE, CTX = "desktop-12g,load_gbs=100,ram_gib=96", 16384
 

@@ -33,9 +33,9 @@ REQUEST = ("--ctx", CTX, "--prompt-tokens", PROMPT, "--gen-tokens", GEN)
 _PLANS = """
 import json, sys
 from tuner import Options, open_model
-from tuner.advice.plan.planning import look_around, plan_for
-from tuner.advice.plan.report import plan_report
-from tuner.advice.plan.what_if import WhatIf
+from tuner.features.plan.planning import look_around, plan_for
+from tuner.features.plan.report import plan_report
+from tuner.features.plan.what_if import WhatIf
 found = look_around(Options(model=""))
 for options, what_if in json.load(sys.stdin):
     plan = plan_for(Options(**options), open_model(options["model"]), found, WhatIf(**what_if), None)

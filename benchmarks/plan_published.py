@@ -14,15 +14,15 @@ from typing import Any
 from benchmarks.plan import summarise
 from tests import rig
 from tuner import Model, Options, open_model
-from tuner.advice.plan.situation import situate
-from tuner.advice.plan.sizing import Sizer
-from tuner.advice.plan.speed import Speedometer
-from tuner.advice.plan.what_if import WhatIf
 from tuner.engines.embedded import OWN_DIALECT
-from tuner.engines.info import EngineInfo
+from tuner.features.plan.situation import situate
+from tuner.features.plan.sizing import Sizer
+from tuner.features.plan.speed import Speedometer
+from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
 from tuner.models.model import Weights
-from tuner.setup import Survey
+from tuner.records.engine_info import EngineInfo
+from tuner.records.setup import Survey
 
 SHAPES = {
     "gptoss20b": "gpt-oss-20b", "gptoss120b": "gpt-oss-120b", "qwen30b": "qwen3-30b-a3b", "qwen32b": "qwen3-32b",

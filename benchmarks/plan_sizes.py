@@ -11,13 +11,13 @@ from unittest import mock
 
 from tests import rig
 from tuner import Control, Options, open_model
-from tuner.advice.plan.dry_runs import DryRuns
-from tuner.advice.plan.figures import Plan
-from tuner.advice.plan.planning import look_around, plan_for
-from tuner.advice.plan.situation import situate
-from tuner.advice.plan.sizing import Sizer
-from tuner.advice.plan.what_if import WhatIf
-from tuner.setup import Survey
+from tuner.features.plan.dry_runs import DryRuns
+from tuner.features.plan.figures import Plan
+from tuner.features.plan.planning import look_around, plan_for
+from tuner.features.plan.situation import situate
+from tuner.features.plan.sizing import Sizer
+from tuner.features.plan.what_if import WhatIf
+from tuner.records.setup import Survey
 
 CTX, USERS = 8192, 3
 FLAGS = {

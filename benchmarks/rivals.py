@@ -17,11 +17,11 @@ import optuna
 from benchmarks import harness
 from tests import rig
 from tuner import Config, Control, Options
-from tuner.preparation import prepare
-from tuner.search.bench import Bench
-from tuner.search.clock import Clock
-from tuner.search.knowledge import Knowledge
+from tuner.measure.clock import Clock
+from tuner.search.preparation import prepare
 from tuner.search.space import Space
+from tuner.search.state import Knowledge
+from tuner.search.tuning_run import Bench
 
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
 BUDGET_SECONDS = 300

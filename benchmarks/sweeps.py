@@ -18,16 +18,16 @@ from typing import Any
 import optuna
 
 from tuner import Config, Model, Options
-from tuner.engines.info import Device
+from tuner.core.workload import Request, Workload
 from tuner.hardware.cpu import Cpu
 from tuner.models.attention import Attention
 from tuner.models.model import Layer, Weights
-from tuner.records import Timing
+from tuner.predict.objective import Objective
+from tuner.predict.physics import Physics
+from tuner.predict.speed_model import Observation, SpeedModel
+from tuner.records.engine_info import Device
+from tuner.records.trials import Timing
 from tuner.search.acquisition import choose
-from tuner.search.objective import Objective
-from tuner.search.physics import Physics
-from tuner.search.speed_model import Observation, SpeedModel
-from tuner.workload import Request, Workload
 
 KNOBS = ("ngl", "ncmoe", "ubatch", "threads")
 NEAR_BEST = 1.03

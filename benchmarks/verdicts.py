@@ -1,4 +1,4 @@
-"""Whether intervals and verdicts are true, on an imagined machine with replayed noise (tests/search/replay.py).
+"""Whether intervals and verdicts are true, on an imagined machine with replayed noise (tests/support/replay.py).
 
 The product's own rounds and statistics run, and only the timings are made up, so hundreds of runs take minutes.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from tests.search.replay import Conditions, ReplayedBench, forced_comparison, imagined_setup
+from tests.support.replay import Conditions, ReplayedBench, forced_comparison, imagined_setup
 from tuner import Config, Result, sample_model
 from tuner.search import loop
 

@@ -22,7 +22,7 @@ from scipy import stats
 
 from benchmarks import harness
 from tests import rig
-from tests.widgets.scenes import make_setup, trial_events
+from tests.support.scenes import make_setup, trial_events
 from tuner import Session, Store, events
 from tuner.hardware.cpu import find_cpu
 from tuner.hardware.telemetry import Usage

@@ -33,7 +33,7 @@ def _start(window: Any) -> Steps:
 
 
 def _open(window: Any) -> Steps:
-    yield from _until(lambda: threading.active_count() == 1 and "tuner.surveying" in sys.modules)  # surveyed
+    yield from _until(lambda: threading.active_count() == 1 and "tuner.engines.surveying" in sys.modules)  # surveyed
     began, own = time.monotonic(), time.process_time()
     window.sessions.list.setCurrentRow(0)
     yield from _until(window.workspace.tune_page.isVisible)

@@ -6,10 +6,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tuner.commands.knobs import Config
+from tuner.core.knobs import Config
 from tuner.hardware.telemetry import Usage
-from tuner.records import Phase, Result, Role, Speeds, Trial
-from tuner.setup import Setup
+from tuner.records.setup import Setup
+from tuner.records.trials import Phase, Result, Role, Speeds, Trial
 
 
 @dataclass(frozen=True)

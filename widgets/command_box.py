@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
-from tuner.commands.pasted import read_command
-from tuner.commands.running import RunningServer
-from tuner.errors import InputError
-from tuner.options import OwnCommand
+from tuner.core.errors import InputError
+from tuner.core.options import OwnCommand
+from tuner.llamacpp.pasted import read_command
+from tuner.llamacpp.running import RunningServer
 from widgets.parts import STRETCH, Facts, Messages, Paragraph, button, code_box, column, row
 
 _PAUSE_MS = 250  # in typing

@@ -3,9 +3,9 @@
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QGuiApplication
 
-from tuner.commands.shells import SHELLS, native_shell
-from tuner.errors import TunerError
+from tuner.core.errors import TunerError
 from tuner.exports.formats import FORMATS, Format, export_notes, export_text
+from tuner.llamacpp.shells import SHELLS, native_shell
 from tuner.sessions.session import Session
 from widgets.parts import STRETCH, Card, Line, Paragraph, button, code_box, column, row, tab_bar
 

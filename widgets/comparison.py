@@ -4,8 +4,8 @@ from PySide6.QtCore import QLineF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QGridLayout, QProgressBar, QWidget
 
-from tuner.advice.figures import Attribution, Estimate, figures_of
-from tuner.records import Speeds
+from tuner.records.figures import Attribution, Estimate, figures_of
+from tuner.records.trials import Speeds
 from widgets.estimates import range_text
 from widgets.parts import Label, Paragraph, clear, column
 from widgets.theme import current_theme

@@ -6,7 +6,7 @@ from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from tuner.records import OUTCOME_TEXT, Trial
+from tuner.records.trials import OUTCOME_TEXT, Trial
 from widgets.parts import STRETCH, Label, row
 from widgets.strip import PLOT_LEFT
 from widgets.theme import current_theme

@@ -4,7 +4,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QDialog, QWidget
 
-from tuner.privacy import anonymous
+from tuner.core.privacy import anonymous
 from widgets.parts import STRETCH, Label, Paragraph, button, closer, code_box, dialog_layout, row
 
 _MOST_LINES = 2000  # a fault in painting comes back with every frame

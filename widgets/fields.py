@@ -4,7 +4,7 @@ import re
 
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QWidget
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 from widgets.parts import Card, Item, Label, button, column, holding, plain_tip, row
 
 # Separators count only between thousands, so that "1,5" is refused rather than read as 15.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from tuner.advice.figures import MEASURES, Attribution, Effect
-from tuner.commands.knobs import KNOBS, Config
+from tuner.core.knobs import KNOBS, Config
+from tuner.records.figures import MEASURES, Attribution, Effect
 from widgets.estimates import MEASURE_TITLES, change_range_text, change_text, value_text
 from widgets.parts import STRETCH, Label, Paragraph, clear, holding, plain_tip, row
 from widgets.wording import unbroken_flags

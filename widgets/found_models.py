@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
-from tuner.advice.fitting import Fit
+from tuner.core.units import MIB, counted, size_text
 from tuner.models.discovery import FoundModel
-from tuner.units import MIB, counted, size_text
+from tuner.tuning.fitting import Fit
 from widgets.parts import button, choice, plain_tip, row
 
 _LONGEST_NAME = 60  # so that the list stays on the screen

@@ -2,8 +2,8 @@
 
 from PySide6.QtWidgets import QWidget
 
-from tuner.commands.knobs import KNOBS
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.knobs import KNOBS
 from widgets.fields import NumberField
 from widgets.parts import STRETCH, Label, Paragraph, column, row
 

@@ -6,10 +6,10 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QBrush, QColor, QFont, QFontMetrics, QPainter, QPainterPath, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QWidget
 
-from tuner.advice.plan.figures import Plan
-from tuner.advice.preview import DeviceUse, Preview
-from tuner.records import HOST
-from tuner.units import size_text
+from tuner.core.units import size_text
+from tuner.features.plan.figures import Plan
+from tuner.records.trials import HOST
+from tuner.tuning.preview import DeviceUse, Preview
 from widgets.parts import STRETCH, Card, Label, Line, Messages, column, row
 from widgets.theme import SERIES_COLOURS, current_theme
 

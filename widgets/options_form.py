@@ -3,12 +3,12 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
-from tuner.commands.context import is_left_to_the_server, workload_for, written_slots
-from tuner.commands.knobs import KNOBS
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.knobs import KNOBS
+from tuner.core.options import EngineChoice, Goal, Options, OwnCommand
+from tuner.core.workload import PRESETS
+from tuner.llamacpp.context import is_left_to_the_server, workload_for, written_slots
 from tuner.models.model import Model
-from tuner.options import EngineChoice, Goal, Options, OwnCommand
-from tuner.workload import PRESETS
 from widgets.command_box import CommandBox
 from widgets.fields import Fold, NumberField, form
 from widgets.knob_ranges import KnobRanges

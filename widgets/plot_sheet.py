@@ -4,7 +4,7 @@ from PySide6.QtCore import QBuffer, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QWidget
 
-from tuner.advice.figures import Exploration
+from tuner.records.figures import Exploration
 from tuner.sessions.session import Session
 from widgets.explore.curves import CurvesView
 from widgets.explore.fit_map import FitMapView

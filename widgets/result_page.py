@@ -3,11 +3,11 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tuner.advice.figures import Attribution
+from tuner.core.units import duration_text, size_text
 from tuner.exports.tuned import warnings_of
-from tuner.records import Result
+from tuner.records.figures import Attribution
+from tuner.records.trials import Result
 from tuner.sessions.session import Session
-from tuner.units import duration_text, size_text
 from widgets.command_card import CommandCard
 from widgets.comparison import Comparison
 from widgets.flag_table import FlagTable

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QWidget
 from widgets.parts import Card, Label, Line, Paragraph, button, code_box, column, row
 
 if TYPE_CHECKING:  # it is slow to import
-    from tuner.exports.serving import Serving
+    from tuner.features.serve import Serving
 
 _SHOWN_LINES = 4000
 

@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QProgressBar, QWidget
 
-from tuner.releases.progress import Fetched, Fetching
+from tuner.features.fetch.progress import Fetched, Fetching
 from widgets.parts import STRETCH, Label, Messages, Paragraph, button, column, holding, plain_tip, row
 
 _STEPS = 1000  # a bar counts in 32 bits, which bytes can exceed

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QGridLayout, QWidget
 
-from tuner.commands.knobs import KNOBS
+from tuner.core.knobs import KNOBS
 from tuner.sessions.session import Session
 from tuner.sessions.store import SessionEntry
 from widgets.parts import (

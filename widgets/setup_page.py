@@ -3,15 +3,15 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tuner.commands.running import RunningServer
+from tuner.core.errors import InputError
+from tuner.core.options import Options
+from tuner.core.units import size_text
 from tuner.engines.first_launch import FIRST_LAUNCH
-from tuner.errors import InputError
-from tuner.hardware.matching import match_gpus
+from tuner.features.fetch.progress import Fetched, Fetching
+from tuner.llamacpp.matching import match_gpus
+from tuner.llamacpp.running import RunningServer
 from tuner.models.model import Model
-from tuner.options import Options
-from tuner.releases.progress import Fetched, Fetching
-from tuner.setup import Survey
-from tuner.units import size_text
+from tuner.records.setup import Survey
 from widgets.found_models import FoundModels
 from widgets.memory_card import MemoryCard
 from widgets.options_form import OptionsForm

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QGraphicsRectItem, QGridLayout, QSizePolicy, QWidg
 import numpy as np
 import pyqtgraph as pg
 
-from tuner.units import figure_text
+from tuner.core.units import figure_text
 from widgets.parts import STRETCH, Label, Line, Paragraph, clear, column, holding, row
 from widgets.theme import SERIES_COLOURS, current_theme
 from widgets.traces import Trace

@@ -5,9 +5,9 @@ import math
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tuner.records import Trial
+from tuner.core.units import size_text
+from tuner.records.trials import Trial
 from tuner.sessions.session import Session
-from tuner.units import size_text
 from widgets.failure_lane import FailureLane
 from widgets.parts import column
 from widgets.strip import Band, Series, Strip, Ticks

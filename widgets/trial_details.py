@@ -2,10 +2,10 @@
 
 from PySide6.QtWidgets import QDialog, QWidget
 
-from tuner.commands.shells import command_line, native_shell
-from tuner.errors import TunerError
-from tuner.records import HOST, OUTCOME_TEXT, Trial
-from tuner.units import duration_text, size_text
+from tuner.core.errors import TunerError
+from tuner.core.units import duration_text, size_text
+from tuner.llamacpp.shells import command_line, native_shell
+from tuner.records.trials import HOST, OUTCOME_TEXT, Trial
 from widgets.parts import STRETCH, Facts, Label, Paragraph, closer, code_box, dialog_layout, row
 
 

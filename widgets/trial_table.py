@@ -7,11 +7,11 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtGui import QColor, QFont, QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableView
 
-from tuner.commands.knobs import KNOBS, Config, Knob
+from tuner.core.knobs import KNOBS, Config, Knob
+from tuner.core.units import figure_text
 from tuner.events import TrialStarted
-from tuner.records import OUTCOME_TEXT, Role, Trial
+from tuner.records.trials import OUTCOME_TEXT, Role, Trial
 from tuner.sessions.session import Session
-from tuner.units import figure_text
 from widgets.parts import plain_tip
 from widgets.theme import current_theme
 from widgets.wording import ESTIMATE_LEGEND, has_failed, speeds_figure

@@ -4,10 +4,10 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QProgressBar, QSplitter, QWidget
 
+from tuner.core.units import duration_text
 from tuner.events import BestSoFar, Notice
-from tuner.records import Result
+from tuner.records.trials import Result
 from tuner.sessions.session import Session
-from tuner.units import duration_text
 from widgets.comparison import Comparison
 from widgets.parts import STRETCH, Card, Label, Messages, Paragraph, button, column, holding, row, scrolling
 from widgets.timeline import Timeline, clock_text

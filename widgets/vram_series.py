@@ -1,7 +1,7 @@
 """Which GPUs the VRAM graph draws, and what it must say about them."""
 
-from tuner.hardware.matching import match_gpus
 from tuner.hardware.names import short
+from tuner.llamacpp.matching import match_gpus
 from widgets.strip import Series
 from widgets.traces import Traces, gib
 

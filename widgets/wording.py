@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from tuner.commands.knobs import Config
-from tuner.records import Gain, Result, Speeds, Trial, Verdict
-from tuner.units import figure_text
+from tuner.core.knobs import Config
+from tuner.core.units import figure_text
+from tuner.records.trials import Gain, Result, Speeds, Trial, Verdict
 
 ESTIMATE_LEGEND = "≈ estimated from a shorter probe, not measured in full"
 PROMPT_SPEED = "Prompt, pp/s"

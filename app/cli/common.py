@@ -13,10 +13,10 @@ import tuner
 from app.cli import display
 from app.cli.progress import ProgressDisplay
 from tuner import Control, JobError, Session, Store
-from tuner.commands.pasted import MOST_CHARACTERS, read_command
+from tuner.core.options import EngineChoice, OwnCommand
+from tuner.core.text import read_text
 from tuner.events import Event, Notice, Started
-from tuner.options import EngineChoice, OwnCommand
-from tuner.text import read_text
+from tuner.llamacpp.pasted import MOST_CHARACTERS, read_command
 
 
 def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None:

@@ -8,11 +8,11 @@ from rich.console import Console
 import tuner
 from app.cli.tables import print_table
 from tuner import Session, Trial
-from tuner.advice.figures import figures_of
-from tuner.records import OUTCOME_TEXT, Speeds
+from tuner.core.units import duration_text, figure_text
+from tuner.records.figures import figures_of
+from tuner.records.trials import OUTCOME_TEXT, Speeds
 from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.store import SessionEntry
-from tuner.units import duration_text, figure_text
 
 
 def plain_console(stderr: bool = False) -> Console:

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from app.cli.common import add_json, print_json
-from tuner.doctor import examine
-from tuner.text import printable
+from tuner.core.text import printable
+from tuner.features.doctor import examine
 
 
 def describe(parser: ArgumentParser) -> None:

@@ -7,8 +7,8 @@ import textwrap
 from argparse import ArgumentParser, Namespace
 
 from app.cli.common import add_json, print_json
-from tuner.advice.explain import LIMIT_BYTES, Explanation, explain
-from tuner.text import read_text
+from tuner.core.text import read_text
+from tuner.features.explain import LIMIT_BYTES, Explanation, explain
 
 _WIDEST = 110
 

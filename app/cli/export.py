@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 
 from app.cli.common import add_session
 from tuner import InputError, Store
-from tuner.commands.shells import native_shell
+from tuner.core.files import require_writable
 from tuner.exports.formats import FORMATS, export_file, export_notes, export_text, format_of, report
-from tuner.files import require_writable
+from tuner.llamacpp.shells import native_shell
 
 _PLOTS = "png"
 

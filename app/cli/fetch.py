@@ -9,9 +9,9 @@ from rich.text import Text
 
 from app.cli.common import add_json, print_json, stopped_by_signals
 from app.cli.display import plain_console
-from tuner.releases.choosing import BACKENDS
-from tuner.releases.fetching import fetch
-from tuner.releases.progress import Fetched
+from tuner.features.fetch.choosing import BACKENDS
+from tuner.features.fetch.fetching import fetch
+from tuner.features.fetch.progress import Fetched
 
 
 def describe(parser: ArgumentParser) -> None:

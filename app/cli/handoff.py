@@ -7,13 +7,13 @@ from argparse import ArgumentParser, Namespace
 from app.cli.common import add_accept, add_json, add_session, print_json, stopped_by_signals
 from app.cli.export import add_force
 from tuner import Store
-from tuner.advice.handoff.records import Handoff, HandoffOptions, Reply
-from tuner.advice.handoff.running import hand_off
-from tuner.advice.handoff.script import export_handoff, shell_for
-from tuner.advice.handoff.wording import answer, facts, handoff_report
-from tuner.files import require_writable
-from tuner.paths import user_path
-from tuner.text import read_text, tidy
+from tuner.core.files import require_writable
+from tuner.core.paths import user_path
+from tuner.core.text import read_text, tidy
+from tuner.features.ubatch.handoff.records import Handoff, HandoffOptions, Reply
+from tuner.features.ubatch.handoff.running import hand_off
+from tuner.features.ubatch.handoff.script import export_handoff, shell_for
+from tuner.features.ubatch.handoff.wording import answer, facts, handoff_report
 
 
 def describe(parser: ArgumentParser) -> None:

@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 import tuner
 from app.cli.common import add_json, print_json
-from tuner.advice.fitting import fit_of
+from tuner.core.text import printable
+from tuner.core.units import MIB, size_text
 from tuner.models.discovery import find_models
 from tuner.models.stores import add_folder, added_folders, forget_folder
-from tuner.text import printable
-from tuner.units import MIB, size_text
+from tuner.tuning.fitting import fit_of
 
 
 def describe(parser: ArgumentParser) -> None:

@@ -5,13 +5,13 @@ from argparse import ArgumentParser, Namespace
 from app.cli.common import add_engine, add_json, add_model, add_rpc, model_path, own_command, print_json, server_flags
 from app.cli.tables import print_table
 from tuner import InputError, Options
-from tuner.advice.plan.figures import Plan, RequestTimes
-from tuner.advice.plan.report import plan_report
-from tuner.advice.plan.rounding import seconds_text
-from tuner.advice.plan.what_if import WhatIf, read_cards, read_gib
-from tuner.commands.shells import command_line, native_shell
-from tuner.units import figure_text, size_text
-from tuner.workload import PRESETS
+from tuner.core.units import figure_text, size_text
+from tuner.core.workload import PRESETS
+from tuner.features.plan.figures import Plan, RequestTimes
+from tuner.features.plan.report import plan_report
+from tuner.features.plan.rounding import seconds_text
+from tuner.features.plan.what_if import WhatIf, read_cards, read_gib
+from tuner.llamacpp.shells import command_line, native_shell
 
 _ROWS = 6  # of the table against prompt length
 
@@ -65,7 +65,7 @@ def run(arguments: Namespace) -> int:
         use_earlier_sessions=not arguments.fresh,
         **{name: getattr(arguments, name) for name in same},
     )
-    from tuner.advice.plan.planning import plan  # brings scipy, which --help can do without
+    from tuner.features.plan.planning import plan  # brings scipy, which --help can do without
 
     found = plan(options, what_if)
     if arguments.json:

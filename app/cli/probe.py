@@ -9,11 +9,11 @@ from typing import NoReturn
 from app.cli.common import add_json, print_json, stopped_by_signals
 from app.cli.tables import print_table
 from tuner import JobError
-from tuner.advice.probe import table
-from tuner.advice.probe.figures import ProbeReport
-from tuner.advice.probe.options import KEY_VARIABLE, ProbeOptions
-from tuner.advice.probe.plan import make_plan
-from tuner.advice.probe.sweep import run_plan
+from tuner.features.probe import table
+from tuner.features.probe.figures import ProbeReport
+from tuner.features.probe.options import KEY_VARIABLE, ProbeOptions
+from tuner.features.probe.plan import make_plan
+from tuner.features.probe.sweep import run_plan
 
 _NUMBERS = {
     "users": "the most requests at once",

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from app.cli.display import plain_console, setup_lines, trial_line
 from tuner import Session, events
-from tuner.units import duration_text, figure_text, size_text
+from tuner.core.units import duration_text, figure_text, size_text
 
 
 class ProgressDisplay:

@@ -10,9 +10,9 @@ from app.cli import display
 from app.cli.common import add_accept, add_budget, add_json, add_session, follow, print_json, stopped_by_signals
 from app.cli.export import add_force
 from tuner import InputError, Session, Store, TunerError
-from tuner.options import EngineChoice
+from tuner.core.options import EngineChoice
 from tuner.sessions.archive import SUFFIX
-from tuner.sessions.likeness import changes_since, named_server
+from tuner.sessions.compatibility import changes_since, named_server
 
 
 def describe(parser: ArgumentParser) -> None:

@@ -7,9 +7,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from app.cli.common import add_engine, add_json, add_model, model_path, print_json, stopped_by_signals
 from app.cli.tables import print_table
 from tuner import Options
-from tuner.advice.threads.measuring import measure_threads
-from tuner.advice.threads.records import ThreadScaling
-from tuner.advice.threads.wording import HEADINGS, answer, cautions, table, threads_report
+from tuner.features.threads.measuring import measure_threads
+from tuner.features.threads.records import ThreadScaling
+from tuner.features.threads.wording import HEADINGS, answer, cautions, table, threads_report
 
 
 def _counts(text: str) -> list[int]:

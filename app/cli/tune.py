@@ -17,8 +17,8 @@ from app.cli.common import (
     stopped_by_signals,
 )
 from tuner import InputError, Options
-from tuner.options import Goal
-from tuner.workload import PRESETS
+from tuner.core.options import Goal
+from tuner.core.workload import PRESETS
 
 _THE_ONLY_ONE = object()  # --from-running without a process id
 

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from app.cli.common import add_json, add_session, print_json
 from app.cli.tables import print_table
 from tuner import Store
-from tuner.advice.ubatch.reckoning import ubatch_chain
-from tuner.advice.ubatch.wording import HEADINGS, LEGEND, answer, chain_report, table
+from tuner.features.ubatch.analysis import ubatch_chain
+from tuner.features.ubatch.wording import HEADINGS, LEGEND, answer, chain_report, table
 
 
 def describe(parser: ArgumentParser) -> None:

@@ -7,9 +7,9 @@ from PySide6.QtWidgets import QWidget
 
 from app.questions.desk import Desk
 from app.questions.measurement import Measurement, Work
-from tuner.advice.probe.plan import make_plan
-from tuner.advice.probe.sweep import Progress, run_plan
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.features.probe.plan import make_plan
+from tuner.features.probe.sweep import Progress, run_plan
 from widgets.questions.batching import INVITATION, BatchingPage
 
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 from PySide6.QtCore import QObject
 
 from app.questions.desk import Desk
-from tuner.control import Control
-from tuner.errors import InputError
+from tuner.core.control import Control
+from tuner.core.errors import InputError
 from tuner.events import Notice
 from widgets.questions.measuring_parts import RunBar
 

@@ -6,9 +6,9 @@ from PySide6.QtWidgets import QWidget
 from app import dialogs
 from app.bridge import Bridge
 from app.questions.desk import Desk
-from tuner.advice.explain import LIMIT_BYTES, explain
-from tuner.errors import InputError
-from tuner.text import read_text
+from tuner.core.errors import InputError
+from tuner.core.text import read_text
+from tuner.features.explain import LIMIT_BYTES, explain
 from widgets.questions.pasted import PastedPage
 
 _JOB, _READING = "explain", "read a text"

@@ -6,13 +6,13 @@ from dataclasses import replace
 from PySide6.QtCore import QObject, QTimer
 
 from app.questions.desk import Desk
-from tuner.advice.plan.figures import Plan
-from tuner.advice.plan.what_if import WhatIf
-from tuner.control import Control
-from tuner.errors import InputError
+from tuner.core.control import Control
+from tuner.core.errors import InputError
+from tuner.core.options import Options
+from tuner.features.plan.figures import Plan
+from tuner.features.plan.what_if import WhatIf
 from tuner.models.model import Model
-from tuner.options import Options
-from tuner.setup import Survey
+from tuner.records.setup import Survey
 from widgets.questions.plan_page import PlanPage
 
 _TYPING_MS = 250
@@ -75,7 +75,7 @@ def _plans(
     options: Options, model: Model, found: Survey | None, what_if: WhatIf, dry_runs: Control | None
 ) -> Generator[Plan, None, None]:
     """The formula's at once, and then the one that the engine has checked."""
-    from tuner.advice.plan.planning import look_around, plan_for  # brings scipy
+    from tuner.features.plan.planning import look_around, plan_for  # brings scipy
 
     if "--rpc" in (word.partition("=")[0] for word in options.fixed_flags):  # a half-typed address must not be called
         raise InputError("This page plans for one machine. For RPC servers, use gguf-tuner plan --rpc.")

@@ -7,10 +7,10 @@ from PySide6.QtWidgets import QWidget
 
 from app.questions.desk import Desk
 from app.questions.measurement import Measurement, Work
-from tuner.advice.threads.records import ThreadScaling
-from tuner.control import Control
+from tuner.core.control import Control
+from tuner.core.options import Options
 from tuner.events import Notice
-from tuner.options import Options
+from tuner.features.threads.records import ThreadScaling
 from widgets.questions.threads import ThreadsPage
 
 
@@ -55,6 +55,6 @@ class _Threads(QObject):
 
 
 def _measure(options: Options, target: float | None, control: Control) -> Generator[Notice | ThreadScaling, None, None]:
-    from tuner.advice.threads.measuring import measure_threads  # in the worker, because it brings scipy
+    from tuner.features.threads.measuring import measure_threads  # in the worker, because it brings scipy
 
     return measure_threads(options, target, control=control)

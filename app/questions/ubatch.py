@@ -10,16 +10,16 @@ from PySide6.QtWidgets import QWidget
 from app import dialogs
 from app.questions.desk import Desk
 from app.questions.measurement import Measurement, Work
-from tuner.advice.handoff.records import Handoff, HandoffOptions, Reply
-from tuner.advice.handoff.script import export_handoff, usual_shell
-from tuner.advice.ubatch.chain import UbatchChain
-from tuner.commands.shells import SCRIPT_SUFFIX
-from tuner.control import Control
-from tuner.errors import TunerError
+from tuner.core.control import Control
+from tuner.core.errors import TunerError
+from tuner.core.text import read_text
 from tuner.events import Notice
+from tuner.features.ubatch.chain import UbatchChain
+from tuner.features.ubatch.handoff.records import Handoff, HandoffOptions, Reply
+from tuner.features.ubatch.handoff.script import export_handoff, usual_shell
+from tuner.llamacpp.shells import SCRIPT_SUFFIX
 from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.session import Session
-from tuner.text import read_text
 from widgets.questions.ubatch import UbatchPage
 
 _NO_SESSION = (
@@ -123,7 +123,7 @@ class _MicroBatch(QObject):
 
 
 def _chain(session: Session) -> UbatchChain:
-    from tuner.advice.ubatch.reckoning import ubatch_chain
+    from tuner.features.ubatch.analysis import ubatch_chain
 
     return ubatch_chain(session)
 
@@ -131,6 +131,6 @@ def _chain(session: Session) -> UbatchChain:
 def _hand_off(
     session: Session, options: HandoffOptions, control: Control
 ) -> Generator[Notice | Reply | Handoff, None, None]:
-    from tuner.advice.handoff.running import hand_off
+    from tuner.features.ubatch.handoff.running import hand_off
 
     return hand_off(session, options, control)

@@ -1,8 +1,9 @@
 """Run by a bundle's Python: a few tokens on the embedded engine. Prints the devices that held the weights."""
 
 from tuner import sample_model
-from tuner.engines import libllama, llama_log
+from tuner.engines import libllama
 from tuner.engines.worker import Worker
+from tuner.llamacpp import log as llama_log
 
 libllama.start()
 engine, trial = Worker(lambda *progress: None), (str(sample_model()), 64, 1, {"threads": 1})

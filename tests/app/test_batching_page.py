@@ -2,9 +2,9 @@ import threading
 
 from PySide6.QtCore import Qt
 
-from tests.advice.probe.servers import Faulty
-from tests.app.windows import RUN_MS
-from tests.widgets.scenes import OFFSCREEN, click
+from tests.support.scenes import OFFSCREEN, click
+from tests.support.windows import RUN_MS
+from tests.tuner.features.probe.servers import Faulty
 from widgets.workspace import Step
 
 pytestmark = OFFSCREEN

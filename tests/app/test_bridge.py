@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 
 from app.bridge import Bridge
-from tuner.paths import make_data_dir
+from tuner.core.paths import make_data_dir
 
 
 @pytest.fixture

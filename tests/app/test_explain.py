@@ -7,10 +7,10 @@ import pytest
 from PySide6.QtGui import QGuiApplication
 
 from app.main import main
-from tests.advice.explain.texts import BATCHES, EVERY_KIND, SLOW_CPU
-from tests.app.windows import RUN_MS, choose_file, drop
 from tests.support import COMMAND
-from tests.widgets.scenes import OFFSCREEN, click, visible_text
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS, choose_file, drop
+from tests.tuner.features.explain.texts import BATCHES, EVERY_KIND, SLOW_CPU
 from widgets.workspace import Step
 
 

@@ -6,7 +6,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QWidget
 
 from app import faults
-from tests.widgets.scenes import OFFSCREEN, click
+from tests.support.scenes import OFFSCREEN, click
 from widgets.fault_dialog import FaultDialog
 
 pytestmark = OFFSCREEN

@@ -7,9 +7,9 @@ import pytest
 from PySide6.QtWidgets import QFileDialog
 
 from app import setting_up
-from tests.app.windows import RUN_MS, choose_file, shown_dialog
-from tests.releases.fixtures import CPU, VULKAN, bare_pc, github, install, small_build
-from tests.widgets.scenes import OFFSCREEN, click, visible_text
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS, choose_file, shown_dialog
+from tests.tuner.features.fetch.fixtures import CPU, VULKAN, bare_pc, github, install, small_build
 from tuner.engines.places import builds_dir
 
 __all__ = ["bare_pc", "github"]

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tests.advice.handoffs import saved_session
-from tests.app.windows import RUN_MS, answer, choose_file, shown_dialog
-from tests.widgets.scenes import OFFSCREEN, click, visible_text
+from tests.support.handoffs import saved_session
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS, answer, choose_file, shown_dialog
 from widgets.workspace import Step
 
 pytestmark = OFFSCREEN

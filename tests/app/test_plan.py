@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.app.windows import RUN_MS, choose_file
 from tests.support import cli, cli_json
-from tests.widgets.scenes import OFFSCREEN, click, visible_text
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS, choose_file
 from widgets.workspace import Step
 
 

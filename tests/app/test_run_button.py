@@ -6,11 +6,11 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QPlainTextEdit
 
 import tuner
-from tests.app.windows import RUN_MS, answer, choose_file, open_newest_session, shown_dialog
-from tests.exports.sessions import session_of
-from tests.faults.runs import linux_only
-from tests.sessions.samples import kept_store
-from tests.widgets.scenes import OFFSCREEN, click, click_tab, visible_text
+from tests.support.exported_sessions import session_of
+from tests.support.runs import linux_only
+from tests.support.scenes import OFFSCREEN, click, click_tab, visible_text
+from tests.support.stored_sessions import kept_store
+from tests.support.windows import RUN_MS, answer, choose_file, open_newest_session, shown_dialog
 from tuner.engines.binary import inspect_server
 from tuner.engines.loopback import free_port
 

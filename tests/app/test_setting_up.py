@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import psutil
 
-from tests.app.windows import RUN_MS
 from tests.support import setup_for
-from tests.widgets.scenes import OFFSCREEN, click, visible_text
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS
 from tuner import open_model
-from tuner.setup import Survey
+from tuner.records.setup import Survey
 from widgets.setup_page import SetupPage
 
 pytestmark = OFFSCREEN

@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QLa
 
 import tuner
 from app.appearance import apply_theme
-from tests.app.windows import RUN_MS, answer, choose_file, drop, open_newest_session, press, press_tune, save
-from tests.widgets.scenes import OFFSCREEN, RESULT, click, click_tab, make_setup, searching, visible_text
+from tests.support.scenes import OFFSCREEN, RESULT, click, click_tab, make_setup, searching, visible_text
+from tests.support.windows import RUN_MS, answer, choose_file, drop, open_newest_session, press, press_tune, save
 from tuner.events import Finished, Notice
 from tuner.sessions.database import transaction
 from tuner.sessions.store import Store

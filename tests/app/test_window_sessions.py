@@ -7,7 +7,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QLabel, QPlainTextEdit
 
 import tuner
-from tests.app.windows import (
+from tests.support.runs import small_options, tuned_for_a_trial
+from tests.support.scenes import OFFSCREEN, RESULT, TUNED, click, make_setup, searching, visible_text
+from tests.support.windows import (
     RUN_MS,
     answer,
     choose_file,
@@ -18,8 +20,6 @@ from tests.app.windows import (
     save,
     shown_dialog,
 )
-from tests.faults.runs import small_options, tuned_for_a_trial
-from tests.widgets.scenes import OFFSCREEN, RESULT, TUNED, click, make_setup, searching, visible_text
 from tuner.events import Finished, Started
 from tuner.sessions.archive import SUFFIX
 from tuner.sessions.store import Store

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.widgets.scenes import OFFSCREEN, click, visible_text
+from tests.support.scenes import OFFSCREEN, click, visible_text
 from tuner import InputError
 from widgets.options_form import OptionsForm
 

@@ -7,10 +7,10 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QLabel
 
 from app.appearance import apply_theme
-from tests.advice.simulation import Simulation, cpu_setup, small_gpu_setup
-from tests.widgets.scenes import OFFSCREEN, click, click_tab, visible_text
-from tuner.advice.exploration import explore
-from tuner.commands.knobs import KNOBS, Config
+from tests.support.scenes import OFFSCREEN, click, click_tab, visible_text
+from tests.support.simulation import Simulation, cpu_setup, small_gpu_setup
+from tuner.core.knobs import KNOBS, Config
+from tuner.features.explore.exploration import explore
 from widgets.explore.page import ExplorePage
 from widgets.explore.plot import Plot
 from widgets.theme import DARK, LIGHT

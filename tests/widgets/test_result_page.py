@@ -7,7 +7,7 @@ from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QProgressBar, QScrollArea
 
-from tests.widgets.scenes import (
+from tests.support.scenes import (
     AFTER,
     ARGV,
     BEFORE,
@@ -19,10 +19,10 @@ from tests.widgets.scenes import (
     make_setup,
     visible_text,
 )
-from tuner.advice.figures import Attribution, Effect, Estimate, figures_of
-from tuner.commands.knobs import KNOBS, Config
+from tuner.core.knobs import KNOBS, Config
 from tuner.events import Finished
-from tuner.records import Gain
+from tuner.records.figures import Attribution, Effect, Estimate, figures_of
+from tuner.records.trials import Gain
 from widgets.result_page import ResultPage
 
 pytestmark = OFFSCREEN

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.widgets.scenes import OFFSCREEN, click, make_setup, visible_text
-from tuner.commands.knobs import KNOBS
-from tuner.options import Options
-from tuner.setup import Survey
+from tests.support.scenes import OFFSCREEN, click, make_setup, visible_text
+from tuner.core.knobs import KNOBS
+from tuner.core.options import Options
+from tuner.records.setup import Survey
 from widgets.setup_page import SetupPage
 
 pytestmark = OFFSCREEN

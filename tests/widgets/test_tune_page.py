@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import Qt
 
-from tests.widgets.scenes import (
+from tests.support.scenes import (
     AFTER,
     DEVICE,
     GPU,
@@ -17,10 +17,10 @@ from tests.widgets.scenes import (
     visible_text,
 )
 from tuner import events
-from tuner.commands.knobs import KNOBS
-from tuner.engines.info import Device
+from tuner.core.knobs import KNOBS
 from tuner.hardware.telemetry import Usage
-from tuner.records import Buffers
+from tuner.records.engine_info import Device
+from tuner.records.trials import Buffers
 from widgets.strip import Series, Strip
 from widgets.traces import Trace, Traces
 from widgets.tune_page import TunePage

@@ -6,24 +6,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.commands.catalogue import FALSE, Option, effect_of, last_values, name_of, options_of
-from tuner.commands.context import as_written, written_context, written_slots
-from tuner.commands.fixed_flags import is_knob, reaches_trials
-from tuner.commands.hidden import variable_options
-from tuner.commands.own_command import sort_all
-from tuner.commands.translation import translate
-from tuner.control import Control
-from tuner.engines import llama_log
+from tuner.core.control import Control
+from tuner.core.errors import InputError, require_within
+from tuner.core.options import Options, OwnCommand, Served
+from tuner.core.text import printable
+from tuner.core.workload import MIN_CONTEXT
 from tuner.engines.binary import run_to_end
 from tuner.engines.first_launch import stop_if_asked
-from tuner.engines.info import Dialect, EngineInfo
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, failure_of
-from tuner.errors import InputError, require_within
+from tuner.llamacpp import log as llama_log
+from tuner.llamacpp.catalogue import FALSE, Option, effect_of, last_values, name_of, options_of
+from tuner.llamacpp.context import as_written, written_context, written_slots
+from tuner.llamacpp.fixed_flags import is_knob, reaches_trials
+from tuner.llamacpp.hidden import variable_options
+from tuner.llamacpp.own_command import sort_all
+from tuner.llamacpp.translation import translate
 from tuner.models.model import Model
-from tuner.options import Options, OwnCommand, Served
-from tuner.text import printable
-from tuner.workload import MIN_CONTEXT
+from tuner.records.engine_info import Dialect, EngineInfo
 
 _PATIENCE_SECONDS = 600  # a build without --fit answers only after it has loaded the weights
 _LONGEST_QUOTE = 400

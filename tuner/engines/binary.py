@@ -6,13 +6,13 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from tuner.commands.hidden import check_config_files
-from tuner.control import Control
+from tuner.core.control import Control
+from tuner.core.errors import InputError
 from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS, stop_if_asked
-from tuner.engines.info import Device, Dialect, EngineInfo
-from tuner.engines.llama_log import error_line
 from tuner.engines.process import Child, describe_exit
-from tuner.errors import InputError
+from tuner.llamacpp.hidden import check_config_files
+from tuner.llamacpp.log import error_line
+from tuner.records.engine_info import Device, Dialect, EngineInfo
 
 _LOG = logging.getLogger("gguf-tuner.engines")  # reaches stderr unless the program has a log
 _PATIENCE_SECONDS = 180  # enough for a first launch

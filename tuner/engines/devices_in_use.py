@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.control import Control
+from tuner.core.control import Control
 from tuner.engines.first_launch import stop_if_asked
-from tuner.engines.info import EngineInfo
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child
 from tuner.models.sample import sample_model
+from tuner.records.engine_info import EngineInfo
 
 _PATIENCE_SECONDS = 30
 

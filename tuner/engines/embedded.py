@@ -8,17 +8,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tuner.commands.knobs import KNOBS, Config
-from tuner.control import Control
-from tuner.engines import llama_log
+from tuner.core.control import Control
+from tuner.core.errors import JobError
+from tuner.core.knobs import KNOBS, Config
 from tuner.engines.first_launch import stop_if_asked
-from tuner.engines.info import Device, Dialect, EngineInfo
-from tuner.engines.llama_log import LoadReport
 from tuner.engines.process import Child
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
-from tuner.errors import JobError
-from tuner.records import Buffers, Timing
-from tuner.setup import Setup
+from tuner.llamacpp import log as llama_log
+from tuner.llamacpp.log import LoadReport
+from tuner.records.engine_info import Device, Dialect, EngineInfo
+from tuner.records.setup import Setup
+from tuner.records.trials import Buffers, Timing
 
 _PATIENCE_SECONDS = 120
 # Where no llama-server is at hand, commands are written for the version of llama.cpp that is embedded.

@@ -2,8 +2,8 @@
 
 import time
 
-from tuner.control import Control
-from tuner.errors import JobError
+from tuner.core.control import Control
+from tuner.core.errors import JobError
 
 FIRST_LAUNCH = "A first launch can take a few minutes, for a virus scan and to compile GPU code."
 SLOW_SECONDS = 10  # a wait longer than this gets that explanation

@@ -12,10 +12,10 @@ from typing import Any
 import llama_cpp
 from llama_cpp import llama_cpp as bindings
 
-from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.units import MIB
 from tuner.engines.processor import instruction_sets, require_avx2
 from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
-from tuner.units import MIB
 
 VERSION = f"llama-cpp-python {llama_cpp.__version__}"
 _api: Any = bindings

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.errors import InputError
-from tuner.paths import data_dir
+from tuner.core.errors import InputError
+from tuner.core.paths import data_dir
 
 CHECKED = "checked.txt"  # in a fetched build's folder, written each time that it passes its check
 _NAMES = "llama-server", "llama"  # the second serves as `llama serve`

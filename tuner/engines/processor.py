@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tuner.errors import JobError
+from tuner.core.errors import JobError
 
 # As packaging/engine/CMakeLists.txt builds it, in NumPy's names.
 NEEDED = ("AVX2", "AVX", "FMA3", "F16C", "BMI2", "SSE42")

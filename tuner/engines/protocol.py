@@ -8,12 +8,12 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from tuner.commands.knobs import Config
-from tuner.engines import llama_log
-from tuner.engines.llama_log import LoadReport
+from tuner.core.knobs import Config
+from tuner.core.text import printable
 from tuner.engines.process import Child, describe_exit
-from tuner.records import Buffers, Outcome, Timing
-from tuner.text import printable
+from tuner.llamacpp import log as llama_log
+from tuner.llamacpp.log import LoadReport
+from tuner.records.trials import Buffers, Outcome, Timing
 
 POLL_SECONDS = 0.1
 LEAST_GENERATED = 4  # however short the time allowed

@@ -8,15 +8,15 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.control import Control
+from tuner.core.control import Control
+from tuner.core.errors import InputError
+from tuner.core.options import Options
 from tuner.engines.binary import ask, read_devices
 from tuner.engines.first_launch import stop_if_asked
-from tuner.engines.info import EngineInfo
-from tuner.engines.llama_log import error_line
 from tuner.engines.protocol import POLL_SECONDS
-from tuner.errors import InputError
-from tuner.memory.placement import is_remote
-from tuner.options import Options
+from tuner.llamacpp.log import error_line
+from tuner.llamacpp.placement import is_remote
+from tuner.records.engine_info import EngineInfo
 
 FLAG = "--rpc"
 _ADDRESS = re.compile(r"(\w[\w.-]{0,252}):(\d{1,5})", re.ASCII)

@@ -6,17 +6,17 @@ import re
 import time
 from collections.abc import Callable, Sequence
 
-from tuner.commands.argv import trial_argv
-from tuner.commands.knobs import Config
-from tuner.engines import llama_log
+from tuner.core.knobs import Config
 from tuner.engines.completion import Completion
-from tuner.engines.llama_log import LoadReport
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child
 from tuner.engines.prompts import random_tokens
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
-from tuner.records import Buffers, Timing
-from tuner.setup import Setup
+from tuner.llamacpp import log as llama_log
+from tuner.llamacpp.argv import trial_argv
+from tuner.llamacpp.log import LoadReport
+from tuner.records.setup import Setup
+from tuner.records.trials import Buffers, Timing
 
 
 class ServerEngine:

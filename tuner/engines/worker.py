@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tuner.commands.knobs import Config
+from tuner.core.errors import JobError
+from tuner.core.knobs import Config
 from tuner.engines import libllama
 from tuner.engines.prompts import random_tokens
 from tuner.engines.protocol import LEAST_GENERATED, POLL_SECONDS
-from tuner.errors import JobError
 
 
 class Worker:

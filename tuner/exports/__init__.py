@@ -1,0 +1,1 @@
+"""A session in each form that people take away."""

@@ -6,13 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tuner.commands.shells import SCRIPT_SUFFIX, SHELLS, Shell, command_line, native_shell, script
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.files import save
+from tuner.core.paths import AnyPath
 from tuner.exports import llama_swap, ollama, python_arguments, router, summary, trial_table
 from tuner.exports.tuned import UNCONFIRMED, Tuned, argv_of, take_apart, warnings_of
-from tuner.files import save
-from tuner.paths import AnyPath
-from tuner.records import Gain, Verdict
+from tuner.llamacpp.shells import SCRIPT_SUFFIX, SHELLS, Shell, command_line, native_shell, script
+from tuner.records.trials import Gain, Verdict
 from tuner.sessions.session import Session
 
 Format = Shell | Literal["json", "router", "llama-swap", "ollama", "llama-cpp-python", "csv", "markdown"]

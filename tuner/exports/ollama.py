@@ -2,11 +2,11 @@
 
 import re
 
-from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH
 from tuner.exports import other_engines
 from tuner.exports.tuned import Tuned, refuse
-from tuner.memory.placement import NO_DEVICES
+from tuner.llamacpp.placement import NO_DEVICES
 
 _NUMBERS = {
     "--temp": ("temperature", float),

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.units import MIB
 from tuner.exports import other_engines
 from tuner.exports.tuned import Tuned, flags_of
-from tuner.memory.formula import Formula, Slots
-from tuner.memory.placement import NO_DEVICES, devices_of, gpu_slots, is_remote, place
-from tuner.units import MIB
+from tuner.llamacpp.placement import NO_DEVICES, devices_of, gpu_slots, is_remote, place
+from tuner.predict.memory.formula import Formula, Slots
 
 _NUMBERS: other_engines.Table = {
     "--seed": ("seed", int),

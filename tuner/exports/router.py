@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from tuner.commands.catalogue import Option, name_of
-from tuner.commands.shells import command_line, native_shell
 from tuner.exports.tuned import Tuned, flags_of, refuse, words_of
+from tuner.llamacpp.catalogue import Option, name_of
+from tuner.llamacpp.shells import command_line, native_shell
 from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
 
 # The router is what clients talk to, so it ignores or overrides these in a preset.

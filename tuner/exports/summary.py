@@ -3,15 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from tuner.commands.catalogue import FLAGS, Option, effect_of, name_of
-from tuner.commands.shells import Shell, command_line
+from tuner.core.privacy import anonymiser
+from tuner.core.text import printable
+from tuner.core.units import MIB, duration_text, figure_text, size_text
 from tuner.exports.tuned import MODEL_FLAGS, flags_of, take_apart, words_of
-from tuner.memory.placement import is_remote
-from tuner.privacy import anonymiser
-from tuner.records import Speeds
+from tuner.llamacpp.catalogue import FLAGS, Option, effect_of, name_of
+from tuner.llamacpp.placement import is_remote
+from tuner.llamacpp.shells import Shell, command_line
+from tuner.records.trials import Speeds
 from tuner.sessions.session import Session
-from tuner.text import printable
-from tuner.units import MIB, duration_text, figure_text, size_text
 
 _SHOWN_ANYWAY = (*MODEL_FLAGS, "--cache-ram", "--reranking", "--pooling")
 # Trials run with these, but their values are the user's own words or addresses, and say nothing about speed.

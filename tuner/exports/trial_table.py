@@ -5,8 +5,8 @@ import io
 import re
 import unicodedata
 
-from tuner.commands.knobs import KNOBS
-from tuner.records import Trial
+from tuner.core.knobs import KNOBS
+from tuner.records.trials import Trial
 from tuner.sessions.session import Session
 
 _COLUMNS = (

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PureWindowsPath
 
-from tuner.commands.catalogue import FLAGS, MODEL_SOURCES, SECRETS, Option, last_values, name_of
-from tuner.commands.knobs import Config
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.knobs import Config
+from tuner.core.text import printable
+from tuner.llamacpp.catalogue import FLAGS, MODEL_SOURCES, SECRETS, Option, last_values, name_of
+from tuner.records.setup import Setup
 from tuner.sessions.session import Session
-from tuner.setup import Setup
-from tuner.text import printable
 
 LOOPBACK = "127.0.0.1"
 KEY = SECRETS["--api-key"]

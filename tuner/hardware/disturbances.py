@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import psutil
 
+from tuner.core.units import size_text
 from tuner.hardware import nvml
 from tuner.hardware.gauges import used_mib, users_of
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
-from tuner.units import size_text
 
 _BUSY_CORES = 0.3  # of one program
 _SHORTEST_LOOK_SECONDS = 2

@@ -8,8 +8,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+from tuner.core.units import MIB
 from tuner.hardware.sysfs import entries_of, text_of
-from tuner.units import MIB
 
 _FIELD = re.compile(r"^drm-(\S+):[ \t]*(.*?)[ \t]*$", re.MULTILINE)
 _SIZE = re.compile(r"([0-9]{1,20})(?: *(KiB|MiB))?")

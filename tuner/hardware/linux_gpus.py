@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from tuner.core.units import MIB
 from tuner.hardware.drm_clients import DrmClients
 from tuner.hardware.gpu import Gauge, Gpu
 from tuner.hardware.sysfs import entries_of, number_in, text_of
-from tuner.units import MIB
 
 _AMD, _INTEL = "0x1002", "0x8086"
 _INTEL_INTEGRATED = "0000:00:02.0"

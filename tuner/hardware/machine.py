@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import psutil
 
+from tuner.core.units import MIB
 from tuner.hardware import nvml
 from tuner.hardware.cgroups import memory_limit_bytes
 from tuner.hardware.cpu import Cpu, find_cpu
 from tuner.hardware.gauges import find_gpus
 from tuner.hardware.gpu import Gpu
-from tuner.units import MIB
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import pynvml
 
+from tuner.core.units import MIB
 from tuner.hardware.gpu import Gpu
-from tuner.units import MIB
 
 _THROTTLING = 0xE8  # heat or a power brake; merely reaching the power cap is normal
 

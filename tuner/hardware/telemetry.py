@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import psutil
 
+from tuner.core.units import MIB
 from tuner.hardware.gauges import used_mib
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
-from tuner.units import MIB
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ctypes import byref, c_int32, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.units import MIB
+from tuner.core.units import MIB
 
 _FACTORY = uuid.UUID("770aae78-f26f-4dba-a829-253c83d1b387")  # IDXGIFactory1
 _RELEASE, _GET_DESC1, _ENUM_ADAPTERS1 = 2, 10, 12  # places in the tables of methods

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from tuner.core.units import MIB
 from tuner.hardware.gpu import Gauge, Gpu
 from tuner.hardware.names import sounds_integrated
 from tuner.hardware.windows_adapters import Adapter
-from tuner.units import MIB
 
 Read = Callable[[str], dict[str, int]]
 _INSTANCE = re.compile(r"(?:pid_(\d+)_)?luid_0x([0-9a-f]+)_0x([0-9a-f]+)_phys_\d+", re.IGNORECASE)

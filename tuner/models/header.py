@@ -7,7 +7,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
 
 MAX_HEADER_BYTES = 64 << 20  # the largest vocabularies take about 16 MiB
 MAX_KEYS = 1024

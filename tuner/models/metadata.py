@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from tuner.core.text import printable
 from tuner.models.header import Value
-from tuner.text import printable
 
 
 class Metadata:

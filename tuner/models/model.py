@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.units import MIB, size_text
 from tuner.models.attention import KNOWN_ARCHITECTURES, Attention, attention_of
 from tuner.models.header import Header, SkippedArray, Tensor, read_header
 from tuner.models.metadata import Metadata
-from tuner.units import MIB, size_text
 
 MAX_LAYERS = 1024
 # What llama.cpp's --n-cpu-moe and --n-cpu-ffn match after "blk.N".

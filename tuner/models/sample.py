@@ -5,9 +5,9 @@ import string
 from collections.abc import Iterator
 from pathlib import Path
 
-from tuner.errors import JobError
-from tuner.files import replacing
-from tuner.paths import data_dir, make_data_dir
+from tuner.core.errors import JobError
+from tuner.core.files import replacing
+from tuner.core.paths import data_dir, make_data_dir
 
 _LAYERS, _EMBEDDING, _HEADS, _KV_HEADS, _EXPERTS, _EXPERT_WIDTH = 8, 256, 4, 2, 8, 512
 _HEAD = _EMBEDDING // _HEADS

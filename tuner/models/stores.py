@@ -8,10 +8,10 @@ from typing import Any
 
 import platformdirs
 
-from tuner.errors import InputError, JobError
-from tuner.files import replacing
-from tuner.paths import data_dir, make_data_dir
-from tuner.text import read_text
+from tuner.core.errors import InputError, JobError
+from tuner.core.files import replacing
+from tuner.core.paths import data_dir, make_data_dir
+from tuner.core.text import read_text
 
 OLLAMA_SERVICE_FOLDERS = "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"
 _LARGEST_FILE = 1 << 20

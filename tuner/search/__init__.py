@@ -1,0 +1,1 @@
+"""Which trial comes next, and the stages of a run."""

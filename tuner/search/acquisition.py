@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from tuner.commands.knobs import Config
-from tuner.search.gp import Array
-from tuner.search.objective import Objective
+from tuner.core.knobs import Config
+from tuner.predict.gp import Array
+from tuner.predict.objective import Objective
 
 _FAR_SLOWER = 0.15
 

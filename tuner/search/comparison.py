@@ -7,12 +7,12 @@ import functools
 import math
 from dataclasses import dataclass
 
-from tuner.commands.knobs import Config
-from tuner.records import NEGLIGIBLE_GAIN, Gain, Speeds, Timing, Trial, Verdict
-from tuner.search.knowledge import Knowledge
-from tuner.search.rounds import group_into_rounds, had_same_room
-from tuner.search.speed_model import PHASES
-from tuner.search.statistics import repeated_interval, standard_error
+from tuner.core.knobs import Config
+from tuner.measure.rounds import group_into_rounds, had_same_room
+from tuner.measure.statistics import repeated_interval, standard_error
+from tuner.predict.speed_model import PHASES
+from tuner.records.trials import NEGLIGIBLE_GAIN, Gain, Speeds, Timing, Trial, Verdict
+from tuner.search.state import Knowledge
 
 USUAL_ROUNDS = 3  # the fewest after which the rounds may end while time is left
 MANY_ROUNDS = 8

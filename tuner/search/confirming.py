@@ -3,13 +3,13 @@
 import functools
 import math
 
-from tuner.commands.knobs import Config
+from tuner.core.knobs import Config
 from tuner.events import Planned
-from tuner.search.bench import Bench
+from tuner.measure.probes import Effort, Step
+from tuner.measure.statistics import expected_half_width
+from tuner.measure.watcher import Watched
 from tuner.search.comparison import MANY_ROUNDS, USUAL_ROUNDS, Contest
-from tuner.search.probes import Effort, Step
-from tuner.search.statistics import expected_half_width
-from tuner.search.watcher import Watched
+from tuner.search.tuning_run import Bench
 
 _LONGEST_PROBING_SECONDS = 70  # over all the rounds of a plan, where there is time to spare
 _EFFORT_SCALES = 60, 20, 10, 6, 4, 3, 2, 1.5

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from tuner.records import FAILURES, OUTCOME_TEXT, Gain, Trial, Verdict
+from tuner.core.units import counted
+from tuner.records.trials import FAILURES, OUTCOME_TEXT, Gain, Trial, Verdict
 from tuner.search.comparison import Comparison, Contest
-from tuner.search.knowledge import Knowledge
-from tuner.units import counted
+from tuner.search.state import Knowledge
 
 _GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp": "at reading prompts"}
 

@@ -3,15 +3,15 @@
 The proof comes before the confirmation, so that the gain reported is that of the command that held.
 """
 
-from tuner.commands.knobs import Config
+from tuner.core.knobs import Config
 from tuner.events import Ended, Finished, Notice, Planned
-from tuner.records import OUTCOME_TEXT, Result
-from tuner.search.bench import Bench
+from tuner.measure.watcher import Watched
+from tuner.records.trials import OUTCOME_TEXT, Result
 from tuner.search.confirming import confirm
 from tuner.search.proving import prove, prove_best
 from tuner.search.searching import measure_defaults, measure_yours, search, try_best_guess
+from tuner.search.tuning_run import Bench
 from tuner.search.verdict import result_for
-from tuner.search.watcher import Watched
 
 
 def run(bench: Bench) -> Watched[None]:

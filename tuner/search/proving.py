@@ -3,14 +3,14 @@
 import functools
 import math
 
-from tuner.commands.knobs import Config
+from tuner.core.knobs import Config
+from tuner.core.units import duration_text
 from tuner.events import Notice, Planned
-from tuner.records import Trial
-from tuner.search.bench import Bench
-from tuner.search.probes import Effort
+from tuner.measure.probes import Effort
+from tuner.measure.watcher import Watched
+from tuner.records.trials import Trial
 from tuner.search.searching import WORTH_A_TRIAL, next_choice
-from tuner.search.watcher import Watched
-from tuner.units import duration_text
+from tuner.search.tuning_run import Bench
 
 _LONGEST_PROMPT_SECONDS = 20.0  # in one step, which cannot be cut short without losing its timing
 _WORTH_TELLING_SECONDS = 60  # past the time that the run aims for

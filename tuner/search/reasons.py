@@ -2,7 +2,7 @@
 
 import math
 
-from tuner.commands.knobs import KNOBS, Config
+from tuner.core.knobs import KNOBS, Config
 from tuner.search.acquisition import Choice
 
 _CLEAR_GAIN = 0.015

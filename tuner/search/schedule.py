@@ -2,10 +2,10 @@
 
 import math
 
-from tuner.commands.knobs import Config
-from tuner.search.clock import Clock
-from tuner.search.knowledge import Knowledge
-from tuner.search.probes import Effort
+from tuner.core.knobs import Config
+from tuner.measure.clock import Clock
+from tuner.measure.probes import Effort
+from tuner.search.state import Knowledge
 
 USUAL_SECONDS = 300
 _CLOSING_SECONDS = 2.5  # to end the last child, save and print

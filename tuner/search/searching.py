@@ -1,12 +1,12 @@
 """The first stages of a run: a first guess, the defaults, the user's command, and the search for something faster."""
 
-from tuner.commands.knobs import Config
+from tuner.core.knobs import Config
+from tuner.core.units import duration_text
 from tuner.events import Notice, Planned
+from tuner.measure.watcher import Watched
 from tuner.search.acquisition import Choice
-from tuner.search.bench import Bench
 from tuner.search.reasons import reason_for
-from tuner.search.watcher import Watched
-from tuner.units import duration_text
+from tuner.search.tuning_run import Bench
 
 WORTH_A_TRIAL = 0.002  # expected relative gain
 _TRIALS_TO_DOUBLE_THE_BAR = 8  # so that a noisy machine does not search for ever

@@ -10,17 +10,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tuner.commands.argv import flag_for
-from tuner.commands.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
-from tuner.engines.info import Device
-from tuner.errors import InputError
-from tuner.memory.placement import NO_DEVICES, is_remote
-from tuner.memory.predictor import MemoryPredictor
-from tuner.memory.splitting import line_ups
-from tuner.records import FAILURES, HOST, Trial
+from tuner.core.errors import InputError
+from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.units import size_text
+from tuner.llamacpp.argv import flag_for
+from tuner.llamacpp.placement import NO_DEVICES, is_remote
+from tuner.predict.memory.predictor import MemoryPredictor
+from tuner.predict.memory.splitting import line_ups
+from tuner.records.engine_info import Device
+from tuner.records.setup import Setup
+from tuner.records.trials import FAILURES, HOST, Trial
 from tuner.search.thread_counts import thread_counts
-from tuner.setup import Setup
-from tuner.units import size_text
 
 FIT_MARGIN_MIB = 1024  # what llama-server's --fit leaves free
 _UBATCHES = (64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)

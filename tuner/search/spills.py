@@ -7,12 +7,12 @@ slower, so where they are, it did.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.commands.knobs import Config
-from tuner.hardware.matching import watched_gpus
+from tuner.core.knobs import Config
 from tuner.hardware.names import vendor_of
-from tuner.memory.placement import is_remote
-from tuner.records import Trial
-from tuner.setup import Setup
+from tuner.llamacpp.matching import watched_gpus
+from tuner.llamacpp.placement import is_remote
+from tuner.records.setup import Setup
+from tuner.records.trials import Trial
 
 SAFE_MIB = 1536  # with this much free, no published sweep spilled
 _CLIFF = 1.3

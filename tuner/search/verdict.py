@@ -2,17 +2,17 @@
 
 import math
 
-from tuner.commands.argv import export_argv
-from tuner.commands.knobs import Config
-from tuner.memory.host_caches import cache_limits
-from tuner.memory.placement import devices_of, is_remote
-from tuner.records import FAILURES, OUTCOME_TEXT, Gain, Result, Speeds, Trial, Verdict
+from tuner.core.knobs import Config
+from tuner.core.units import counted, figure_text
+from tuner.llamacpp.argv import export_argv
+from tuner.llamacpp.placement import devices_of, is_remote
+from tuner.measure.vram_loss import VramLoss
+from tuner.predict.memory.host_caches import cache_limits
+from tuner.records.trials import FAILURES, OUTCOME_TEXT, Gain, Result, Speeds, Trial, Verdict
 from tuner.search.comparison import Contest, best_founded_contest
 from tuner.search.headline import Ending, Headline, failure_of_baseline
-from tuner.search.knowledge import Knowledge
 from tuner.search.space import FIT_MARGIN_MIB
-from tuner.search.vram_loss import VramLoss
-from tuner.units import counted, figure_text
+from tuner.search.state import Knowledge
 
 _SURELY_NOT_SLOWER = 1.02
 

@@ -1,0 +1,1 @@
+"""Keeping a run: the store, and session files."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tuner.commands.shells import command_line, native_shell
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.llamacpp.shells import command_line, native_shell
+from tuner.records.setup import Setup
 from tuner.sessions.session import Session
-from tuner.setup import Setup
 
 
 def needs_acceptance(session: Session, argv: Sequence[str] | None = None) -> str | None:

@@ -14,13 +14,13 @@ from typing import Any
 
 import msgspec
 
-from tuner.errors import InputError, JobError
+from tuner.core.errors import InputError, JobError
+from tuner.core.files import save
+from tuner.core.paths import AnyPath, user_path
+from tuner.core.privacy import anonymiser, restorer, rewritten, texts_in
 from tuner.events import Event, Started
-from tuner.files import save
-from tuner.paths import AnyPath, user_path
-from tuner.privacy import anonymiser, restorer, rewritten, texts_in
 from tuner.sessions import codec
-from tuner.sessions.likeness import model_change
+from tuner.sessions.compatibility import model_change
 from tuner.sessions.plausibility import Implausible, check_events
 from tuner.sessions.store import Store
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from tuner.errors import InputError
+from tuner.core.errors import InputError
+from tuner.core.options import Options
 from tuner.events import Event, Sampled, SpeedSeen, Started
-from tuner.options import Options
 
 Row = tuple[str, str]
 TELEMETRY = (Sampled, SpeedSeen)

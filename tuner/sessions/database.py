@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from tuner.errors import JobError
-from tuner.paths import data_dir, make_data_dir, make_private
+from tuner.core.errors import JobError
+from tuner.core.paths import data_dir, make_data_dir, make_private
 
 # The statements that lead from each version to the next. Add a step; never change one.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (

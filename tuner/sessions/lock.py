@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tuner.errors import JobError
+from tuner.core.errors import JobError
+from tuner.core.paths import data_dir, make_data_dir
 from tuner.hardware.awake import staying_awake
-from tuner.paths import data_dir, make_data_dir
 from tuner.sessions.database import unusable
 
 _GLANCE_SECONDS = 1.0  # _is_locked() holds the lock for a moment

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from tuner.commands.catalogue import options_of
-from tuner.commands.knobs import KNOBS, Config
+from tuner.core.knobs import KNOBS, Config
+from tuner.core.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 from tuner.events import BestSoFar, Event, Finished, Sampled, Started, TrialEnded
+from tuner.llamacpp.catalogue import options_of
 from tuner.models.model import MAX_LAYERS
-from tuner.records import Gain, Speeds, Timing
+from tuner.records.setup import Setup
+from tuner.records.trials import Gain, Speeds, Timing
 from tuner.sessions.stored_commands import command_agrees, flags_agree, flags_are_safe
-from tuner.setup import Setup
-from tuner.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 
 MAX_TRIALS = 2000
 MAX_STARTS = 500

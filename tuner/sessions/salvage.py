@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tuner.errors import JobError
+from tuner.core.errors import JobError
+from tuner.core.files import replacing
+from tuner.core.text import printable
 from tuner.events import BestSoFar, Ended, Event, Finished, Started, TrialEnded
-from tuner.files import replacing
 from tuner.sessions import codec
 from tuner.sessions.database import transaction, unused_name
 from tuner.sessions.session import status_and_summary
-from tuner.text import printable
 
 _ENTRY = ("id", "created", "name", "model", "status", "trials", "summary", "imported", "deleted")
 _MOST_UNREADABLE_ROWS = 50_000  # one after another; then the rest of the table is taken for lost

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tuner import events
-from tuner.records import Result, Trial
-from tuner.setup import Setup
+from tuner.records.setup import Setup
+from tuner.records.trials import Result, Trial
 
 Status = Literal["finished", "incomplete", "stopped", "failed", "unfinished"]  # incomplete: resuming has more to do
 

@@ -12,14 +12,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-from tuner.errors import InputError, JobError
+from tuner.core.errors import InputError, JobError
+from tuner.core.paths import AnyPath, data_dir, user_path
+from tuner.core.text import printable
 from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded
-from tuner.paths import AnyPath, data_dir, user_path
 from tuner.sessions import codec
 from tuner.sessions.database import Damaged, transaction
 from tuner.sessions.salvage import salvage
 from tuner.sessions.session import Session, Status, status_and_summary
-from tuner.text import printable
 
 RESTORABLE_SECONDS = 24 * 3600
 MAX_NAME_LENGTH = 200

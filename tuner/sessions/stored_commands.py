@@ -7,13 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tuner.commands.catalogue import FLAGS, SECRETS, Option, effect_of, name_of, options_of, secret_of
-from tuner.commands.fixed_flags import CPU_ONLY, FITTING, KNOB_OF, LOCAL_PAGES_ONLY
-from tuner.commands.hidden import may_be_unset
-from tuner.commands.knobs import Config
-from tuner.commands.translation import OLD_LOAD_FLAGS, translate
-from tuner.commands.variables import is_harmless
-from tuner.setup import Setup
+from tuner.core.knobs import Config
+from tuner.llamacpp.catalogue import FLAGS, SECRETS, Option, effect_of, name_of, options_of, secret_of
+from tuner.llamacpp.fixed_flags import CPU_ONLY, FITTING, KNOB_OF, LOCAL_PAGES_ONLY
+from tuner.llamacpp.hidden import may_be_unset
+from tuner.llamacpp.translation import OLD_LOAD_FLAGS, translate
+from tuner.llamacpp.variables import is_harmless
+from tuner.records.setup import Setup
 
 _CHOSEN_BY_TUNING = ("--parallel", "--kv-unified-per-slot", *FITTING)
 _CACHE_LIMITS = ("--ctx-checkpoints", "--cache-ram")

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import Signal
 
-from tuner.advice.figures import MEASURES, FrontPoint
+from tuner.records.figures import MEASURES, FrontPoint
 from widgets.estimates import MEASURE_TITLES, change_text, predicted_text
 from widgets.explore.plot import measured_text
 from widgets.parts import STRETCH, Card, Label, Paragraph, button, column

@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
 # Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
 
-from tuner.advice.figures import MEASURES, Curve, Measure
-from tuner.commands.knobs import KNOBS
+from tuner.core.knobs import KNOBS
+from tuner.records.figures import MEASURES, Curve, Measure
 from widgets.estimates import MEASURE_TITLES, MEASURE_UNITS, change_text, value_text
 from widgets.explore.marks import BLUE, MEASURED_ELSEWHERE, NO_ROOM, OFF_THE_SCALE, PREDICTED, Legend, Mark, mark_of
 from widgets.explore.plot import Plot, Spot, predicted_tip, tried_tip

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import pyqtgraph as pg
 
-from tuner.advice.figures import Cell, FitMap
-from tuner.commands.knobs import KNOBS
-from tuner.units import figure_text
+from tuner.core.knobs import KNOBS
+from tuner.core.units import figure_text
+from tuner.records.figures import Cell, FitMap
 from widgets.explore.marks import BLUE, HOLLOW, NO_ROOM, Legend, Mark, line_pen, mark_of
 from widgets.explore.plot import Plot, Spot, tried_tip
 from widgets.parts import STRETCH, Card, Paragraph, column, plain_tip

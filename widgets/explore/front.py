@@ -11,8 +11,8 @@ from PySide6.QtWidgets import QSlider, QWidget
 import numpy as np
 import pyqtgraph as pg
 
-from tuner.advice.figures import MEASURES, Exploration, FrontPoint
-from tuner.commands.knobs import Config
+from tuner.core.knobs import Config
+from tuner.records.figures import MEASURES, Exploration, FrontPoint
 from widgets.explore.choice import ChoiceCard
 from widgets.explore.marks import BLUE, CHOSEN, PREDICTED, Legend, line_pen, mark_of
 from widgets.explore.plot import Plot, Spot, predicted_tip, tried_tip

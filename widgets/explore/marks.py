@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QWidget
 import pyqtgraph as pg
 from pyqtgraph.graphicsItems.ScatterPlotItem import drawSymbol
 
-from tuner.advice.figures import Tried
+from tuner.records.figures import Tried
 from widgets.parts import Label, clear, holding, row
 from widgets.theme import SERIES_COLOURS, current_theme
 

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
-from tuner.advice.figures import Exploration
+from tuner.records.figures import Exploration
 from widgets.explore.curves import CurvesView
 from widgets.explore.fit_map import FitMapView
 from widgets.explore.front import FrontView

@@ -11,9 +11,9 @@ from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSimpleTextItem, QSizeP
 # Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
 
-from tuner.advice.figures import MEASURES, Estimates, Tried
-from tuner.commands.knobs import Config
-from tuner.records import OUTCOME_TEXT, Speeds
+from tuner.core.knobs import Config
+from tuner.records.figures import MEASURES, Estimates, Tried
+from tuner.records.trials import OUTCOME_TEXT, Speeds
 from widgets.estimates import MEASURE_TITLES, MEASURE_UNITS, predicted_text
 from widgets.explore.marks import BLUE, Mark, line_pen
 from widgets.parts import column, plain_tip

@@ -3,9 +3,9 @@
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QHeaderView, QTableWidget, QTableWidgetItem, QWidget
 
-from tuner.advice.probe import table
-from tuner.advice.probe.figures import ProbeReport
-from tuner.advice.probe.options import KEY_VARIABLE, ProbeOptions
+from tuner.features.probe import table
+from tuner.features.probe.figures import ProbeReport
+from tuner.features.probe.options import KEY_VARIABLE, ProbeOptions
 from widgets.fields import NumberField, TextField
 from widgets.parts import STRETCH, Card, Label, Messages, Paragraph, column, holding, plain_tip, row, scrolling
 from widgets.questions.batching_plots import SpeedPanel, TurnsPanel, WaitPanel

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from tuner.advice.probe import table
-from tuner.advice.probe.figures import Level
+from tuner.features.probe import table
+from tuner.features.probe.figures import Level
 from widgets.explore.marks import BLUE, GREEN, ORANGE, VERMILION, Legend, Mark
 from widgets.explore.plot import Plot, Spot
 from widgets.parts import Line, column, plain_tip

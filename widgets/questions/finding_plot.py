@@ -3,8 +3,8 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from tuner.advice.explain.findings import Chart, Series
-from tuner.units import figure_text
+from tuner.core.units import figure_text
+from tuner.features.explain.findings import Chart, Series
 from widgets.explore.marks import VERMILION, Legend, Mark
 from widgets.explore.plot import Plot, Spot
 from widgets.parts import Paragraph, column, plain_tip

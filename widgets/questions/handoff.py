@@ -3,9 +3,9 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QPlainTextEdit
 
-from tuner.advice.handoff import wording
-from tuner.advice.handoff.records import Handoff, HandoffOptions, Reply
-from tuner.text import tidy
+from tuner.core.text import tidy
+from tuner.features.ubatch.handoff import wording
+from tuner.features.ubatch.handoff.records import Handoff, HandoffOptions, Reply
 from widgets.fields import NumberField
 from widgets.parts import Card, Facts, Line, Messages, Paragraph, button, code_box, column, holding, row
 from widgets.questions.measuring_parts import RunBar, labelled

@@ -3,14 +3,14 @@
 import shlex
 from dataclasses import replace
 
-from tuner.advice.plan.figures import Load, Plan
-from tuner.advice.plan.what_if import WhatIf, read_cards, read_gib
-from tuner.commands.knobs import CACHE_TYPES, KNOBS
-from tuner.commands.shells import command_line, native_shell
-from tuner.errors import InputError
-from tuner.options import Options
-from tuner.records import HOST
-from tuner.units import size_text
+from tuner.core.errors import InputError
+from tuner.core.knobs import CACHE_TYPES, KNOBS
+from tuner.core.options import Options
+from tuner.core.units import size_text
+from tuner.features.plan.figures import Load, Plan
+from tuner.features.plan.what_if import WhatIf, read_cards, read_gib
+from tuner.llamacpp.shells import command_line, native_shell
+from tuner.records.trials import HOST
 from widgets.estimates import predicted_text
 from widgets.explore.marks import BLUE, GREEN, HOLLOW, ORANGE, PREDICTED, VERMILION, Legend, Mark
 from widgets.explore.plot import Plot, Spot

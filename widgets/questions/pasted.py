@@ -6,7 +6,7 @@ from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
 
-from tuner.advice.explain.findings import Chart, Explanation, Finding
+from tuner.features.explain.findings import Chart, Explanation, Finding
 from widgets.fields import NumberField
 from widgets.parts import (
     STRETCH,

@@ -4,10 +4,10 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
-from tuner.advice.plan.figures import Plan
-from tuner.advice.plan.what_if import WhatIf
-from tuner.options import Options
-from tuner.workload import PRESETS
+from tuner.core.options import Options
+from tuner.core.workload import PRESETS
+from tuner.features.plan.figures import Plan
+from tuner.features.plan.what_if import WhatIf
 from widgets.fields import NumberField
 from widgets.parts import STRETCH, Card, Item, Label, Line, Paragraph, button, choice, column, holding, row, scrolling
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tuner.advice.plan.figures import Part, Plan, RequestTimes, TimedRequest
-from tuner.advice.plan.rounding import seconds_text
-from tuner.advice.plan.what_if import WhatIf
-from tuner.options import Options
-from tuner.units import figure_text
+from tuner.core.options import Options
+from tuner.core.units import figure_text
+from tuner.features.plan.figures import Part, Plan, RequestTimes, TimedRequest
+from tuner.features.plan.rounding import seconds_text
+from tuner.features.plan.what_if import WhatIf
 from widgets.estimates import predicted_text
 from widgets.explore.marks import BLUE, GREEN, HOLLOW, MEASURED, ORANGE, Legend, Mark
 from widgets.explore.plot import Plot, Spot

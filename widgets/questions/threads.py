@@ -7,11 +7,11 @@ from PySide6.QtWidgets import QWidget
 # Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
 
-from tuner.advice.threads import wording
-from tuner.advice.threads.records import Scaling, ThreadScaling
+from tuner.core.units import figure_text
+from tuner.features.threads import wording
+from tuner.features.threads.records import Scaling, ThreadScaling
 from tuner.hardware.cpu import Cpu
-from tuner.records import Phase
-from tuner.units import figure_text
+from tuner.records.trials import Phase
 from widgets.estimates import range_text
 from widgets.explore.marks import BLUE, GREEN, HOLLOW, VERMILION, Legend, Mark, line_pen
 from widgets.explore.plot import Plot, Spot

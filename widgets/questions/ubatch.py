@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 # Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
 
-from tuner.advice.ubatch import wording
-from tuner.advice.ubatch.chain import Link, UbatchChain
-from tuner.records import Phase
+from tuner.features.ubatch import wording
+from tuner.features.ubatch.chain import Link, UbatchChain
+from tuner.records.trials import Phase
 from widgets.estimates import predicted_text
 from widgets.explore.marks import BLUE, MEASURED, MEASURED_ELSEWHERE, NO_ROOM, ORANGE, PREDICTED, Legend, Mark
 from widgets.explore.plot import Plot, Spot

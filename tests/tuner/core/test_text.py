@@ -1,0 +1,76 @@
+import gzip
+import io
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tuner.core.errors import InputError
+from tuner.core.text import decode, read_text, tidy
+
+LOG = "load_tensors: Größe = 4403.49 MiB\nC:\\Users\\José\\model.gguf\n"
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_every_unicode_form_and_line_end_reads_alike(tmp_path, mark, encoding, end):
+    text = LOG + "模型 🦙\n"
+    (tmp_path / "log").write_bytes((mark + text.replace("\n", end)).encode(encoding))
+    assert read_text(str(tmp_path / "log")) == text
+
+
+def test_a_legacy_code_page_is_read():
+    assert decode(LOG.encode("cp1252")) == LOG
+
+
+def test_a_character_cut_in_half_leaves_the_rest_utf8():
+    assert decode(LOG.encode() + "é".encode()[:1]) == LOG + "\ufffd"
+
+
+def test_utf16_added_to_a_narrow_file_is_read():
+    first = "an ordinary line\n" * 20
+    assert tidy(decode(first.encode() + "added\r\n".encode("utf-16-le"))) == first + "added\n"
+
+
+def test_terminal_codes_go():
+    assert tidy("\x1b[1;32mINFO\x1b[0m a\x1b[K\tb\x1b]0;title\x07\x08\u202e") == "INFO a\tb"
+
+
+def test_a_dash_is_standard_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(LOG.encode("utf-16"))))
+    assert read_text("-") == LOG
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "There is no file"),
+        (b"x" * 5001, "larger than 5,000 bytes"),
+        (b"GGUF\3\0\0\0" + bytes(9000), "is a GGUF model"),
+        (gzip.compress(random.Random(1).randbytes(2000)), "is not text"),
+        (bytes(2000), "is not text"),
+    ],
+    ids=["missing", "large", "model", "packed", "zeros"],
+)
+def test_what_cannot_be_read_is_refused(tmp_path, content, message):
+    if content:
+        (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_text(str(tmp_path / "file"), limit_bytes=5000)
+
+
+def test_a_folder_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot be read"):
+        read_text(str(tmp_path))
+
+
+@given(st.binary(max_size=200))
+def test_any_bytes_are_refused_or_become_safe_text(data):
+    try:
+        text = tidy(decode(data))
+    except InputError:
+        return
+    assert tidy(text) == text and not set(text) & set("\r\x1b\0")
+    text.encode("utf-8")

@@ -1,0 +1,188 @@
+import contextlib
+import subprocess
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.tuner.features.plan.asking import ask, model_at, pc, purchase, total_gib
+from tuner import Control, InputError, Options
+from tuner.features.plan.dry_runs import DryRuns
+from tuner.features.plan.planning import look_around, plan_for
+from tuner.features.plan.situation import situate
+from tuner.features.plan.sizing import Sizer
+from tuner.features.plan.what_if import WhatIf, read_cards
+
+
+@pytest.mark.parametrize(
+    ("users", "ctx", "flags", "cache_gib"),
+    [(1, 131072, "", 16), (1, 131072, "-ctk f32 -ctv f32", 32), (10, 8192, "", 10)],
+)
+def test_llama_8b_has_the_known_sizes(llama, users, ctx, flags, cache_gib):
+    plan = ask(llama, flags, users=users, ctx=ctx)
+    assert round(total_gib(plan, "weights"), 2) == 4.58
+    assert total_gib(plan, "cache") == cache_gib
+
+
+@pytest.fixture
+def power_on(rig, monkeypatch):
+    def on(name):
+        for key, value in machines.enter_context(rig.powered_on(rig.machine_named(name))).items():
+            monkeypatch.setenv(key, value)
+        return look_around(Options(model=""))
+
+    with contextlib.ExitStack() as machines:
+        yield on
+
+
+def fit_print(path, flags):
+    command = ["llama-fit-params", "-m", path, "-c", "16384", "-np", "2", "--fit-print", "on", *flags.split()]
+    table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {
+        device: pytest.approx([int(weights), int(cache)], rel=0.01, abs=1)
+        for device, weights, cache, _ in map(str.split, table.splitlines())
+    }
+
+
+def weights_and_cache(devices):
+    return {name: [use.buffers.weights_mib, use.buffers.cache_mib] for name, use in devices.items()}
+
+
+def test_given_flags_agree_with_llama_cpp_even_without_a_dry_run(rig, power_on):
+    found = power_on("two-cards")
+    for name, flags in (
+        ("gpt-oss-20b", "-ncmoe 9 -ts 1,2 -ub 1024 -ctk q8_0 -ctv q8_0"),
+        ("gemma-3-27b", "-ngl 30 --swa-full"),
+        ("qwen3.5-35b-a3b", "-ngl 99 -cmoe -nkvo"),
+    ):
+        path = rig.MODELS_DIR / f"{name}.gguf"
+        situation = situate(
+            Options(model="", ctx=8192, users=2, fixed_flags=flags.split()), model_at(path), found, WhatIf()
+        )
+        layout = Sizer(situation.setup, situation.is_fixed).lay_out()
+        assert weights_and_cache(layout.devices) == fit_print(path, flags), flags
+
+
+def test_the_dry_run_sizes_what_the_formula_cannot(rig, power_on):
+    path, flags = rig.MODELS_DIR / "gpt-oss-20b.gguf", "-ngl 99 -ot attn_q=CPU,exps=CPU"
+    known, found = model_at(path), power_on("desktop-12g")
+    layers = tuple(replace(layer, attention=replace(layer.attention, window=0)) for layer in known.layers)
+    model = replace(known, architecture="brand-new", layers=layers)
+    options = Options(model=str(path), ctx=8192, users=2, fixed_flags=tuple(flags.split()))
+    guessed, checked = (plan_for(options, model, found, WhatIf(), control) for control in (None, Control()))
+    truth = fit_print(path, flags)
+    assert weights_and_cache(guessed.devices) != truth
+    assert "does not know brand-new" in guessed.notes[0]
+    assert weights_and_cache(checked.devices) == truth
+    assert (checked.dry_run, checked.notes) == (True, ())
+    assert checked.devices["CUDA0"].buffers.compute_mib != guessed.devices["CUDA0"].buffers.compute_mib
+    assert checked.limits.users > 1.5 * guessed.limits.users
+
+
+def test_the_limits_are_the_last_that_fit(llama):
+    found = pc(ram_gib=16)
+    plan = ask(llama, found=found, users=10, ctx=8192)
+
+    def layout(users, ctx):
+        situation = situate(Options(model="", users=users, ctx=ctx), model_at(llama), found, WhatIf())
+        return Sizer(situation.setup, False).lay_out()
+
+    most, on_gpu = plan.limits, plan.limits_on_gpu
+    assert [layout(most.users + more, 8192).fits for more in (0, 1)] == [True, False]
+    assert [layout(10, most.ctx + more).fits for more in (0, 256)] == [True, False]
+    assert [bool(layout(on_gpu.users + more, 8192).in_ram_mib) for more in (0, 1)] == [False, True]
+    assert on_gpu.users == 5  # 11.2 GiB, less 4.3 of weights, 1 in reserve and 0.4 to compute in, at 1 GiB each
+
+
+def test_the_most_users_still_fit_once_the_engine_has_sized_them(llama, power_on):
+    found, model = power_on("desktop-12g"), model_at(llama)
+    what_if = WhatIf(ram_gib=20)
+    most = plan_for(Options(model="", ctx=32768), model, found, what_if, Control()).limits.users
+
+    def fits(users):
+        situation = situate(Options(model="", ctx=32768, users=users), model, found, what_if)
+        sizer = Sizer(situation.setup, False)
+        DryRuns(situation, Control()).settle(sizer)
+        return sizer.lay_out().fits
+
+    assert (fits(most), fits(most + 1)) == (True, False)
+
+
+def test_the_missing_ram_makes_it_fit_but_no_faster(llama):
+    def with_ram(gib):
+        return ask(llama, found=pc((), 16), what_if={"ram_gib": gib}, users=20, ctx=8192)
+
+    short = with_ram(16)
+    ram = purchase(short, "ram")
+    assert not short.fits
+    assert ram.mib == short.devices["Host"].missing_mib == pytest.approx((4.58 + 20 - 14) * 1024, rel=0.02)
+    assert "fit, but not make it faster" in ram.text
+    enough, plenty = with_ram(16.01 + ram.mib / 1024), with_ram(512)
+    assert enough.fits
+    assert short.speed == enough.speed == plenty.speed
+    assert "makes it fit, but not faster" in purchase(plenty, "ram").text
+    assert "--cache-ram 0" in enough.notes[0]
+    assert not plenty.notes
+
+
+def test_the_card_that_is_advised_holds_everything(moe):
+    gib = purchase(ask(moe, found=pc(()), users=4), "vram").mib / 1024
+    enough, less = (ask(moe, found=pc(()), what_if={"vram_gib": (size,)}, users=4) for size in (gib + 0.01, gib - 0.5))
+    assert enough.verdict.startswith("Fits entirely on the GPU")
+    assert less.config.ncmoe
+
+
+def test_flags_that_overfill_the_card_are_an_answer_with_a_remedy(moe):
+    plan = ask(moe, "-ngl 99 -c 16384 -np 2 --jinja --temp 0.7")
+    assert (plan.fits, plan.users, plan.ctx, plan.limits.users) == (False, 2, 8192, 0)
+    assert "of VRAM on CUDA0 is missing" in plan.verdict
+    remedy = purchase(plan, "vram_for_flags").text.partition("With ")[2].partition(" instead")[0]
+    assert ask(moe, remedy, users=2).fits
+
+
+def test_a_cache_in_ram_takes_a_layer_of_it_on_the_gpu(llama):
+    compute = ask(llama, "-ngl 10", users=3, ctx=131072).devices["CUDA0"].buffers.compute_mib
+    assert compute == pytest.approx(1704, rel=0.02)  # llama-server's own figure
+
+
+def test_a_unified_cache_shares_one_micro_batch_of_sliding_window(rig):
+    gemma = rig.MODELS_DIR / "gemma-3-27b.gguf"
+    apart, unified = (total_gib(ask(gemma, flags, users=4), "cache") for flags in ("", "-kvu"))
+    assert (apart - unified) * 1024 == 3 * 512 * 52 * 8 / 1024  # three micro-batches, of 52 layers at 8 KiB a token
+
+
+def test_host_caches_follow_the_model_the_users_and_the_flags(rig):
+    gemma = rig.MODELS_DIR / "gemma-3-27b.gguf"
+    # A checkpoint holds 52 layers' windows of 1,024 tokens at 8 KiB each: 416 MiB.
+    assert ask(gemma, users=2).host_caches == (8192, 2 * 32 * 416)
+    assert ask(gemma, "--cache-ram 1000 --ctx-checkpoints 3").devices["Host"].host_caches_mib == 1000 + 3 * 416
+
+
+@pytest.mark.parametrize(
+    ("flags", "choices", "cause"),
+    [
+        ("-np 4", {"users": 2}, "contradicts 2 users"),
+        ("-c 4096 -np 2", {"ctx": 4096}, "gives each user 2,048"),
+        ("-c lots", {}, "whole number"),
+        ("-dev CUDA7", {}, "Choose from CUDA0"),
+        ("", {"what_if": {"ram_gib": 65536}}, "from 1 to 8,000 GiB"),
+        ("", {"what_if": {"ram_bandwidth": float("nan")}}, "cannot be nan"),
+        ("", {"what_if": {"vram_gib": (), "vram_bandwidth": 900}}, "no GPU"),
+    ],
+)
+def test_bad_input_names_its_cause(sample, flags, choices, cause):
+    with pytest.raises(InputError, match=cause):
+        ask(sample, flags, **choices)
+
+
+def test_cards_are_read_as_people_write_them():
+    assert read_cards("24GB + 7.5 GiB") == (24, 7.5)
+    assert read_cards("2x24,12g") == (24, 24, 12)
+    assert read_cards("0") == ()
+
+
+@given(st.text("0123456789.,+x GB-e"))
+def test_any_text_is_cards_or_a_refusal(text):
+    with contextlib.suppress(InputError):
+        assert all(1 <= gib <= 1000 for gib in WhatIf(vram_gib=read_cards(text)).vram_gib)

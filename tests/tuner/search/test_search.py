@@ -1,0 +1,157 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from tests.support import setup_for
+from tuner import Config, InputError, Trial
+from tuner.core.workload import make_workload
+from tuner.hardware.cpu import Cpu
+from tuner.measure.probes import Effort
+from tuner.measure.statistics import interval
+from tuner.records.setup import FixedFlags
+from tuner.records.trials import Timing
+from tuner.search.searching import WORTH_A_TRIAL
+from tuner.search.space import thread_counts
+from tuner.search.state import Knowledge
+
+EFFORT = Effort(2, 1.5)
+
+
+@pytest.fixture
+def knowledge_of(rig):
+    return lambda name, **choices: Knowledge(setup_for(rig.MODELS_DIR / f"{name}.gguf", **{"ctx": 16384} | choices))
+
+
+def knobs_in(knowledge):
+    return {knob for config in knowledge.space.edges() for knob in config.settings()}
+
+
+def made_up_trial(knowledge, config, pp, tg, outcome="ok"):
+    request, number = knowledge.setup.workload.requests[0], len(knowledge.trials) + 1
+    timings = (
+        Timing("pp", request.prompt, 0, request.prompt / pp, number, 0),
+        Timing("tg", 50, request.prompt, 50 / tg, number, 0),
+    )
+    return Trial(
+        speeds=knowledge.objective.speeds(config, timings) if outcome == "ok" else None,
+        number=number,
+        role="search",
+        config=config,
+        effective=config,
+        why="",
+        outcome=outcome,
+        started=0,
+        ended=1,
+        timings=timings if outcome == "ok" else (),
+    )
+
+
+def test_knobs_that_cannot_matter_are_left_out(knowledge_of):
+    assert {"ngl", "ncmoe"} <= knobs_in(knowledge_of("qwen3-30b-a3b"))
+    assert "ncmoe" not in knobs_in(knowledge_of("qwen3-32b"))
+    assert knobs_in(knowledge_of("qwen3-30b-a3b", devices=())) == {
+        "ubatch",
+        "batch",
+        "threads",
+        "batch_threads",
+        "flash_attn",
+    }
+
+
+def test_the_cache_is_quantised_only_when_allowed(knowledge_of):
+    assert "cache_type_k" not in knobs_in(knowledge_of("qwen3-32b"))
+    assert "cache_type_k" in knobs_in(knowledge_of("qwen3-32b", allow_cache_quantisation=True))
+
+
+def test_pins_and_ranges_hold_for_every_candidate(knowledge_of):
+    ranges = {"ubatch": (300, 1024), "ncmoe": (40, 44)}
+    space = knowledge_of("qwen3-30b-a3b", ranges=ranges, fixed=FixedFlags(Config(threads=5))).space
+    candidates = [variant for config in space.edges() for variant in space.thread_variants(config)]
+    assert {config.ubatch for config in candidates} == {300, 512, 1024}
+    assert {config.threads for config in candidates} == {5}
+    assert all(40 <= config.ncmoe <= 44 and config.batch >= config.ubatch for config in candidates)
+
+
+def test_a_model_too_large_is_refused_with_its_size(knowledge_of):
+    with pytest.raises(InputError, match=r"does not fit this machine.* needs about \d\d\.\d GiB.* 16\.0 GiB of RAM"):
+        knowledge_of("gpt-oss-120b", ram_mib=16384).space.require_room()
+
+
+def test_thread_counts_follow_the_kinds_of_core_and_the_quota():
+    assert thread_counts(Cpu("", 6, 8, 20)) == [1, 3, 4, 5, 6, 10, 14, 17, 18, 20]
+    assert thread_counts(Cpu("", 32, 0, 64, quota=9.5)) == [8, 10]
+
+
+@pytest.mark.parametrize(("best_threads", "cliff"), [(4, None), (14, "ubatch"), (8, "spill")])
+def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_threads, cliff):
+    setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", ctx=16384, prompt_tokens=4000, gen_tokens=300)
+    setup = replace(setup, machine=replace(setup.machine, system="Windows"))
+    knowledge, untouched, noise = Knowledge(setup), Knowledge(setup), random.Random(1)
+
+    def speeds(config):
+        passes, on_cpu = math.ceil(4000 / config.ubatch), config.ncmoe + 49 - config.ngl
+        falls = {"ubatch": config.ubatch > 1024, "spill": untouched.memory.free_mib(config)["CUDA0"] < 900}.get(cliff)
+        prompt = (1 + 0.02 * on_cpu * passes) * (3 if falls else 1) * (1.2 if config.flash_attn else 1)
+        return 4000 / prompt, 1 / (0.008 + on_cpu * 0.0006 * (1 + 0.3 * math.log2(config.threads / best_threads) ** 2))
+
+    def seconds(config):
+        return sum(tokens / speed for tokens, speed in zip((4000, 300), speeds(config), strict=True))
+
+    def run(config):
+        knowledge.tell(made_up_trial(knowledge, config, *(speed * noise.gauss(1, 0.01) for speed in speeds(config))))
+
+    run(knowledge.space.like_defaults())
+    while (choice := knowledge.ask(EFFORT)).best_expected_gain > WORTH_A_TRIAL or knowledge.spill_check(
+        knowledge.best()
+    ):
+        run(choice.config if choice.best_expected_gain > WORTH_A_TRIAL else knowledge.spill_check(knowledge.best()))
+    everything = [variant for config in untouched.space.edges() for variant in untouched.space.thread_variants(config)]
+    assert seconds(knowledge.best()) <= 1.03 * min(map(seconds, everything))
+    assert len({trial.config for trial in knowledge.trials}) == len(knowledge.trials) < 25
+
+
+@pytest.mark.parametrize(
+    ("choices", "ubatch"),
+    [
+        ({"goal": "tg"}, 128),
+        ({"goal": "pp"}, 4096),
+        ({"goal": "pp", "min_tg": 37}, 1024),
+        ({"goal": "tg", "min_pp": 1200}, 4096),
+    ],
+)
+def test_goals_and_floors_pick_their_own_point_of_the_front(knowledge_of, choices, ubatch):
+    knowledge = knowledge_of("qwen3-30b-a3b", prompt_tokens=4000, **choices)
+    for size, ncmoe, pp, tg in ((128, 30, 150, 41), (1024, 33, 800, 38.5), (4096, 38, 1700, 35)):
+        knowledge.tell(made_up_trial(knowledge, Config(49, ncmoe, None, size, 4096, 8, 8), pp, tg))
+    assert knowledge.best().ubatch == ubatch
+
+
+def test_a_value_that_keeps_crashing_is_dropped(knowledge_of):
+    knowledge = knowledge_of("qwen3-30b-a3b")
+    good = knowledge.ask(EFFORT).config
+    knowledge.tell(made_up_trial(knowledge, good, 500, 40))
+    for ubatch in (128, 256):
+        knowledge.tell(made_up_trial(knowledge, replace(good, ubatch=ubatch, flash_attn="off"), 1, 1, "crash"))
+    assert "flash_attn" not in knobs_in(knowledge)
+
+
+@pytest.mark.parametrize("rounds", [2, 3, 8])
+def test_equal_commands_rarely_show_a_gain_and_a_real_one_usually_shows(rounds):
+    source = random.Random(rounds)
+
+    def claims(true_gain):
+        ratios = [source.gauss(true_gain, 0.03) for _ in range(rounds)]
+        return interval(sum(ratios) / rounds, ratios, noise=0.02).low > 1  # the noise was even underestimated
+
+    assert sum(claims(0) for _ in range(2000)) < 100
+    assert sum(claims(0.1) for _ in range(2000)) > 1700
+
+
+def test_explicit_tokens_mean_one_request_and_presets_shrink_to_the_context():
+    explicit = make_workload(131072, "agent", prompt_tokens=40000, gen_tokens=10)
+    assert (explicit.ctx, [(r.cached, r.prompt, r.gen) for r in explicit.requests]) == (65536, [(0, 40000, 10)])
+    first, follow_up = make_workload(131072, "agent", ctx=2048).requests
+    assert (follow_up.cached, first.share + follow_up.share) == (first.length, 1)
+    assert follow_up.length <= 2048

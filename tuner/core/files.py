@@ -1,0 +1,133 @@
+"""Writing files: whole or not at all, and never over a file of the user's without consent.
+
+A file is ours while it holds exactly what we last wrote at that path. The data folder keeps a digest of each, so the
+test is the same for every format, and one line that the user has added makes the file theirs.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from tuner.core.errors import InputError, JobError
+from tuner.core.paths import AnyPath, data_dir, make_data_dir, user_path
+
+_STDOUT, _STDERR = 1, 2
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which takes the place of `path` in one step if the block ends well."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        partial.touch(exist_ok=False)
+        if path.exists():
+            shutil.copymode(path, partial)
+            _copy_owner(path, partial)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())  # else a power cut could leave an empty file in place of both
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool = False) -> None:
+    """Writes where the user says. A link is followed and stays a link; a terminal or a pipe is written to."""
+    path = user_path(path)
+    with _explaining_failure(path):
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.write(content)
+            return
+        target = _real(path)
+        if not (target.is_file() and _holds(target, content)):
+            require_writable(path, force=force)
+        with replacing(target) as partial:
+            partial.write_bytes(content)
+            if executable:
+                mode = partial.stat().st_mode
+                partial.chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may run it
+    # Without the record, the next export to this path only asks for consent.
+    with contextlib.suppress(OSError):
+        make_data_dir()
+        _record_of(target).parent.mkdir(exist_ok=True)
+        _record_of(target).write_bytes(hashlib.sha256(content).digest())
+
+
+def require_writable(path: AnyPath, *, force: bool = False) -> None:
+    """Raises what save() would, so that a long job can be refused before it starts."""
+    path = user_path(path)
+    with _explaining_failure(path):
+        if _is_stream(path):
+            return
+        target = _real(path)
+        if not target.parent.is_dir():
+            raise OSError(errno.ENOENT, "its folder does not exist")
+        if not target.exists():
+            return
+        if not target.is_file():
+            raise OSError(errno.EISDIR, "it is a folder" if target.is_dir() else "it is not an ordinary file")
+        if not force and target.stat().st_size and not _is_ours(target):
+            raise InputError(
+                f"{path} exists, and GGUF Tuner did not write it as it is now. "
+                "Choose another name, or add --force to replace it."
+            )
+        if not os.access(target, os.W_OK):  # renaming would get round that
+            raise OSError(errno.EACCES, "it is read-only")
+
+
+@contextlib.contextmanager
+def _explaining_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise JobError(f"{path} cannot be written: {error.strerror}. Choose another place.") from None
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _is_stream(path: Path) -> bool:
+    """Our own output counts as one even where the shell has sent it to a file, as with `-o /dev/stdout >> log`."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return False
+    for descriptor in (_STDOUT, _STDERR):
+        with contextlib.suppress(OSError):  # a window may have neither
+            if os.path.samestat(status, os.fstat(descriptor)):
+                return True
+    return stat.S_ISCHR(status.st_mode) or stat.S_ISFIFO(status.st_mode)
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    return file.stat().st_size == len(content) and file.read_bytes() == content
+
+
+def _record_of(file: Path) -> Path:
+    return data_dir() / "written-files" / hashlib.sha256(os.fsencode(os.path.normcase(file))).hexdigest()
+
+
+def _is_ours(file: Path) -> bool:
+    try:
+        written = _record_of(file).read_bytes()
+    except OSError:
+        return False
+    with file.open("rb") as now:
+        return hashlib.file_digest(now, "sha256").digest() == written
+
+
+def _copy_owner(source: Path, target: Path) -> None:
+    """A service may read its config by its group. Only root can give a file away, and Windows has no such call."""
+    status = source.stat()
+    with contextlib.suppress(OSError, AttributeError):
+        shutil.chown(target, group=status.st_gid)
+        shutil.chown(target, user=status.st_uid)

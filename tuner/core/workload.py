@@ -1,0 +1,121 @@
+"""How the user works with the model: the context, the number of users and the typical requests."""
+
+from dataclasses import dataclass
+
+from tuner.core.errors import InputError, require_within
+
+MIN_CONTEXT = 64
+MAX_CONTEXT = 1 << 24
+MAX_USERS = 256
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    cached: int  # tokens already in the cache
+    prompt: int
+    gen: int
+    share: float = 1.0  # of all requests
+
+    @property
+    def length(self) -> int:
+        return self.cached + self.prompt + self.gen
+
+
+@dataclass(frozen=True)
+class Workload:
+    ctx: int  # per user
+    users: int
+    requests: tuple[Request, ...]
+    # These three keep what the user's own command gets.
+    auto_slots: int = 0  # those that llama-server opens by itself, if commands are to have no -np
+    auto_unified: bool = False  # whether they share one cache
+    spare_ctx: int = 0  # tokens of cache beyond the users' own, for their other conversations
+
+    @property
+    def has_auto_slots(self) -> bool:
+        return self.auto_slots > 0 and self.users == 1
+
+    @property
+    def slots(self) -> int:
+        return self.auto_slots if self.has_auto_slots else self.users
+
+    @property
+    def total_ctx(self) -> int:
+        """The value of -c."""
+        return self.ctx * self.users + self.spare_ctx
+
+    def describe(self) -> str:
+        def one(request: Request) -> str:
+            cached = f" on top of {request.cached:,} cached" if request.cached else ""
+            return f"{request.name}: {request.prompt:,} tokens in{cached}, {request.gen:,} out"
+
+        users = f" for each of {self.users} users" if self.users > 1 else ""
+        if self.slots > self.users:
+            users = f", with {self.slots} slots" + (" that share one cache" if self.auto_unified else "")
+        return f"{self.ctx:,} tokens of context{users}; " + "; ".join(map(one, self.requests))
+
+
+@dataclass(frozen=True)
+class Preset:
+    title: str
+    ctx: int
+    prompt: int
+    gen: int
+    follow_ups: int  # per first turn
+    follow_up_prompt: int
+    follow_up_gen: int
+
+
+PRESETS = {
+    "chat": Preset("Chat", 8192, 1000, 400, 4, 100, 400),
+    "agent": Preset("Coding agent", 32768, 8000, 300, 4, 600, 200),
+    "rag": Preset("Questions on retrieved text (RAG)", 16384, 4000, 300, 1, 100, 250),
+    "long-document": Preset("Long document", 32768, 24000, 600, 2, 100, 400),
+    "long-writing": Preset("Long writing", 8192, 400, 2500, 1, 100, 1500),
+}
+
+
+def make_workload(
+    trained_context: int,
+    preset: str = "chat",
+    ctx: int | None = None,
+    users: int | None = None,
+    prompt_tokens: int | None = None,
+    gen_tokens: int | None = None,
+    cached_tokens: int | None = None,
+) -> Workload:
+    """Any token count given means exactly that one request; otherwise the preset's mix, shrunk to fit the context."""
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset {preset!r}. Choose one of {', '.join(PRESETS)}.")
+    chosen, longest = PRESETS[preset], min(trained_context or MAX_CONTEXT, MAX_CONTEXT)
+    require_within("The context", ctx, MIN_CONTEXT, longest, " tokens, which is what this model was trained for")
+    require_within("The number of users", users, 1, MAX_USERS)
+    require_within("The prompt", prompt_tokens, 1, longest, " tokens")
+    require_within("The reply", gen_tokens, 1, longest, " tokens")
+    require_within("The cached part", cached_tokens, 0, longest, " tokens")
+
+    whole = chosen.prompt + chosen.gen + chosen.follow_up_prompt + chosen.follow_up_gen
+    scale = min(1.0, 0.9 * (ctx or min(chosen.ctx, longest)) / whole)
+
+    def shrunk(tokens: int) -> int:
+        return max(1, int(tokens * scale))
+
+    prompt, gen = prompt_tokens or shrunk(chosen.prompt), gen_tokens or shrunk(chosen.gen)
+    requests: tuple[Request, ...]
+    if (prompt_tokens, gen_tokens, cached_tokens) == (None, None, None):
+        share = 1 / (1 + chosen.follow_ups)
+        follow_up = shrunk(chosen.follow_up_prompt), shrunk(chosen.follow_up_gen)
+        requests = (
+            Request("first turn", 0, prompt, gen, share),
+            Request("follow-up", prompt + gen, *follow_up, 1 - share),
+        )
+    else:
+        requests = (Request("request", cached_tokens or 0, prompt, gen),)
+    length = requests[-1].length
+    ctx = ctx or min(longest, max(chosen.ctx, 1 << (length - 1).bit_length()))
+    if length > ctx:
+        raise InputError(
+            f"A request of {length:,} tokens does not fit a context of {ctx:,}. Raise the context or shorten it."
+        )
+    return Workload(ctx, users or 1, requests)

@@ -1,0 +1,34 @@
+"""How long the user's request takes with the best threads, and what a target time would need."""
+
+import bisect
+
+import numpy as np
+
+from tuner.core.knobs import Config
+from tuner.features.threads.records import Forecast, Target
+from tuner.search.state import Knowledge
+from tuner.tuning.prediction import Prediction
+
+
+def forecast(knowledge: Knowledge, config: Config) -> Forecast:
+    request = knowledge.setup.workload.requests[0]
+    (figures,) = Prediction(knowledge, [config]).combine(np.ones((1, 1)))
+    depth = max(timing.depth + timing.tokens for trial in knowledge.trials for timing in trial.timings)
+    return Forecast(request.prompt, request.gen, depth, figures["seconds"], figures["pp"], figures["tg"])
+
+
+def against_target(knowledge: Knowledge, config: Config, expected: Forecast, seconds: float) -> Target:
+    prompt, gen, cached = expected.prompt_tokens, expected.gen_tokens, knowledge.setup.workload.requests[0].cached
+    left_to_read, left_to_generate = seconds - gen / expected.tg.value, seconds - prompt / expected.pp.value
+
+    def request_seconds(tokens: int) -> float:
+        model = knowledge.model
+        return model.seconds(config, "pp", tokens, cached) + model.seconds(config, "tg", gen, cached + tokens)
+
+    return Target(
+        seconds,
+        "yes" if expected.seconds.high <= seconds else "no" if expected.seconds.low > seconds else "unsure",
+        prompt / left_to_read if left_to_read > 0 else None,
+        gen / left_to_generate if left_to_generate > 0 else None,
+        bisect.bisect_right(range(1, prompt + 1), seconds, key=request_seconds),
+    )

@@ -1,0 +1,1 @@
+"""Running one trial, running commands in turns, and judging the noise."""

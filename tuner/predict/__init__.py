@@ -1,0 +1,1 @@
+"""Memory and speed, worked out without running anything."""

@@ -1,0 +1,1 @@
+"""One whole tuning, and what is read from a finished one."""
