@@ -9,17 +9,17 @@ from threadpoolctl import threadpool_limits
 from tests import rig
 from tests.support import setup_for
 from tuner import Trial
-from tuner.measure.probes import Effort
+from tuner.measure.probes import ProbeDuration
 from tuner.records.trials import Timing
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 if __name__ == "__main__":
     rig.build()
     threadpool_limits(1)
     # A preset has two requests, and a dense model two ladders: the most candidates that there can be.
     setup = setup_for(rig.MODELS_DIR / "qwen3-32b.gguf", preset="agent", ctx=16384, allow_cache_quantisation=True)
-    knowledge, truth, noise, times = Knowledge(setup), Knowledge(setup).model, random.Random(0), []
-    config = knowledge.space.like_defaults()
+    state, truth, noise, times = SearchState(setup), SearchState(setup).model, random.Random(0), []
+    config = state.space.like_defaults()
     for number in range(1, 301):
         stretches = [("pp", 2048, 0, 0), ("pp", 600, 2048, 1), ("tg", 16, 2648, 1)]
         timings = tuple(
@@ -45,8 +45,8 @@ if __name__ == "__main__":
             timings=timings,
         )
         began = time.process_time()
-        knowledge.tell(trial)
-        config = knowledge.ask(Effort(2, 2)).config
+        state.tell(trial)
+        config = state.ask(ProbeDuration(2, 2)).config
         times.append(time.process_time() - began)
         if number in (10, 30, 100, 300):
             print(f"at {number} trials: median of the last five {1000 * statistics.median(times[-5:]):.0f} ms")

@@ -20,8 +20,8 @@ from tuner import Config, Control, Options
 from tuner.measure.clock import Clock
 from tuner.search.preparation import prepare
 from tuner.search.space import Space
-from tuner.search.state import Knowledge
-from tuner.search.tuning_run import Bench
+from tuner.search.state import SearchState
+from tuner.search.tuning_run import TuningRun
 
 SAMPLERS = {"random": optuna.samplers.RandomSampler, "tpe": optuna.samplers.TPESampler}
 BUDGET_SECONDS = 300
@@ -51,8 +51,8 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
     clock = Clock()
     request = {"ctx": case["ctx"], "prompt_tokens": case["prompt"], "gen_tokens": case["gen"]}
     setup = prepare(Options(model=str(harness.model_of(case)), vram_reserve=harness.RESERVE_MIB, **request))
-    knowledge = Knowledge(setup)
-    bench = Bench(knowledge, clock, Control())
+    state = SearchState(setup)
+    tuning = TuningRun(state, clock, Control())
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     study = optuna.create_study(sampler=SAMPLERS[rival](seed=0))
     curve, best, regret, scoring = [], float("inf"), None, 0.0
@@ -62,7 +62,7 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
 
     while clock.now() - scoring < limit():
         asked = study.ask()
-        trial = harness.finish(bench.probe("search", suggest(asked, knowledge.space), rival, bench.schedule.effort()))
+        trial = harness.finish(tuning.probe("search", suggest(asked, state.space), rival, tuning.schedule.duration()))
         seconds = trial.speeds.seconds if trial.outcome == "ok" and trial.speeds else float("inf")
         study.tell(asked, seconds)  # infinite rather than failed, or TPE would learn nothing from it
         if seconds < best and (at := clock.now() - scoring) < limit():
@@ -70,8 +70,8 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
             best, regret = seconds, harness.score(case, trial.argv[1:])["regret"]
             scoring += time.monotonic() - began
             curve.append([round(at, 1), regret])
-    failed = sum(trial.outcome == "out_of_memory" for trial in knowledge.trials)
-    return {"curve": curve, "seconds": round(clock.now() - scoring), "trials": len(knowledge.trials), "oom": failed}
+    failed = sum(trial.outcome == "out_of_memory" for trial in state.trials)
+    return {"curve": curve, "seconds": round(clock.now() - scoring), "trials": len(state.trials), "oom": failed}
 
 
 def run(case: rig.Case, rival: str) -> None:

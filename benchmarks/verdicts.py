@@ -11,7 +11,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from tests.support.replay import Conditions, ReplayedBench, forced_comparison, imagined_setup
+from tests.support.replay import Conditions, ReplayedRun, forced_comparison, imagined_setup
 from tuner import Config, Result, sample_model
 from tuner.search import loop
 
@@ -24,8 +24,8 @@ def forced(model: Path, conditions: Conditions, runs: int) -> list[Result]:
 
 
 def whole(model: Path, conditions: Conditions, runs: int) -> list[Result]:
-    benches = (ReplayedBench(imagined_setup(model, seed, budget=BUDGET_SECONDS), conditions) for seed in range(runs))
-    return [list(loop.run(bench))[-1].result for bench in benches]
+    tunings = (ReplayedRun(imagined_setup(model, seed, budget=BUDGET_SECONDS), conditions) for seed in range(runs))
+    return [list(loop.run(tuning))[-1].result for tuning in tunings]
 
 
 def tell(title: str, results: list[Result], truth: float) -> tuple[float, float]:

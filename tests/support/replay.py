@@ -14,8 +14,8 @@ from tuner.records.trials import Timing
 from tuner.search.confirming import confirm
 from tuner.search.proving import prove
 from tuner.search.searching import measure_defaults, measure_yours
-from tuner.search.state import Knowledge
-from tuner.search.tuning_run import Bench
+from tuner.search.state import SearchState
+from tuner.search.tuning_run import TuningRun
 from tuner.search.verdict import result_for
 
 PP, TG = 800, 35  # tokens/s with the defaults
@@ -93,12 +93,12 @@ class ReplayedRunner:
         return self._spells[spell] * math.exp(self.conditions.noise * self._level)
 
 
-class ReplayedBench(Bench):
+class ReplayedRun(TuningRun):
     def __init__(self, setup, conditions, past=()):
-        knowledge, clock = Knowledge(setup), ReplayedClock()
-        knowledge.tell(*past)
+        state, clock = SearchState(setup), ReplayedClock()
+        state.tell(*past)
         clock.seconds = past[-1].ended if past else 0.0
-        super().__init__(knowledge, clock, Control(), clock.seconds)
+        super().__init__(state, clock, Control(), clock.seconds)
         self._engine = SimpleNamespace(depth=0, close=lambda: None)
         self.runner = self._runner = ReplayedRunner(setup, self._engine, clock, conditions)
 
@@ -109,11 +109,11 @@ def imagined_setup(model, seed, **choices):
 
 def forced_comparison(setup, conditions):
     """The result of a run whose search has picked CHALLENGER, whatever its trial showed."""
-    bench = ReplayedBench(setup, conditions)
-    list(measure_defaults(bench))
-    list(measure_yours(bench))
-    list(bench.probe("search", CHALLENGER, "", bench.schedule.effort()))
-    list(prove(bench, CHALLENGER))
-    list(confirm(bench, CHALLENGER))
-    bench.knowledge.has_much_to_gain = lambda: False  # there was no search to finish
-    return result_for(bench.knowledge, CHALLENGER, bench.clock.now(), stopped=False)
+    tuning = ReplayedRun(setup, conditions)
+    list(measure_defaults(tuning))
+    list(measure_yours(tuning))
+    list(tuning.probe("search", CHALLENGER, "", tuning.schedule.duration()))
+    list(prove(tuning, CHALLENGER))
+    list(confirm(tuning, CHALLENGER))
+    tuning.state.has_much_to_gain = lambda: False  # there was no search to finish
+    return result_for(tuning.state, CHALLENGER, tuning.clock.now(), stopped=False)

@@ -10,7 +10,7 @@ from tuner.core.workload import make_workload
 from tuner.predict.speed_model import PHASES
 from tuner.records.engine_info import Dialect
 from tuner.records.trials import Timing, Trial
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.search.verdict import result_for
 from tuner.sessions.session import Session
 
@@ -31,7 +31,7 @@ def cpu_setup(model):
 
 class Simulation:
     def __init__(self, setup, noise=0.005):
-        self.truth, self._noise, self._random = Knowledge(setup), noise, random.Random(1)
+        self.truth, self._noise, self._random = SearchState(setup), noise, random.Random(1)
         self.defaults = self.truth.space.like_defaults()
         self.session = Session("abc123", setup)
 
@@ -61,9 +61,9 @@ class Simulation:
         return self.finish(config)
 
     def finish(self, config):
-        knowledge = Knowledge(self.session.setup)
-        knowledge.tell(*self.session.trials)
-        result = result_for(knowledge, config, self.session.at, stopped=False, chosen=True)
+        state = SearchState(self.session.setup)
+        state.tell(*self.session.trials)
+        result = result_for(state, config, self.session.at, stopped=False, chosen=True)
         self.session.apply(events.Finished(self.session.at, result))
         return self.session
 

@@ -20,7 +20,7 @@ from tuner.llamacpp.catalogue import FALSE, Option, effect_of, last_values, name
 from tuner.llamacpp.context import as_written, written_context, written_slots
 from tuner.llamacpp.fixed_flags import is_knob, reaches_trials
 from tuner.llamacpp.hidden import variable_options
-from tuner.llamacpp.own_command import sort_all
+from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.translation import translate
 from tuner.models.model import Model
 from tuner.records.engine_info import Dialect, EngineInfo
@@ -48,7 +48,7 @@ _UNIFIED = re.compile(r"kv_unified += '?(true|false)")
 
 def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, control: Control | None) -> Options:
     """With the context that llama-server gives the user's command. Raises InputError for a value that it refuses."""
-    flags, dialect = sort_all(options, engine, len(model.layers)), engine.dialect
+    flags, dialect = classify_flags(options, engine, len(model.layers)), engine.dialect
     if dialect.is_at_hand:
         # The embedded engine's devices need not be that llama-server's.
         judged = [option for option in flags.given if engine.kind == "server" or not is_knob(option)]

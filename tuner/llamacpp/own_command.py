@@ -36,7 +36,7 @@ from tuner.llamacpp.fixed_flags import (
 from tuner.llamacpp.translation import translate
 from tuner.llamacpp.variables import is_harmless
 from tuner.records.engine_info import EngineInfo
-from tuner.records.setup import FixedFlags, Yours
+from tuner.records.setup import FixedFlags, UserBaseline
 
 _HELD_KNOBS = ("cache_type_k", "cache_type_v", "load_mode", "devices")  # choices about more than speed
 _PROTECTING = ("--api-key-file", "--ssl-key-file", "--ssl-cert-file")
@@ -51,15 +51,15 @@ _CURRENT = {
 
 
 @dataclass(frozen=True)
-class Sorted:
+class ClassifiedFlags:
     fixed: FixedFlags
-    yours: Yours | None = None
+    yours: UserBaseline | None = None
     warnings: tuple[str, ...] = ()
     given: tuple[Option, ...] = ()  # every flag of the user's, as this llama-server spells it
     own: tuple[Option, ...] = ()  # those of their own command that a trial may have
 
 
-def sort_all(options: Options, engine: EngineInfo, layers: int) -> Sorted:
+def classify_flags(options: Options, engine: EngineInfo, layers: int) -> ClassifiedFlags:
     words = options.fixed_flags
     if options.cpu_only and engine.devices:
         words += CPU_ONLY
@@ -67,7 +67,7 @@ def sort_all(options: Options, engine: EngineInfo, layers: int) -> Sorted:
     extra = checked_options(words, engine.dialect).options
     if not command:
         fixed, warnings = _with_untested(given, extra)
-        return Sorted(fixed, None, warnings, tuple(extra))
+        return ClassifiedFlags(fixed, None, warnings, tuple(extra))
     _check(command)
     accepted = engine.dialect.flags if engine.dialect.is_at_hand else _CURRENT
     written = [option for option in command.flags if not secret_of(option) and name_of(option[0]) != "--parallel"]
@@ -103,7 +103,7 @@ def sort_all(options: Options, engine: EngineInfo, layers: int) -> Sorted:
     run = [option for option in own if reaches_trials(option)]
     run += [option for option in extra if reaches_trials(option) and (option == CPU_ONLY or not is_knob(option))]
     yours = _yours(run, options, engine, fixed.pinned, layers)
-    return Sorted(fixed, yours, (*warnings, *of_untested), everything, in_trials)
+    return ClassifiedFlags(fixed, yours, (*warnings, *of_untested), everything, in_trials)
 
 
 def _left_out(flags: Sequence[str], engine: EngineInfo) -> str:
@@ -165,7 +165,7 @@ def _beyond_the_embedded_engine(held: Sequence[Option]) -> tuple[str, ...]:
     return tuple(flag for flag in in_trials if effect_of(flag) != "harmless")
 
 
-def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: Config, layers: int) -> Yours:
+def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: Config, layers: int) -> UserBaseline:
     assert options.command
     settings: dict[str, Any] = {}
     for option in filter(is_knob, run):
@@ -183,5 +183,5 @@ def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: 
         flags = "-np", str(users), *flags
     is_plain = config == pinned and not fitting and has_slots == (users > 1)
     if is_plain and (engine.fits_itself or not engine.devices):
-        return Yours(Config(), flags)
-    return Yours(Config(batch=DEFAULT_BATCH) if config == Config() else config, flags)
+        return UserBaseline(Config(), flags)
+    return UserBaseline(Config(batch=DEFAULT_BATCH) if config == Config() else config, flags)

@@ -27,7 +27,7 @@ _RELEASE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialRequest:
     number: int
     role: Role
     config: Config
@@ -69,7 +69,7 @@ class Runner:
             self._engine.close()
             return {}
 
-    def run(self, order: Order) -> Watched[Trial]:
+    def run(self, order: TrialRequest) -> Watched[Trial]:
         engine, started = self._engine, self._clock.now()
         reloads = order.role != "search" or not engine.holds_weights_for(order.config)
         if reloads:
@@ -148,14 +148,14 @@ class Runner:
         least = self.watcher.least_free_mib
         return {name: least[gpu.index] for name, gpu in self._gpus.items() if gpu.index in least}
 
-    def _guard(self, order: Order) -> None:
+    def _guard(self, order: TrialRequest) -> None:
         for name, free in self._least_free().items():
             if free < (reserve := order.reserve_mib.get(name, 0)):
                 if free < FULL_MIB:
                     raise EngineFailure("spill", f"filled {name}, so the driver may be using RAM instead")
                 raise EngineFailure("tight", f"left {free:.0f} MiB free on {name}; the reserve is {reserve:.0f}")
 
-    def _step(self, step: Step, order: Order) -> Watched[Timing]:
+    def _step(self, step: Step, order: TrialRequest) -> Watched[Timing]:
         reads, phase = step.phase == "pp", None if step.warm_up else step.phase
         job = self._engine.read(step.tokens) if reads else self._engine.generate(step.tokens, step.seconds)
         beaten_at = math.inf

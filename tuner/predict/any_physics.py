@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from tuner.core.knobs import Config
-from tuner.predict.physics import TERMS, Description, Physics, Stretch
+from tuner.predict.physics import TERMS, Description, Physics, Segment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +20,9 @@ class AnyPhysics(Physics):
     def __init__(self) -> None:
         self.describe = functools.cache(self._describe)
 
-    def _describe(self, stretch: Stretch) -> Description:
-        situated = stretch.config
+    def _describe(self, segment: Segment) -> Description:
+        situated = segment.config
         assert isinstance(situated, Situated)
-        plain = situated.physics.describe(replace(stretch, config=situated.plain))
+        plain = situated.physics.describe(replace(segment, config=situated.plain))
         terms = (max(term * scale, 1e-15) for term, scale in zip(plain.terms, situated.scales, strict=True))
         return replace(plain, terms=tuple(terms), identity=hash((plain.identity, situated.physics)))

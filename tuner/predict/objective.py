@@ -11,7 +11,7 @@ from tuner.core.knobs import Config
 from tuner.core.options import Options
 from tuner.core.workload import Workload
 from tuner.predict.gp import Array
-from tuner.predict.physics import Stretch
+from tuner.predict.physics import Segment
 from tuner.predict.speed_model import PHASES, SpeedModel
 from tuner.records.trials import Phase, RequestTime, Speeds, Timing
 
@@ -44,15 +44,15 @@ class Objective:
         }
         self._floors: dict[Phase, float | None] = {"pp": options.min_pp, "tg": options.min_tg}
 
-    def stretches(self, config: Config, phase: Phase) -> list[Stretch]:
+    def segments(self, config: Config, phase: Phase) -> list[Segment]:
         if phase == "pp":
-            return [Stretch(config, phase, request.prompt, request.cached) for request in self._requests]
-        return [Stretch(config, phase, request.gen, request.cached + request.prompt) for request in self._requests]
+            return [Segment(config, phase, request.prompt, request.cached) for request in self._requests]
+        return [Segment(config, phase, request.gen, request.cached + request.prompt) for request in self._requests]
 
     def costs(self, configs: Sequence[Config]) -> Costs:
         count = len(configs)
         forecasts = {
-            phase: self._model.forecast([stretch for config in configs for stretch in self.stretches(config, phase)])
+            phase: self._model.forecast([segment for config in configs for segment in self.segments(config, phase)])
             for phase in PHASES
         }
         parts = {phase: forecasts[phase].seconds.reshape(count, -1) * self._shares for phase in PHASES}
@@ -104,10 +104,10 @@ class Objective:
         for phase in PHASES:
             probes = [_probes(timings, phase) for timings in runs]
             scalings = [self._scaling(config, each) for each in probes]
-            distinct = list(dict.fromkeys(stretch for stretches, _, _ in scalings for stretch in stretches))
+            distinct = list(dict.fromkeys(segment for segments, _, _ in scalings for segment in segments))
             modelled = dict(zip(distinct, np.log(self._model.forecast(distinct).seconds), strict=True))
-            for own, timed, (stretches, stretching, averaging) in zip(times, probes, scalings, strict=True):
-                shape = stretching @ [modelled[stretch] for stretch in stretches]
+            for own, timed, (segments, stretching, averaging) in zip(times, probes, scalings, strict=True):
+                shape = stretching @ [modelled[segment] for segment in segments]
                 level = averaging @ np.log([probe.seconds for probe in timed])
                 own[phase] = np.exp(shape + level)
         return [
@@ -135,25 +135,23 @@ class Objective:
         """Of the log ratio of two goal times, from stretching probes to requests. Doubt common to both cancels."""
         variance = 0.0
         for phase in PHASES:
-            stretches, mixes = [], []
+            segments, mixes = [], []
             for sign, (config, timings, speeds) in zip((1, -1), pair, strict=True):
                 own, stretching, _ = self._scaling(config, _probes(timings, phase))
                 weights = self._shares * _times(speeds, phase)
-                stretches += own
+                segments += own
                 mixes.append(sign * self.goal_shares(speeds)[phase] * weights / weights.sum() @ stretching)
-            variance += max(
-                0.0, float(self._model.forecast(stretches).covariance(np.concatenate(mixes)[None, :])[0, 0])
-            )
+            variance += max(0.0, float(self._model.forecast(segments).covariance(np.concatenate(mixes)[None, :])[0, 0]))
         return variance
 
-    def _scaling(self, config: Config, probes: Sequence[Timing]) -> tuple[list[Stretch], Array, Array]:
+    def _scaling(self, config: Config, probes: Sequence[Timing]) -> tuple[list[Segment], Array, Array]:
         """log request times = stretching @ log modelled times of the stretches + averaging @ log probe times."""
         phase = probes[0].phase
         own = np.equal.outer(range(len(self._requests)), [probe.request or 0 for probe in probes])
         own[~own.any(axis=1)] = True  # a request without a probe of its own leans on all of them
         averaging = own / own.sum(axis=1, keepdims=True)
-        stretches = self.stretches(config, phase) + [Stretch(config, phase, p.tokens, p.depth) for p in probes]
-        return stretches, np.hstack([np.eye(len(self._requests)), -averaging]), averaging
+        segments = self.segments(config, phase) + [Segment(config, phase, p.tokens, p.depth) for p in probes]
+        return segments, np.hstack([np.eye(len(self._requests)), -averaging]), averaging
 
     def _covers_requests(self, timings: Sequence[Timing]) -> bool:
         return all(

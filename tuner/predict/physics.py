@@ -60,7 +60,7 @@ FACTORS = {
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Segment:
     config: Config
     phase: Phase
     tokens: int  # per user
@@ -144,13 +144,13 @@ class Physics:
         side(output).dense_bytes += self._model.output.bytes
         return sides
 
-    def _describe(self, stretch: Stretch) -> Description:
-        config, cpu_shape = stretch.config, self._cpu
+    def _describe(self, segment: Segment) -> Description:
+        config, cpu_shape = segment.config, self._cpu
         placement = replace(config, ubatch=None, batch=None, threads=None, batch_threads=None)
         sides = self._sides(placement)
         cpu, streaming = sides["cpu"], streaming_device(self._devices, config)
-        tokens, generating = stretch.tokens * self._users, stretch.phase == "tg"
-        passes = stretch.tokens if generating else math.ceil(tokens / (config.ubatch or DEFAULT_UBATCH))
+        tokens, generating = segment.tokens * self._users, segment.phase == "tg"
+        passes = segment.tokens if generating else math.ceil(tokens / (config.ubatch or DEFAULT_UBATCH))
         width = tokens / passes
         threads = (config.threads if width == 1 else config.batch_threads) or config.threads or cpu_shape.fast_cores
         slow = min(max(0, threads - cpu_shape.fast_cores), cpu_shape.slow_cores)
@@ -159,7 +159,7 @@ class Physics:
             min(threads, cpu_shape.fast_cores) + 0.5 * slow + 0.15 * min(second, cpu_shape.threads - cpu_shape.cores)
         )
 
-        touched, depth = 1 - (1 - self._used) ** width, stretch.depth + stretch.tokens / 2
+        touched, depth = 1 - (1 - self._used) ** width, segment.depth + segment.tokens / 2
         readers = tokens if generating else passes
         work = {
             name: _Work(
@@ -168,7 +168,7 @@ class Physics:
                 readers * (attention := side.attention(depth))[0],
                 tokens * attention[1],
                 # Within a pass, tokens are also compared with those that follow them, and the result is masked.
-                tokens * side.attention(min(width, stretch.tokens) / 2)[1],
+                tokens * side.attention(min(width, segment.tokens) / 2)[1],
             )
             for name, side in sides.items()
         }

@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner.core.knobs import Config
 from tuner.predict.gp import Array, Posterior, Prior
-from tuner.predict.physics import CPU_TERMS, FACTORS, TERMS, Physics, Stretch
+from tuner.predict.physics import CPU_TERMS, FACTORS, TERMS, Physics, Segment
 from tuner.records.trials import Phase, Timing, Trial
 
 PHASES: tuple[Phase, ...] = ("pp", "tg")
@@ -60,15 +60,15 @@ class _Points:
     """Stretches of one phase, as arrays."""
 
     def __init__(
-        self, physics: Physics, prior: Prior, stretches: Sequence[Stretch], approximate: Sequence[bool]
+        self, physics: Physics, prior: Prior, segments: Sequence[Segment], approximate: Sequence[bool]
     ) -> None:
-        rows = [physics.describe(stretch) for stretch in stretches]
+        rows = [physics.describe(segment) for segment in segments]
         self.terms = np.array([row.terms for row in rows]).reshape(-1, len(TERMS))
         self.flags = np.array([row.factors for row in rows]).reshape(-1, len(FACTORS))
         self.offloaded = np.array([row.offloaded for row in rows])
         self.width = np.log2([row.pass_tokens for row in rows])
         self.threads = np.log2([row.threads for row in rows])
-        self.depth = np.log2([256 + stretch.depth + stretch.tokens / 2 for stretch in stretches])
+        self.depth = np.log2([256 + segment.depth + segment.tokens / 2 for segment in segments])
         shares = prior.curve(prior.mean, self.terms, self.flags)[1]
         self.on_cpu = shares[:, [list(TERMS).index(name) for name in CPU_TERMS]].sum(axis=1)
         self.approximate = np.array(approximate, float) * np.minimum(1, 20 * self.offloaded) * (self.offloaded < 1)
@@ -100,8 +100,8 @@ class _PhaseModel:
             np.array([*TERMS.values(), *(factor.sd for factor in FACTORS.values())]),
             np.array([[term in factor.terms for term in TERMS] for factor in FACTORS.values()], float),
         )
-        stretches = [Stretch(seen.config, phase, seen.timing.tokens, seen.timing.depth) for seen in observations]
-        self._seen = points = self._points(stretches, [seen.approximate for seen in observations])
+        segments = [Segment(seen.config, phase, seen.timing.tokens, seen.timing.depth) for seen in observations]
+        self._seen = points = self._points(segments, [seen.approximate for seen in observations])
         seconds = np.array([seen.timing.seconds for seen in observations])
         at, runs = np.array([seen.timing.at for seen in observations]), [seen.run for seen in observations]
         own = 0.5 + 0.3 / np.maximum(seconds, 0.01)  # a short timing is a noisy one
@@ -112,11 +112,11 @@ class _PhaseModel:
             _SETTINGS, start,
         )  # fmt: skip
 
-    def _points(self, stretches: Sequence[Stretch], approximate: Sequence[bool]) -> _Points:
-        return _Points(self._physics, self._prior, stretches, approximate)
+    def _points(self, segments: Sequence[Segment], approximate: Sequence[bool]) -> _Points:
+        return _Points(self._physics, self._prior, segments, approximate)
 
-    def query(self, stretches: Sequence[Stretch], approximate: Sequence[bool]) -> "Forecast":
-        points = self._points(stretches, approximate)
+    def query(self, segments: Sequence[Segment], approximate: Sequence[bool]) -> "Forecast":
+        points = self._points(segments, approximate)
         return Forecast(self.posterior, points, points.kernel(self._seen), points.same(self._seen))
 
 
@@ -150,14 +150,14 @@ class SpeedModel:
         """Relative, of a timing of about a second."""
         return self._phases[phase].posterior.noise
 
-    def forecast(self, stretches: Sequence[Stretch]) -> Forecast:
+    def forecast(self, segments: Sequence[Segment]) -> Forecast:
         """All stretches must be of one phase."""
-        stands_in = [stretch.config == Config() and self.defaults is not None for stretch in stretches]
+        stands_in = [segment.config == Config() and self.defaults is not None for segment in segments]
         spelt_out = [
-            replace(stretch, config=self.defaults) if swap and self.defaults else stretch
-            for stretch, swap in zip(stretches, stands_in, strict=True)
+            replace(segment, config=self.defaults) if swap and self.defaults else segment
+            for segment, swap in zip(segments, stands_in, strict=True)
         ]
-        return self._phases[stretches[0].phase].query(spelt_out, stands_in)
+        return self._phases[segments[0].phase].query(spelt_out, stands_in)
 
     def seconds(self, config: Config, phase: Phase, tokens: int, depth: int) -> float:
-        return float(self.forecast([Stretch(config, phase, tokens, depth)]).seconds[0])
+        return float(self.forecast([Segment(config, phase, tokens, depth)]).seconds[0])

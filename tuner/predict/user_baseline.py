@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
-from tuner.predict.physics import Physics, Stretch
+from tuner.predict.physics import Physics, Segment
 from tuner.predict.speed_model import Forecast, SpeedModel
 from tuner.records.setup import Setup
 
@@ -17,10 +17,10 @@ class ModelWithYours(SpeedModel):
         super().__init__(physics)
         self.yours: dict[Config, Config] = {}  # the explicit setting that stands for the user's command
 
-    def forecast(self, stretches: Sequence[Stretch]) -> Forecast:
+    def forecast(self, segments: Sequence[Segment]) -> Forecast:
         if yours := self.yours:
-            stretches = [replace(s, config=yours[s.config]) if s.config in yours else s for s in stretches]
-        return super().forecast(stretches)
+            segments = [replace(s, config=yours[s.config]) if s.config in yours else s for s in segments]
+        return super().forecast(segments)
 
 
 def places_itself(setup: Setup) -> bool:

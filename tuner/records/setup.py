@@ -45,7 +45,7 @@ class FixedFlags:
 
 
 @dataclass(frozen=True)
-class Yours:
+class UserBaseline:
     """The user's own command, as a trial runs it."""
 
     config: Config  # what it sets of the knobs; Config() if it comes to the same as the defaults
@@ -62,6 +62,6 @@ class Setup:
     fixed: FixedFlags
     reserve_mib: tuple[int, ...]  # for each of engine.devices
     warnings: tuple[str, ...] = ()
-    yours: Yours | None = None
+    yours: UserBaseline | None = None
     # What config.ini gives every llama-server. None in older sessions, which also lack the shell's variables.
     config_flags: tuple[str, ...] | None = None

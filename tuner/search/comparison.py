@@ -12,7 +12,7 @@ from tuner.measure.rounds import group_into_rounds, had_same_room
 from tuner.measure.statistics import repeated_interval, standard_error
 from tuner.predict.speed_model import PHASES
 from tuner.records.trials import NEGLIGIBLE_GAIN, Gain, Speeds, Timing, Trial, Verdict
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 USUAL_ROUNDS = 3  # the fewest after which the rounds may end while time is left
 MANY_ROUNDS = 8
@@ -42,15 +42,15 @@ class Contest:
     With `chosen`, the user asked for the pick, so it is exported whatever the rounds show.
     """
 
-    def __init__(self, knowledge: Knowledge, pick: Config, chosen: bool = False) -> None:
-        self._knowledge, self.pick, self.chosen = knowledge, pick, chosen
-        rivals = knowledge.rivals
+    def __init__(self, state: SearchState, pick: Config, chosen: bool = False) -> None:
+        self._state, self.pick, self.chosen = state, pick, chosen
+        rivals = state.rivals
         self.challenger: Config | None = pick
         if pick in rivals:
-            self.challenger = None if chosen else knowledge.runner_up(pick)
+            self.challenger = None if chosen else state.runner_up(pick)
         # With two baselines the challenger runs between them, next to each.
         self.contenders = [config for config in (*rivals[:-1], self.challenger, *rivals[-1:]) if config is not None]
-        self.rounds = group_into_rounds(knowledge.trials, self.contenders, knowledge.disturbed)
+        self.rounds = group_into_rounds(state.trials, self.contenders, state.disturbed)
         self.is_paired = len(self.rounds.whole) >= _LEAST_ROUNDS
         self.runs = {config: self._runs_of(config) for config in self.contenders}
         self._comparisons: dict[tuple[Config, Config], Comparison] = {}
@@ -61,7 +61,7 @@ class Contest:
         if self.chosen:
             return self.pick
         winner = None
-        for config in (*filter(self.keeps_limits, self._knowledge.rivals), self.challenger):
+        for config in (*filter(self.keeps_limits, self._state.rivals), self.challenger):
             if config is not None and (winner is None or self._replaces(config, winner)):
                 winner = config
         return self.pick if winner is None else winner
@@ -75,7 +75,7 @@ class Contest:
 
     @property
     def comparisons(self) -> list[Comparison]:
-        baselines = self._knowledge.yours, self._knowledge.baseline
+        baselines = self._state.yours, self._state.baseline
         return [comparison for comparison in map(self.against, baselines) if comparison]
 
     @property
@@ -92,18 +92,18 @@ class Contest:
     @property
     def is_steady(self) -> bool:
         """Whether the winner's speeds repeated well, in runs that nothing disturbed."""
-        is_undisturbed = all(run.number not in self._knowledge.disturbed for run in self.runs[self.winner])
+        is_undisturbed = all(run.number not in self._state.disturbed for run in self.runs[self.winner])
         return is_undisturbed and self._speed_error() <= _STEADY_SPEED
 
     @functools.cached_property
     def speeds(self) -> dict[Config, Speeds]:
-        objective = self._knowledge.objective
+        objective = self._state.objective
         speeds = {}
         for config in self.contenders:
             measured = objective.speeds(config, self._timings_of(config))
             assert measured, "a contender has run well at least once"
             speeds[config] = measured
-        if self._knowledge.disturbed or any(each.basis == "measured" for each in speeds.values()):
+        if self._state.disturbed or any(each.basis == "measured" for each in speeds.values()):
             return speeds
         # A few short probes give the ratio, but the long proof knows the level better.
         level = objective.level_against(self.pick, speeds[self.pick])
@@ -111,24 +111,24 @@ class Contest:
 
     def expected_noise(self) -> float:
         """The spread of one round's log ratio, going by the noise of all trials."""
-        shares = self._knowledge.objective.goal_shares(self.speeds[self.pick])
-        return math.sqrt(2) * sum(share * self._knowledge.model.noise(phase) for phase, share in shares.items())
+        shares = self._state.objective.goal_shares(self.speeds[self.pick])
+        return math.sqrt(2) * sum(share * self._state.model.noise(phase) for phase, share in shares.items())
 
     def _runs_of(self, config: Config) -> list[Trial]:
         """Its runs in whole rounds. Short of those, its best evidence: they then decide nothing."""
         if self.is_paired:
             return [each[config] for each in self.rounds.whole]
-        runs = self._knowledge.good_runs(config)
-        picks_runs = self._knowledge.good_runs(self.pick)
+        runs = self._state.good_runs(config)
+        picks_runs = self._state.good_runs(self.pick)
         runs = [run for run in runs if had_same_room(run, picks_runs[-1])] or runs
-        return [run for run in runs if run.number not in self._knowledge.disturbed] or runs
+        return [run for run in runs if run.number not in self._state.disturbed] or runs
 
     def _timings_of(self, config: Config) -> list[Timing]:
         return [timing for run in self.runs[config] for timing in run.timings]
 
     @functools.cached_property
     def _speeds_by_run(self) -> dict[Config, list[Speeds]]:
-        objective = self._knowledge.objective
+        objective = self._state.objective
         return {
             config: objective.speeds_of_runs(config, [run.timings for run in runs])
             for config, runs in self.runs.items()
@@ -139,12 +139,12 @@ class Contest:
         return max(standard_error([math.log(getattr(speeds, phase)) for speeds in runs]) for phase in PHASES)
 
     def keeps_limits(self, rival: Config) -> bool:
-        return self._knowledge.is_usable(rival) and not self._is_further_below_floors(rival)
+        return self._state.is_usable(rival) and not self._is_further_below_floors(rival)
 
     def _is_further_below_floors(self, config: Config) -> bool:
         """Than the pick, which the search chose with the user's lowest speeds in mind."""
         own, picks = self.speeds[config], self.speeds[self.pick]
-        missed = self._knowledge.objective.floors_missed(own)
+        missed = self._state.objective.floors_missed(own)
         return any(getattr(own, phase) < getattr(picks, phase) for phase in missed)
 
     def _replaces(self, config: Config, incumbent: Config) -> bool:
@@ -162,7 +162,7 @@ class Contest:
         return self._comparisons[config, baseline]
 
     def _work_out(self, config: Config, baseline: Config) -> Comparison:
-        knowledge, objective = self._knowledge, self._knowledge.objective
+        state, objective = self._state, self._state.objective
         ratio = objective.goal_seconds(self.speeds[baseline]) / objective.goal_seconds(self.speeds[config])
         done = len(self.rounds.whole)
         if not self.is_paired:
@@ -174,23 +174,23 @@ class Contest:
         scaling = objective.scaling_variance(
             [(each, self._timings_of(each), self.speeds[each]) for each in (config, baseline)]
         )
-        challengers = knowledge.challengers
+        challengers = state.challengers
         attempt = challengers.index(config) + 1 if config in challengers else 1
         gain = repeated_interval(math.log(ratio), rounds, self.expected_noise(), scaling, attempt)
-        if knowledge.disturbed and done < _LEAST_ROUNDS_IF_DISTURBED and gain.low <= knowledge.worst_slowdown:
+        if state.disturbed and done < _LEAST_ROUNDS_IF_DISTURBED and gain.low <= state.worst_slowdown:
             return Comparison(config, ratio, None, "inconclusive")
         is_limited_by_scaling = 2 * 1.96**2 * scaling > math.log(gain.high / gain.ratio) ** 2
         verdict = gain.verdict(_NEGLIGIBLE_AFTER_MANY if done >= MANY_ROUNDS else NEGLIGIBLE_GAIN)
         return Comparison(config, ratio, gain, verdict, is_limited_by_scaling)
 
 
-def best_founded_contest(knowledge: Knowledge, pick: Config) -> Contest:
+def best_founded_contest(state: SearchState, pick: Config) -> Contest:
     """That of the pick, unless an earlier pick has better evidence: what is confirmed is not given up for a guess."""
 
     def evidence(contest: Contest) -> tuple[bool, bool, bool]:
         has_gain = contest.winner == contest.challenger and {c.verdict for c in contest.comparisons} == {"gain"}
-        return has_gain, contest.is_paired, knowledge.is_proved(contest.winner)
+        return has_gain, contest.is_paired, state.is_proved(contest.winner)
 
-    earlier = [trial.config for trial in reversed(knowledge.trials) if trial.role == "proof"]
-    picks = dict.fromkeys([pick, *filter(knowledge.is_usable, earlier)])
-    return max((Contest(knowledge, config) for config in picks), key=evidence)
+    earlier = [trial.config for trial in reversed(state.trials) if trial.role == "proof"]
+    picks = dict.fromkeys([pick, *filter(state.is_usable, earlier)])
+    return max((Contest(state, config) for config in picks), key=evidence)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tuner.core.units import counted
 from tuner.records.trials import FAILURES, OUTCOME_TEXT, Gain, Trial, Verdict
 from tuner.search.comparison import Comparison, Contest
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 _GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp": "at reading prompts"}
 
@@ -19,27 +19,27 @@ class Ending:
     lost_vram: bool  # to another program
 
 
-def failure_of_baseline(knowledge: Knowledge, yours: bool) -> Trial | None:
+def failure_of_baseline(state: SearchState, yours: bool) -> Trial | None:
     """The last failure of the defaults or of the user's command, if it never ran well."""
-    runs = knowledge.baseline_runs(yours)
+    runs = state.baseline_runs(yours)
     failed = [trial for trial in runs if trial.outcome in FAILURES]
     return failed[-1] if failed and all(trial.outcome != "ok" for trial in runs) else None
 
 
 class Headline:
-    def __init__(self, knowledge: Knowledge, contest: Contest, ending: Ending) -> None:
-        self._knowledge, self._contest, self._ending = knowledge, contest, ending
-        setup = knowledge.setup
+    def __init__(self, state: SearchState, contest: Contest, ending: Ending) -> None:
+        self._state, self._contest, self._ending = state, contest, ending
+        setup = state.setup
         has_flags = setup.fixed.pinned.settings() or setup.fixed.kept
         self._defaults = "the defaults with your flags" if has_flags else "the defaults"
 
     def write(self, verdict: Verdict | None, verdict_over_yours: Verdict | None) -> str:
-        knowledge = self._knowledge
-        if not knowledge.setup.yours:
+        state = self._state
+        if not state.setup.yours:
             sentences = [self._against_defaults(verdict)]
-        elif knowledge.yours and knowledge.is_defaults(knowledge.yours.config):
+        elif state.yours and state.is_defaults(state.yours.config):
             sentences = [self._against_yours(verdict_over_yours), "Your command comes to the defaults."]
-        elif knowledge.is_yours(self._contest.winner) and verdict == "none":
+        elif state.is_yours(self._contest.winner) and verdict == "none":
             sentences = [self._against_yours(verdict_over_yours)]
         else:
             sentences = [self._against_yours(verdict_over_yours), self._against_defaults(verdict)]
@@ -49,28 +49,28 @@ class Headline:
         return " ".join(sentences)
 
     def _against_defaults(self, verdict: Verdict | None) -> str:
-        knowledge, defaults = self._knowledge, self._defaults
+        state, defaults = self._state, self._defaults
         if verdict is None:
             return f"This command runs, where {defaults} did not."
-        if knowledge.is_defaults(self._contest.winner) and self._contest.chosen:
+        if state.is_defaults(self._contest.winner) and self._contest.chosen:
             return f"These are {defaults}, as you chose."
-        if knowledge.is_defaults(self._contest.winner) and verdict == "none":
-            opening = "No" if knowledge.setup.yours else "Nothing worth changing: no"
+        if state.is_defaults(self._contest.winner) and verdict == "none":
+            opening = "No" if state.setup.yours else "Nothing worth changing: no"
             return f"{opening} setting was measurably faster than {defaults}."
-        sentence = self._against(knowledge.baseline, defaults, verdict)
+        sentence = self._against(state.baseline, defaults, verdict)
         if verdict != "inconclusive":
-            sentence += f" {_GOAL_TEXT[knowledge.setup.options.goal]}"
-        if verdict != "gain" and knowledge.baseline and not self._contest.keeps_limits(knowledge.baseline.config):
+            sentence += f" {_GOAL_TEXT[state.setup.options.goal]}"
+        if verdict != "gain" and state.baseline and not self._contest.keeps_limits(state.baseline.config):
             return f"{sentence}, but they do not keep your limits."
         return f"{sentence}."
 
     def _against_yours(self, verdict: Verdict | None) -> str:
-        knowledge, yours = self._knowledge, self._knowledge.yours
-        if failure := failure_of_baseline(knowledge, yours=True):
+        state, yours = self._state, self._state.yours
+        if failure := failure_of_baseline(state, yours=True):
             return f"Your own command did not run: {OUTCOME_TEXT[failure.outcome]}."
-        if knowledge.is_yours(self._contest.winner) and self._contest.chosen:
+        if state.is_yours(self._contest.winner) and self._contest.chosen:
             return "This is your command, as you chose."
-        if knowledge.is_yours(self._contest.winner) and verdict == "none":
+        if state.is_yours(self._contest.winner) and verdict == "none":
             return "Keep your command: nothing was measurably faster."
         sentence = self._against(yours, "your command", verdict)
         if yours and verdict != "gain" and not self._contest.keeps_limits(yours.config):
@@ -78,10 +78,10 @@ class Headline:
         return f"{sentence}."
 
     def _fault_of_yours(self, yours: Trial) -> str:
-        runs = [trial for trial in self._knowledge.trials if trial.config == yours.config]
+        runs = [trial for trial in self._state.trials if trial.config == yours.config]
         if failed := [trial for trial in runs if trial.outcome in (*FAILURES, "spill")]:
             return f"which failed in a later run: {OUTCOME_TEXT[failed[-1].outcome]}"
-        reserve = self._knowledge.reserve_for(yours.config)
+        reserve = self._state.reserve_for(yours.config)
         for trial in runs:
             short = [
                 f"{mib:,.0f} MiB on {name}" for name, mib in trial.least_free_mib.items() if mib < reserve.get(name, 0)
@@ -110,9 +110,9 @@ class Headline:
 
     def _why_unsure(self) -> str:
         """The cause, and the way to measure on."""
-        knowledge, contest = self._knowledge, self._contest
-        runs = [trial for trial in knowledge.trials if trial.role == "confirm"] or knowledge.trials
-        disturbed = [trial for trial in runs if trial.number in knowledge.disturbed]
+        state, contest = self._state, self._contest
+        runs = [trial for trial in state.trials if trial.role == "confirm"] or state.trials
+        disturbed = [trial for trial in runs if trial.number in state.disturbed]
         if self._ending.lost_vram:
             return "Another program took VRAM in mid-run. Close it, and resume the session to measure on."
         if self._ending.stopped:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.knobs import Config
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 PLACEMENT = ("ngl", "ncmoe", "ncffn")
 # Knobs of a family, each with the one that follows it.
@@ -18,12 +18,12 @@ def placement_of(config: Config) -> tuple[int | None, ...]:
 
 
 class Neighbours:
-    def __init__(self, knowledge: Knowledge, centre: Config) -> None:
+    def __init__(self, state: SearchState, centre: Config) -> None:
         """`centre` is spelt out."""
-        self._knowledge, self.centre = knowledge, centre
-        pinned = knowledge.setup.fixed.pinned
+        self._state, self.centre = state, centre
+        pinned = state.setup.fixed.pinned
         unplaced = {knob: getattr(pinned, knob) for knob in PLACEMENT}
-        ladders = [[unplaced | rung for rung in ladder] for ladder in knowledge.space.ladders]
+        ladders = [[unplaced | rung for rung in ladder] for ladder in state.space.ladders]
         own = {knob: getattr(centre, knob) for knob in PLACEMENT}
         self.ladder: list[dict[str, Any]] = next((ladder for ladder in ladders if own in ladder), ladders[0])
 
@@ -36,7 +36,7 @@ class Neighbours:
 
     def fits(self, config: Config) -> bool:
         """The centre ran, whatever the prediction says: --fit can place weights more finely than these knobs can."""
-        memory, centre = self._knowledge.memory, self.centre
+        memory, centre = self._state.memory, self.centre
         if config == centre:
             return True
         as_on_gpus = replace(config, **{knob: getattr(centre, knob) for knob in _FREE_OF_VRAM}) == centre
@@ -47,18 +47,18 @@ class Neighbours:
 
     def moved(self, config: Config, placement: dict[str, Any]) -> Config:
         """The centre keeps the devices and the split that it ran with, though others would be derived for it."""
-        moved = self._knowledge.space.on_rung(config, placement)
+        moved = self._state.space.on_rung(config, placement)
         is_centre = self.centre in (replace(config, **placement), replace(moved, split=self.centre.split))
         return self.centre if is_centre else moved
 
     def edge(self, config: Config) -> int:
         """The fullest rung that fits the GPUs, or else the emptiest."""
-        fits = self._knowledge.memory.fits_gpus
+        fits = self._state.memory.fits_gpus
         return bisect.bisect_left(range(len(self.ladder) - 1), True, key=lambda rung: fits(self.on_rung(config, rung)))
 
     def along(self, knob: str) -> list[Config]:
         """With each value that the search considers, the centre's included. Placement stays as it is."""
-        space = self._knowledge.space
+        space = self._state.space
         sources = space.families if knob in FAMILY_KNOBS else [Config(**{knob: n}) for n in getattr(space, knob)]
         moved = (knob, *FAMILY_KNOBS.get(knob, ()))
         found = {

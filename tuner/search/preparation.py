@@ -22,7 +22,7 @@ from tuner.llamacpp.fixed_flags import given_options
 from tuner.llamacpp.hidden import check_config_files, config_warning, hidden_variables, variable_options
 from tuner.llamacpp.locating import locate_model, with_absolute_paths, with_files_found
 from tuner.llamacpp.matching import match_gpus
-from tuner.llamacpp.own_command import sort_all
+from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.placement import NO_DEVICES
 from tuner.llamacpp.variables import inherited, shell_variables
 from tuner.models.model import Model, open_model
@@ -114,7 +114,7 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
     _check_numbers(options)
     workload, engine = workload_for(options, model), found.engine
     options = with_paths_found(options, model, engine)
-    flags = sort_all(options, engine, len(model.layers))
+    flags = classify_flags(options, engine, len(model.layers))
     fixed = flags.fixed
     names = [*(device.name for device in engine.devices), NO_DEVICES]
     if fixed.pinned.devices and not set(fixed.pinned.devices.split(",")) <= set(names):

@@ -4,8 +4,8 @@ import math
 
 from tuner.core.knobs import Config
 from tuner.measure.clock import Clock
-from tuner.measure.probes import Effort
-from tuner.search.state import Knowledge
+from tuner.measure.probes import ProbeDuration
+from tuner.search.state import SearchState
 
 USUAL_SECONDS = 300
 _CLOSING_SECONDS = 2.5  # to end the last child, save and print
@@ -19,8 +19,8 @@ _LONGEST_PLANNED_FILL = 150
 class Schedule:
     """An explicit budget is a hard limit. Without one the end is an aim, which moves if the machine is slow."""
 
-    def __init__(self, knowledge: Knowledge, clock: Clock, begins_at: float, budget: float | None) -> None:
-        self._knowledge, self._clock, self._begins_at = knowledge, clock, begins_at
+    def __init__(self, state: SearchState, clock: Clock, begins_at: float, budget: float | None) -> None:
+        self._state, self._clock, self._begins_at = state, clock, begins_at
         self.is_hard = budget is not None
         self.ends_at = begins_at + (budget or USUAL_SECONDS)
         if self.is_hard:
@@ -33,23 +33,23 @@ class Schedule:
     def left(self) -> float:
         return min(self.ends_at, self._clock.deadline) - self._clock.now() - 0.3
 
-    def effort(self) -> Effort:
+    def duration(self) -> ProbeDuration:
         """Short budgets get short probes. After a slow load, a longer probe is cheap by comparison."""
-        scale = min(max(1.0, self._knowledge.load_seconds(Config()) / 6), 3.0) if self._knowledge.trials else 1.0
+        scale = min(max(1.0, self._state.load_seconds(Config()) / 6), 3.0) if self._state.trials else 1.0
         scale = min(scale, self.span / 90)
-        return Effort(2.0 * scale, 1.8 * scale)
+        return ProbeDuration(2.0 * scale, 1.8 * scale)
 
     def patience(self) -> float:
         """A first launch may be scanned for viruses and compile shaders."""
-        if any(trial.timings for trial in self._knowledge.trials):
+        if any(trial.timings for trial in self._state.trials):
             return min(15, self.span / 6)
         return min(90, self.span / 6) if self.is_hard else 180
 
     def stretch_for(self, config: Config) -> bool:
         """Moves the aim if a proper search cannot end by it; says whether it moved."""
-        knowledge = self._knowledge
-        fill = min(knowledge.probes.fill_seconds(config), _LONGEST_PLANNED_FILL)
-        needed = (_TRIALS_NEEDED + 1) * knowledge.trial_seconds(config, self.effort()) + fill
+        state = self._state
+        fill = min(state.probes.fill_seconds(config), _LONGEST_PLANNED_FILL)
+        needed = (_TRIALS_NEEDED + 1) * state.trial_seconds(config, self.duration()) + fill
         if self.is_hard or needed < 1.1 * self.span:
             return False
         self.ends_at = self._begins_at + math.ceil(needed / 60) * 60
@@ -60,23 +60,18 @@ class Schedule:
             self.ends_at = max(self.ends_at, self._clock.now() + seconds)
 
     def full_proof_seconds(self, config: Config) -> float:
-        knowledge = self._knowledge
-        return (
-            knowledge.load_seconds(config)
-            + 1.15 * knowledge.probes.fill_seconds(config)
-            + self.effort().gen_seconds
-            + 1
-        )
+        state = self._state
+        return state.load_seconds(config) + 1.15 * state.probes.fill_seconds(config) + self.duration().gen_seconds + 1
 
     def proof_seconds(self, config: Config) -> float:
         full = self.full_proof_seconds(config)
         return full if full <= _FULL_PROOF_SHARE * self.span else _PARTIAL_PROOF_SHARE * self.span
 
-    def round_seconds(self, contenders: list[Config], effort: Effort | None = None) -> float:
-        return sum(self._knowledge.trial_seconds(config, effort or self.effort()) for config in contenders)
+    def round_seconds(self, contenders: list[Config], duration: ProbeDuration | None = None) -> float:
+        return sum(self._state.trial_seconds(config, duration or self.duration()) for config in contenders)
 
     def confirm_seconds(self, config: Config, rounds: int = 4) -> float:
-        contenders = list(dict.fromkeys([config, *self._knowledge.rivals]))
+        contenders = list(dict.fromkeys([config, *self._state.rivals]))
         if len(contenders) == 1:
             return 0.0  # with nothing to compare, further runs only sharpen the figures, and take what time is left
         one = self.round_seconds(contenders)
@@ -84,4 +79,4 @@ class Schedule:
 
     def has_time_for(self, candidate: Config, best: Config) -> bool:
         closing = self.proof_seconds(best) + self.confirm_seconds(best)
-        return self._knowledge.trial_seconds(candidate, self.effort()) + closing <= self.left()
+        return self._state.trial_seconds(candidate, self.duration()) + closing <= self.left()

@@ -13,13 +13,13 @@ from tuner.core.units import MIB
 from tuner.llamacpp.argv import server_argv
 from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.placement import devices_of
-from tuner.measure.probes import PROOF_SLACK, Effort, Probes, Step
+from tuner.measure.probes import PROOF_SLACK, ProbeDuration, Probes, Step
 from tuner.measure.rounds import slow_timings
 from tuner.measure.vram_loss import vram_taken
 from tuner.predict.gp import Array
 from tuner.predict.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.predict.objective import Objective
-from tuner.predict.physics import Physics, Stretch
+from tuner.predict.physics import Physics, Segment
 from tuner.predict.speed_model import Observation, observations_of
 from tuner.predict.user_baseline import ModelWithYours, places_itself, spelt_out
 from tuner.records.setup import Setup
@@ -52,7 +52,7 @@ def _with_few_rounds(trials: Sequence[Trial]) -> list[Trial]:
     return kept[::-1]
 
 
-class Knowledge:
+class SearchState:
     def __init__(self, setup: Setup, earlier: Sequence[Sequence[Trial]] = ()) -> None:
         """`earlier` holds the trials of other sessions with the same model, engine, machine and context."""
         self.setup = setup
@@ -162,7 +162,7 @@ class Knowledge:
         on_gpus = sum(sizes.weights_mib for name, sizes in report.buffers.items() if name != HOST)
         return self.space.like_loaded(on_gpus) if report.buffers else self.space.like_defaults()
 
-    def ask(self, effort: Effort) -> Choice | None:
+    def ask(self, duration: ProbeDuration) -> Choice | None:
         """Placement, micro-batch and the rest first; then the threads, so that one trial tests them all."""
         best, tried = self.best(), {trial.config for trial in self.trials if trial.outcome != "stopped"}
         around = self.explicit(best) if best else None
@@ -172,14 +172,14 @@ class Knowledge:
         candidates = [config for config in dict.fromkeys(candidates) if config not in tried]
         if not candidates:
             return None
-        rough = choose(self.objective, candidates, best, self._prices(candidates, effort), self._handicap)
+        rough = choose(self.objective, candidates, best, self._prices(candidates, duration), self._handicap)
         variants = [config for config in self.space.thread_variants(rough.config) if config not in tried]
         fine = choose(self.objective, variants or [rough.config], best, handicap=self._handicap)
         return replace(fine, best_expected_gain=max(rough.best_expected_gain, fine.best_expected_gain))
 
     def has_much_to_gain(self) -> bool:
         """True after a search that ran out of time, rather than out of promising candidates."""
-        choice = self.ask(Effort(0, 0))
+        choice = self.ask(ProbeDuration(0, 0))
         return choice is not None and choice.best_expected_gain > _MUCH_TO_GAIN
 
     def spill_check(self, config: Config) -> Config | None:
@@ -302,8 +302,8 @@ class Knowledge:
         rate = statistics.median_low((trial.load_seconds or 0) / self._copied_mib(trial.effective) for trial in loads)
         return rate * self._copied_mib(self.explicit(config))
 
-    def trial_seconds(self, config: Config, effort: Effort) -> float:
-        return self.run_seconds(config, self.probes.fixed_probe(config, effort, cold=False))
+    def trial_seconds(self, config: Config, duration: ProbeDuration) -> float:
+        return self.run_seconds(config, self.probes.fixed_probe(config, duration, cold=False))
 
     def run_seconds(self, config: Config, steps: Sequence[Step]) -> float:
         return self.load_seconds(config) + sum(step.expected_seconds for step in steps) + 0.3
@@ -311,12 +311,12 @@ class Knowledge:
     def _is_nearly_full(self, config: Config) -> bool:
         return min(self.memory.free_mib(config).values(), default=math.inf) < spills.SAFE_MIB
 
-    def _prices(self, configs: Sequence[Config], effort: Effort) -> Array:
+    def _prices(self, configs: Sequence[Config], duration: ProbeDuration) -> Array:
         """Seconds of trial. Gains do not add up from trial to trial, so a usual one is added, which evens them out."""
         prompt = self.setup.workload.requests[0].prompt
-        passes = [Stretch(config, "pp", min(prompt, config.ubatch or prompt), 0) for config in configs]
-        reading = np.maximum(effort.prompt_seconds, self.model.forecast(passes).seconds)
-        seconds = reading + effort.gen_seconds + [self.load_seconds(config) for config in configs]
+        passes = [Segment(config, "pp", min(prompt, config.ubatch or prompt), 0) for config in configs]
+        reading = np.maximum(duration.prompt_seconds, self.model.forecast(passes).seconds)
+        seconds = reading + duration.gen_seconds + [self.load_seconds(config) for config in configs]
         return seconds + 2 * float(np.median(seconds))
 
     def _copied_mib(self, config: Config) -> float:

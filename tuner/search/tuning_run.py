@@ -16,30 +16,30 @@ from tuner.llamacpp.argv import export_argv
 from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.placement import is_remote
 from tuner.measure.clock import Clock
-from tuner.measure.probes import Effort, Step
-from tuner.measure.runner import Order, Runner
+from tuner.measure.probes import ProbeDuration, Step
+from tuner.measure.runner import Runner, TrialRequest
 from tuner.measure.vram_loss import VramLoss, vram_taken
 from tuner.measure.watcher import Watched
 from tuner.records.trials import FAILURES, Role, Timing, Trial
 from tuner.search.schedule import Schedule
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 _SURELY_FITS_MIB = 1024
 _HOPELESS_AFTER = 5  # failures in a row
 
 
-class Bench:
-    def __init__(self, knowledge: Knowledge, clock: Clock, control: Control, begins_at: float = 0.0) -> None:
-        setup = knowledge.setup
-        self.knowledge, self.clock, self.control = knowledge, clock, control
-        self.schedule = Schedule(knowledge, clock, begins_at, setup.options.budget)
+class TuningRun:
+    def __init__(self, state: SearchState, clock: Clock, control: Control, begins_at: float = 0.0) -> None:
+        setup = state.setup
+        self.state, self.clock, self.control = state, clock, control
+        self.schedule = Schedule(state, clock, begins_at, setup.options.budget)
         self._engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
         self._runner = Runner(setup, self._engine, clock, control)
         self._failures_in_a_row = 0
         self.lost_server = ""  # which RPC server went away, and why
         self.vram_loss: VramLoss | None = None
-        self.sitting = 1 + max((trial.sitting for trial in knowledge.trials), default=-1)
-        knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+        self.sitting = 1 + max((trial.sitting for trial in state.trials), default=-1)
+        state.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
 
     def close(self) -> None:
         self._engine.close()
@@ -55,7 +55,7 @@ class Bench:
     def check_memory(self, config: Config) -> Watched[bool]:
         """Has the engine size the buffers, unless that cannot matter. Says whether anything was learnt."""
         yield from self._wait_while_paused()
-        memory, setup = self.knowledge.memory, self.knowledge.setup
+        memory, setup = self.state.memory, self.state.setup
         if not setup.engine.devices or memory.was_reported(config):
             return False
         doubt = _SURELY_FITS_MIB + 2 * max(sizes.compute_mib for sizes in memory.buffers(config).values())
@@ -74,11 +74,13 @@ class Bench:
             memory.learn_buffers(config, sizes)
         return bool(sizes)
 
-    def probe(self, role: Role, config: Config, why: str, effort: Effort, yours: bool = False) -> Watched[Trial]:
-        cold = not any(trial.timings for trial in self.knowledge.trials)
+    def probe(
+        self, role: Role, config: Config, why: str, duration: ProbeDuration, yours: bool = False
+    ) -> Watched[Trial]:
+        cold = not any(trial.timings for trial in self.state.trials)
         return (
             yield from self.run(
-                role, config, why, lambda: self.knowledge.probes.probe(config, effort, self.depth, cold), yours
+                role, config, why, lambda: self.state.probes.probe(config, duration, self.depth, cold), yours
             )
         )
 
@@ -99,10 +101,10 @@ class Bench:
 
     def _check_remote_devices(self) -> Watched[None]:
         """The others' names would shift without it, so one lost is all lost."""
-        remote = [device for device in self.knowledge.setup.engine.devices if is_remote(device)]
+        remote = [device for device in self.state.setup.engine.devices if is_remote(device)]
         if not self.lost_server and (cause := first_unreachable([device.description for device in remote])):
             self.lost_server = cause
-            self.knowledge.memory.learn_room(dict.fromkeys((device.name for device in remote), 0))
+            self.state.memory.learn_room(dict.fromkeys((device.name for device in remote), 0))
             yield Notice(self.clock.now(), "warning", f"{cause}. The search goes on with this machine alone.")
 
     def _wait_while_paused(self) -> Watched[None]:
@@ -116,85 +118,85 @@ class Bench:
             yield Paused(self.clock.now(), False)
 
     def _attempt(self, role: Role, config: Config, why: str, steps: Iterable[Step], yours: bool) -> Watched[Trial]:
-        knowledge, number = self.knowledge, len(self.knowledge.trials) + 1
+        state, number = self.state, len(self.state.trials) + 1
         so_far: list[Timing] = []
 
         def loaded(report: LoadReport) -> Config:
-            if config in knowledge.model.yours:
-                return knowledge.spell_out_yours(report)
-            return knowledge.spell_out_defaults(report) if config == Config() else config
+            if config in state.model.yours:
+                return state.spell_out_yours(report)
+            return state.spell_out_defaults(report) if config == Config() else config
 
         def timed(timing: Timing, warm_up: bool) -> None:
             # A warm-up is slow for reasons of its own, so it guides only a probe that has nothing else to go by.
             # The steps of a confirming run are fixed beforehand.
-            if role != "confirm" and (not warm_up or not knowledge.trials):
+            if role != "confirm" and (not warm_up or not state.trials):
                 so_far[:] = [*(seen for seen in so_far if seen.at >= 0), replace(timing, at=-1) if warm_up else timing]
-                knowledge.tell_in_passing(knowledge.explicit(config), so_far)
+                state.tell_in_passing(state.explicit(config), so_far)
 
         # A baseline is timed even if it breaks the user's reserve; it just cannot be the result then.
-        guarded = role == "proof" or not (role == "baseline" or config in knowledge.rivals)
-        reserve = knowledge.reserve_for(config) if guarded else {}
-        load, patience = knowledge.load_seconds(config), self.schedule.patience()
+        guarded = role == "proof" or not (role == "baseline" or config in state.rivals)
+        reserve = state.reserve_for(config) if guarded else {}
+        load, patience = state.load_seconds(config), self.schedule.patience()
         losing_pp = self._losing_pp() if role == "search" else 0.0
         yield TrialStarted(self.clock.now(), number, role, config, why)
-        order = Order(number, role, config, why, steps, load, patience, loaded, timed, reserve, losing_pp)
+        order = TrialRequest(number, role, config, why, steps, load, patience, loaded, timed, reserve, losing_pp)
         trial = yield from self._runner.run(order)
         trial = replace(trial, sitting=self.sitting)
-        if yours or (knowledge.is_yours(config) and not knowledge.is_defaults(config)):
+        if yours or (state.is_yours(config) and not state.is_defaults(config)):
             trial = replace(trial, yours=True)
         room = self._room_known_to_suffice(config)
         taken = vram_taken(room, trial.room_mib)
-        if taken and (trial.outcome in ("out_of_memory", "tight", "spill") or not knowledge.kept_reserve(trial)):
+        if taken and (trial.outcome in ("out_of_memory", "tight", "spill") or not state.kept_reserve(trial)):
             trial = replace(trial, outcome="stopped", detail=f"another program took {taken}", displaced=True)
         if trial.outcome in ("ok", "tight"):
-            trial = replace(trial, speeds=knowledge.objective.speeds(config, trial.timings))
+            trial = replace(trial, speeds=state.objective.speeds(config, trial.timings))
         yield TrialEnded(self.clock.now(), trial)
-        pick = knowledge.pick() if taken else None
-        knowledge.tell(trial)
+        pick = state.pick() if taken else None
+        state.tell(trial)
         if taken:
             yield from self._heed_vram_loss(trial, taken, pick, room)
         self._failures_in_a_row = self._failures_in_a_row + 1 if trial.outcome in FAILURES else 0
         if role in ("baseline", "search"):
-            yield from self.show_best(knowledge.best())
+            yield from self.show_best(state.best())
         return trial
 
     def _room_known_to_suffice(self, config: Config) -> dict[str, float]:
         """The VRAM that other programs left when it last ran well, or else when it was chosen."""
-        knowledge = self.knowledge
-        runs = knowledge.good_runs(config)
-        if runs and not knowledge.is_left_to_fit(config):
+        state = self.state
+        runs = state.good_runs(config)
+        if runs and not state.is_left_to_fit(config):
             return runs[-1].room_mib
-        return dict(knowledge.memory.room_mib)
+        return dict(state.memory.room_mib)
 
     def _heed_vram_loss(self, trial: Trial, taken: str, pick: Config | None, room: dict[str, float]) -> Watched[None]:
         """The search makes do with less VRAM, unless that would cost a proved command or leave it nothing.
 
         `pick` and `room` are from before the loss.
         """
-        knowledge, config = self.knowledge, trial.config
-        loses_proof = trial.displaced and knowledge.is_proved(config) and not knowledge.is_left_to_fit(config)
-        ends_the_run = loses_proof or not knowledge.space.edges()
-        loses_pick = pick is not None and not knowledge.is_usable(pick)
+        state, config = self.state, trial.config
+        loses_proof = trial.displaced and state.is_proved(config) and not state.is_left_to_fit(config)
+        ends_the_run = loses_proof or not state.space.edges()
+        loses_pick = pick is not None and not state.is_usable(pick)
         if not (ends_the_run or loses_pick):
             return
-        cause = f"While tuning ran, {largest_vram_holder(knowledge.setup.machine)} took {taken}"
+        cause = f"While tuning ran, {largest_vram_holder(state.setup.machine)} took {taken}"
         self.vram_loss = VramLoss(cause, pick, ends_the_run)
         if ends_the_run:
-            knowledge.memory.learn_room(room)  # the result is for the machine as it was
+            state.memory.learn_room(room)  # the result is for the machine as it was
         sequel = (
             "The run ends here, and keeps what it had." if ends_the_run else "The search goes on with what is left."
         )
         yield Notice(self.clock.now(), "warning", f"{cause}. {sequel}")
 
     def _losing_pp(self) -> float:
-        best, setup = self.knowledge.best(), self.knowledge.setup
-        speeds = self.knowledge.speeds(best) if best and setup.options.goal != "tg" else None
+        best, setup = self.state.best(), self.state.setup
+        speeds = self.state.speeds(best) if best and setup.options.goal != "tg" else None
         prompt = sum(request.share * request.prompt for request in setup.workload.requests)
         return prompt / speeds.seconds if speeds else 0.0
 
     def show_best(self, config: Config | None) -> Watched[None]:
-        knowledge = self.knowledge
-        if config and (speeds := knowledge.speeds(config)):
-            number = knowledge.good_runs(config)[0].number
-            baseline = knowledge.speeds(knowledge.baseline.config) if knowledge.baseline else None
-            yield BestSoFar(self.clock.now(), number, config, export_argv(knowledge.setup, config), speeds, baseline)
+        state = self.state
+        if config and (speeds := state.speeds(config)):
+            number = state.good_runs(config)[0].number
+            baseline = state.speeds(state.baseline.config) if state.baseline else None
+            yield BestSoFar(self.clock.now(), number, config, export_argv(state.setup, config), speeds, baseline)

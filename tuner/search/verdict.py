@@ -12,13 +12,13 @@ from tuner.records.trials import FAILURES, OUTCOME_TEXT, Gain, Result, Speeds, T
 from tuner.search.comparison import Contest, best_founded_contest
 from tuner.search.headline import Ending, Headline, failure_of_baseline
 from tuner.search.space import FIT_MARGIN_MIB
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 _SURELY_NOT_SLOWER = 1.02
 
 
 def result_for(
-    knowledge: Knowledge,
+    state: SearchState,
     pick: Config,
     elapsed: float,
     stopped: bool,
@@ -26,59 +26,59 @@ def result_for(
     vram_loss: VramLoss | None = None,
 ) -> Result:
     """`pick` is the search's, or with `chosen` the user's. The rounds decide whether it is what is exported."""
-    setup = knowledge.setup
-    contest = Contest(knowledge, pick, chosen=True) if chosen else best_founded_contest(knowledge, pick)
+    setup = state.setup
+    contest = Contest(state, pick, chosen=True) if chosen else best_founded_contest(state, pick)
     config = contest.winner
-    proof, proved = knowledge.deepest_proof(config), knowledge.is_proved(config)
-    is_pick_unsettled = contest.pick != pick and Contest(knowledge, pick).is_open
-    search_unfinished = not chosen and (is_pick_unsettled or knowledge.has_much_to_gain())
+    proof, proved = state.deepest_proof(config), state.is_proved(config)
+    is_pick_unsettled = contest.pick != pick and Contest(state, pick).is_open
+    search_unfinished = not chosen and (is_pick_unsettled or state.has_much_to_gain())
     ending = Ending(stopped, search_unfinished, vram_loss is not None)
-    verdict = _verdict(knowledge, contest, ending, yours=False)
-    verdict_over_yours = _verdict(knowledge, contest, ending, yours=True) if setup.yours else None
+    verdict = _verdict(state, contest, ending, yours=False)
+    verdict_over_yours = _verdict(state, contest, ending, yours=True) if setup.yours else None
     is_open = "inconclusive" in (verdict, verdict_over_yours)
 
-    limits, limits_note = cache_limits(setup, config, knowledge.memory.spare_ram_mib(knowledge.explicit(config)))
-    notes = [*_notes(knowledge, contest, verdict), *filter(None, [limits_note]), *setup.fixed.translations]
+    limits, limits_note = cache_limits(setup, config, state.memory.spare_ram_mib(state.explicit(config)))
+    notes = [*_notes(state, contest, verdict), *filter(None, [limits_note]), *setup.fixed.translations]
     if setup.fixed.secrets:
         notes.append(f"Set {' and '.join(setup.fixed.secrets)} before you run the command. No key or token was saved.")
-    warnings = [*_proof_warnings(knowledge, config), *_speed_warnings(knowledge, contest)]
+    warnings = [*_proof_warnings(state, config), *_speed_warnings(state, contest)]
     if vram_loss:
         warnings.insert(0, _vram_warning(vram_loss))
     if search_unfinished and not (stopped or is_open or vram_loss):
         warnings.append(
             "The time ran out while the search still had promising settings. Resume the session to try them."
         )
-    peak = proof or knowledge.good_runs(config)[-1]
+    peak = proof or state.good_runs(config)[-1]
     return Result(
         config=config,
         argv=export_argv(setup, config, limits),
         best=contest.speeds[config],
-        baseline=_speeds_of(contest, knowledge.baseline),
-        gain=_gain_over(contest, knowledge.baseline),
+        baseline=_speeds_of(contest, state.baseline),
+        gain=_gain_over(contest, state.baseline),
         verdict=verdict,
-        yours=_speeds_of(contest, knowledge.yours),
-        gain_over_yours=_gain_over(contest, knowledge.yours),
+        yours=_speeds_of(contest, state.yours),
+        gain_over_yours=_gain_over(contest, state.yours),
         verdict_over_yours=verdict_over_yours,
         verified=proved and setup.engine.kind == "server" and not setup.fixed.untested,
         proved_tokens=proof.depth if proof else 0,
         full_depth=proved,
         free_vram_mib={name: round(mib) for name, mib in peak.least_free_mib.items()},
-        headline=Headline(knowledge, contest, ending).write(verdict, verdict_over_yours),
+        headline=Headline(state, contest, ending).write(verdict, verdict_over_yours),
         notes=tuple(notes),
         warnings=(*warnings, *setup.warnings),
         complete=proved and not (is_open or stopped or search_unfinished or vram_loss),
         stopped=stopped,
         chosen=chosen,
-        trials=len(knowledge.trials),
+        trials=len(state.trials),
         elapsed_s=round(elapsed, 1),
     )
 
 
-def _verdict(knowledge: Knowledge, contest: Contest, ending: Ending, yours: bool) -> Verdict | None:
+def _verdict(state: SearchState, contest: Contest, ending: Ending, yours: bool) -> Verdict | None:
     """Against the defaults or the user's command. None if that does not run."""
-    if failure_of_baseline(knowledge, yours):
+    if failure_of_baseline(state, yours):
         return None
-    baseline = knowledge.yours if yours else knowledge.baseline
+    baseline = state.yours if yours else state.baseline
     if baseline is None:
         return "inconclusive"
     comparison = contest.against(baseline)
@@ -106,13 +106,13 @@ def _vram_warning(loss: VramLoss) -> str:
     return f"{loss.cause}{faster}. Close the program, and resume the session to get that back."
 
 
-def _notes(knowledge: Knowledge, contest: Contest, verdict: Verdict | None) -> list[str]:
-    setup, config, notes = knowledge.setup, contest.winner, []
+def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> list[str]:
+    setup, config, notes = state.setup, contest.winner, []
     if any(speeds.basis == "scaled" for speeds in contest.speeds.values()):
         notes.append("Figures marked ≈ are scaled up from probes shorter than your request.")
     if contest.challenger and contest.challenger != config and contest.is_paired:
         notes.append(f"The best other setting, which the rounds compared, was {contest.challenger.describe()}.")
-    disturbed = [t for t in knowledge.trials if t.role == "confirm" and t.number in knowledge.disturbed]
+    disturbed = [t for t in state.trials if t.role == "confirm" and t.number in state.disturbed]
     if disturbed and contest.is_paired:
         notes.append(
             f"The figures leave out {counted(len(disturbed), 'run')} that other programs slowed. "
@@ -120,17 +120,17 @@ def _notes(knowledge: Knowledge, contest: Contest, verdict: Verdict | None) -> l
         )
     if verdict == "gain" and setup.engine.devices and min(setup.reserve_mib) < FIT_MARGIN_MIB:
         reserve = min(setup.reserve_mib)
-        fuller, usual = (knowledge.space.like_defaults(mib) for mib in (reserve, FIT_MARGIN_MIB))
-        if (share := math.expm1(knowledge.predicted_gain(fuller, usual)[0])) >= 0.005:
+        fuller, usual = (state.space.like_defaults(mib) for mib in (reserve, FIT_MARGIN_MIB))
+        if (share := math.expm1(state.predicted_gain(fuller, usual)[0])) >= 0.005:
             notes.append(
                 f"The defaults leave {FIT_MARGIN_MIB} MiB of VRAM free, and this command {reserve}. "
                 f"That alone (--fit-target {reserve}) is predicted to make them {share:.0%} faster."
             )
-    if knowledge.baseline and not setup.engine.fits_itself and setup.engine.devices:
+    if state.baseline and not setup.engine.fits_itself and setup.engine.devices:
         notes.append(
             "This engine has no --fit, so the defaults were placed as --fit would place them, in whole layers."
         )
-    if (proof := knowledge.deepest_proof(config)) and proof not in knowledge.trials:
+    if (proof := state.deepest_proof(config)) and proof not in state.trials:
         notes.append("The proof is from an earlier session with the same model, machine, llama.cpp and context.")
     if any(map(is_remote, devices_of(setup.engine.devices, config))):
         notes.append("RPC has no authentication or encryption. Run its servers only on a network that you trust.")
@@ -141,12 +141,12 @@ def _notes(knowledge: Knowledge, contest: Contest, verdict: Verdict | None) -> l
     return notes
 
 
-def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
-    setup, proof, warnings = knowledge.setup, knowledge.deepest_proof(config), []
-    if not knowledge.is_proved(config):
+def _proof_warnings(state: SearchState, config: Config) -> list[str]:
+    setup, proof, warnings = state.setup, state.deepest_proof(config), []
+    if not state.is_proved(config):
         depth = f"Proved to {proof.depth:,} of {setup.workload.ctx:,} tokens" if proof else "Not proved at full context"
         warnings.append(f"{depth}. Resume the session to finish the proof.")
-        if failed := [trial for trial in knowledge.trials if trial.role == "proof" and trial.outcome in FAILURES]:
+        if failed := [trial for trial in state.trials if trial.role == "proof" and trial.outcome in FAILURES]:
             last = failed[-1]
             cause = f"{OUTCOME_TEXT[last.outcome]} ({last.detail})"
             warnings.append(
@@ -161,17 +161,17 @@ def _proof_warnings(knowledge: Knowledge, config: Config) -> list[str]:
     return warnings
 
 
-def _speed_warnings(knowledge: Knowledge, contest: Contest) -> list[str]:
+def _speed_warnings(state: SearchState, contest: Contest) -> list[str]:
     config, warnings = contest.winner, []
     best = contest.speeds[config]
-    if config not in knowledge.rivals and len(best.requests) > 1:
-        for rival in knowledge.rivals:
-            whom = "the defaults" if knowledge.is_defaults(rival) else "your command"
+    if config not in state.rivals and len(best.requests) > 1:
+        for rival in state.rivals:
+            whom = "the defaults" if state.is_defaults(rival) else "your command"
             warnings += _slower_requests(best, contest.speeds[rival], whom)
-    for phase, floor in knowledge.objective.floors_missed(best).items():
+    for phase, floor in state.objective.floors_missed(best).items():
         speed = figure_text(getattr(best, phase))
         warnings.append(f"This command misses your lowest {phase} speed of {floor:g} tokens/s: it gives {speed}.")
-    if config.cache_type_k and not knowledge.setup.fixed.pinned.cache_type_k:
+    if config.cache_type_k and not state.setup.fixed.pinned.cache_type_k:
         warnings.append(
             f"The cache is quantised to {config.cache_type_k}, as you allowed. That can lower the quality of answers."
         )

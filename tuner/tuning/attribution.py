@@ -18,7 +18,7 @@ from tuner.records.figures import Attribution, Effect, Estimate, figures_of
 from tuner.records.trials import Speeds, Trial
 from tuner.search.comparison import Contest
 from tuner.search.neighbours import FAMILY_KNOBS, PLACEMENT
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.sessions.session import Session
 from tuner.tuning.prediction import Prediction, replay
 
@@ -31,24 +31,24 @@ def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None
     if not (result and result.baseline and result.gain):
         return None
     with threadpool_limits(1):
-        knowledge = replay(session, earlier)
-        if not knowledge.baseline or knowledge.is_defaults(result.config) or not knowledge.good_runs(result.config):
+        state = replay(session, earlier)
+        if not state.baseline or state.is_defaults(result.config) or not state.good_runs(result.config):
             return None
-        contest = Contest(knowledge, result.config, result.chosen)
+        contest = Contest(state, result.config, result.chosen)
         if not contest.is_paired:
             return None
-        ours, theirs = contest.runs[result.config], contest.runs[knowledge.baseline.config]
+        ours, theirs = contest.runs[result.config], contest.runs[state.baseline.config]
         defaults = theirs[-1].effective
         return Attribution(
             defaults,
-            _effects(knowledge, defaults, result.config) if result.gain.low > 1 else (),
+            _effects(state, defaults, result.config) if result.gain.low > 1 else (),
             len(ours),
-            _intervals(knowledge, result.baseline, theirs),
-            _intervals(knowledge, result.best, ours),
+            _intervals(state, result.baseline, theirs),
+            _intervals(state, result.best, ours),
         )
 
 
-def _effects(knowledge: Knowledge, before: Config, after: Config) -> tuple[Effect, ...]:
+def _effects(state: SearchState, before: Config, after: Config) -> tuple[Effect, ...]:
     changed = [knob for knob in KNOBS if getattr(before, knob) != getattr(after, knob)]
     families = dict.fromkeys(next((group for group in _TOGETHER if knob in group), (knob,)) for knob in changed)
     groups = [tuple(knob for knob in family if knob in changed) for family in families]
@@ -64,17 +64,17 @@ def _effects(knowledge: Knowledge, before: Config, after: Config) -> tuple[Effec
         [(1 if taken[index] else -1) / (count * math.comb(count - 1, sum(taken) - taken[index])) for taken in mixtures]
         for index in range(count)
     ]
-    effects = map(Effect, groups, Prediction(knowledge, configs).combine(np.array(weights)))
+    effects = map(Effect, groups, Prediction(state, configs).combine(np.array(weights)))
     return tuple(sorted(effects, key=lambda effect: effect.ratios["seconds"].value))
 
 
-def _intervals(knowledge: Knowledge, reported: Speeds, runs: Sequence[Trial]) -> tuple[Estimate, ...]:
+def _intervals(state: SearchState, reported: Speeds, runs: Sequence[Trial]) -> tuple[Estimate, ...]:
     """How well each reported figure repeats from run to run."""
-    each_run = filter(None, (knowledge.objective.speeds(run.config, run.timings) for run in runs))
+    each_run = filter(None, (state.objective.speeds(run.config, run.timings) for run in runs))
     logs = np.log([figures_of(speeds) for speeds in each_run]).T.tolist()
-    pp, tg = knowledge.model.noise("pp"), knowledge.model.noise("tg")
+    pp, tg = state.model.noise("pp"), state.model.noise("tg")
     of_requests = [(each.prompt_seconds * pp + each.gen_seconds * tg) / each.seconds for each in reported.requests]
-    typical = float(np.average(of_requests, weights=[each.share for each in knowledge.setup.workload.requests]))
+    typical = float(np.average(of_requests, weights=[each.share for each in state.setup.workload.requests]))
     return tuple(
         Estimate(*astuple(interval(math.log(figure), rounds, noise)))
         for figure, rounds, noise in zip(figures_of(reported), logs, (typical, pp, tg, *of_requests), strict=True)

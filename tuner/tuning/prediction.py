@@ -13,26 +13,26 @@ from tuner.predict.gp import Array
 from tuner.predict.speed_model import PHASES
 from tuner.records.figures import MEASURES, SIGMAS, Estimate, Estimates
 from tuner.records.trials import Trial
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.sessions.compatibility import warm_start_of
 from tuner.sessions.session import Session
 
 _AT_ONCE = 32  # configurations; the work grows with the cube of it
 
 
-def replay(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> Knowledge:
+def replay(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> SearchState:
     """`earlier` holds other sessions' trials: by default, those that this session would start from."""
-    knowledge = Knowledge(session.setup, warm_start_of(session) if earlier is None else earlier)
-    knowledge.tell(*session.trials)
-    return knowledge
+    state = SearchState(session.setup, warm_start_of(session) if earlier is None else earlier)
+    state.tell(*session.trials)
+    return state
 
 
 class Prediction:
-    def __init__(self, knowledge: Knowledge, configs: Sequence[Config]) -> None:
-        requests, objective = knowledge.setup.workload.requests, knowledge.objective
+    def __init__(self, state: SearchState, configs: Sequence[Config]) -> None:
+        requests, objective = state.setup.workload.requests, state.objective
         shares = np.array([request.share for request in requests])
         self._forecasts = [
-            knowledge.model.forecast([stretch for config in configs for stretch in objective.stretches(config, phase)])
+            state.model.forecast([stretch for config in configs for stretch in objective.segments(config, phase)])
             for phase in PHASES
         ]
         prompt, gen = (forecast.seconds.reshape(len(configs), -1) * shares for forecast in self._forecasts)  # (r, s)
@@ -60,12 +60,12 @@ class Prediction:
         return [dict(zip(MEASURES, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def against(knowledge: Knowledge, configs: Sequence[Config], result: Config) -> list[tuple[Estimates, Estimates]]:
+def against(state: SearchState, configs: Sequence[Config], result: Config) -> list[tuple[Estimates, Estimates]]:
     """For each configuration: its figures, and their ratios to the result's."""
     found: list[tuple[Estimates, Estimates]] = []
     for start in range(0, len(configs), _AT_ONCE):
         some = configs[start : start + _AT_ONCE]
         alone = np.eye(len(some) + 1)
-        estimates = Prediction(knowledge, [*some, result]).combine(np.vstack([alone[:-1], alone[:-1] - alone[-1]]))
+        estimates = Prediction(state, [*some, result]).combine(np.vstack([alone[:-1], alone[:-1] - alone[-1]]))
         found += zip(estimates[: len(some)], estimates[len(some) :], strict=True)
     return found

@@ -22,8 +22,8 @@ from tuner.records.setup import Setup
 from tuner.records.trials import Trial
 from tuner.search import loop
 from tuner.search.preparation import prepare
-from tuner.search.state import Knowledge
-from tuner.search.tuning_run import Bench
+from tuner.search.state import SearchState
+from tuner.search.tuning_run import TuningRun
 from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.compatibility import differences, earlier_trials, model_change, named_server
 from tuner.sessions.lock import sole_run
@@ -132,7 +132,7 @@ def _run(
     begins_at: float,
     past: Sequence[Trial],
     earlier: Sequence[Sequence[Trial]],
-    stages: Callable[[Bench], Generator[Event, None, None]],
+    stages: Callable[[TuningRun], Generator[Event, None, None]],
 ) -> Generator[Event, None, None]:
     yield Started(clock.now(), session_id, setup)
     for warning in setup.warnings:
@@ -144,9 +144,9 @@ def _run(
         yield Notice(clock.now(), "info", f"Starting from {count} earlier trials of this model on this machine.")
     # Idle BLAS threads spin, and would take cores from the trial.
     with threadpool_limits(1), inherited(setup.fixed.environment):
-        knowledge = Knowledge(setup, earlier)
-        knowledge.tell(*past)
-        run = stages(Bench(knowledge, clock, control, begins_at))
+        state = SearchState(setup, earlier)
+        state.tell(*past)
+        run = stages(TuningRun(state, clock, control, begins_at))
         yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
 
 

@@ -17,10 +17,10 @@ from tuner import Config, Control, events
 from tuner.engines.server import ServerEngine
 from tuner.measure.clock import Clock
 from tuner.measure.probes import Step
-from tuner.measure.runner import Order, Runner
+from tuner.measure.runner import Runner, TrialRequest
 from tuner.search.preparation import prepare
-from tuner.search.state import Knowledge
-from tuner.search.tuning_run import Bench
+from tuner.search.state import SearchState
+from tuner.search.tuning_run import TuningRun
 
 pytestmark = linux_only
 IMPOSTOR = f"'{sys.executable}' '{Path(__file__).with_name('impostor.py')}'"
@@ -47,7 +47,7 @@ def trial_on(setup, server, patience=60, load_seconds=30, once_loaded=lambda chi
         return Config()
 
     steps = [Step(phase="pp", tokens=8, expected_seconds=0)]
-    order = Order(1, "search", Config(), "", steps, load_seconds, patience, loaded, lambda *_: None, {})
+    order = TrialRequest(1, "search", Config(), "", steps, load_seconds, patience, loaded, lambda *_: None, {})
     run = Runner(setup, engine, Clock(), Control()).run(order)
     try:
         while True:
@@ -129,11 +129,11 @@ def test_a_dry_run_that_failed_is_not_taken_for_done(rig, tmp_path, monkeypatch)
     with rig.powered_on(rig.machine_named("desktop-12g")) as env:
         for name, value in env.items():
             monkeypatch.setenv(name, value)
-        knowledge = Knowledge(prepare(small_options(rig.MODELS_DIR / "qwen3-32b.gguf", server)))
-        bench, config = Bench(knowledge, Clock(), Control()), knowledge.space.like_defaults()
+        state = SearchState(prepare(small_options(rig.MODELS_DIR / "qwen3-32b.gguf", server)))
+        tuning, config = TuningRun(state, Clock(), Control()), state.space.like_defaults()
         (tmp_path / "crash").touch()
-        list(bench.check_memory(config))
-        assert not knowledge.memory.was_reported(config)
+        list(tuning.check_memory(config))
+        assert not state.memory.was_reported(config)
         (tmp_path / "crash").unlink()
-        list(bench.check_memory(config))
-        assert knowledge.memory.was_reported(config)
+        list(tuning.check_memory(config))
+        assert state.memory.was_reported(config)

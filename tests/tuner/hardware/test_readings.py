@@ -16,7 +16,7 @@ from tuner.hardware.gpu import Gpu
 from tuner.hardware.telemetry import Usage, free_vram_mib
 from tuner.hardware.windows_adapters import Adapter
 from tuner.measure.clock import Clock
-from tuner.measure.runner import Order, Runner
+from tuner.measure.runner import Runner, TrialRequest
 from tuner.records.engine_info import Device
 from widgets.timeline import Timeline
 from widgets.traces import Traces
@@ -79,7 +79,7 @@ def test_only_a_reading_that_tells_what_is_free_fails_a_trial(root, sample, fill
     machine = replace(on_cpu.machine, gpus=gauges.find_gpus())
     setup = replace(setup_for(sample, (device,), ctx=512, prompt_tokens=64, gen_tokens=8), machine=machine)
     engine, config = EmbeddedEngine(on_cpu), Config(threads=1)
-    order = Order(1, "search", config, "", (), 1, 120, lambda report: config, print, {device.name: 1024})
+    order = TrialRequest(1, "search", config, "", (), 1, 120, lambda report: config, print, {device.name: 1024})
     run, seen = Runner(setup, engine, Clock(), Control()).run(order), []
     try:
         with pytest.raises(StopIteration) as ended:

@@ -11,8 +11,8 @@ from tuner.predict.memory.host_caches import cache_limits
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.trials import Buffers, Timing
 from tuner.search.preparation import assemble, survey
-from tuner.search.state import Knowledge
-from tuner.search.tuning_run import Bench
+from tuner.search.state import SearchState
+from tuner.search.tuning_run import TuningRun
 
 CONFIG = Config(ngl=49, ncmoe=30, ubatch=2048)
 
@@ -92,8 +92,8 @@ def test_an_unknown_architecture_falls_back_on_the_dry_run_and_says_so(rig, monk
         for name, value in env.items():
             monkeypatch.setenv(name, value)
         setup = assemble(Options(model=model.path, ctx=32768), model, survey("server"))
-        bench = Bench(Knowledge(setup), Clock(), Control())
-        assert bench.knowledge.memory.buffers(config)["CUDA0"].cache_mib == 1536
-        list(bench.check_memory(config))
-    assert bench.knowledge.memory.buffers(config)["CUDA0"].cache_mib == pytest.approx(786, abs=1)
+        tuning = TuningRun(SearchState(setup), Clock(), Control())
+        assert tuning.state.memory.buffers(config)["CUDA0"].cache_mib == 1536
+        list(tuning.check_memory(config))
+    assert tuning.state.memory.buffers(config)["CUDA0"].cache_mib == pytest.approx(786, abs=1)
     assert any("does not know brand-new" in warning for warning in setup.warnings)

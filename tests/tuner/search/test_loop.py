@@ -4,27 +4,27 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.replay import CHALLENGER, PP, TG, Conditions, ReplayedBench, forced_comparison, imagined_setup
+from tests.support.replay import CHALLENGER, PP, TG, Conditions, ReplayedRun, forced_comparison, imagined_setup
 from tuner import Config, events
-from tuner.records.setup import Yours
+from tuner.records.setup import UserBaseline
 from tuner.search import loop
 
 DEFAULTS = Config()
 
 
-def run(bench, when=lambda event: None):
-    for event in loop.run(bench):
+def run(tuning, when=lambda event: None):
+    for event in loop.run(tuning):
         when(event)
     return event.result
 
 
-def roles(bench):
-    return [trial.role for trial in bench.knowledge.trials]
+def roles(tuning):
+    return [trial.role for trial in tuning.state.trials]
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_with_nothing_to_gain_the_defaults_are_exported(sample, seed):
-    result = run(ReplayedBench(imagined_setup(sample, seed, budget=300), Conditions()))
+    result = run(ReplayedRun(imagined_setup(sample, seed, budget=300), Conditions()))
     assert (result.verdict, result.config, result.complete) == ("none", DEFAULTS, True)
     assert result.headline.startswith("Nothing worth changing") and result.full_depth
     assert result.gain is None or result.gain.low < 1 < result.gain.high
@@ -32,9 +32,9 @@ def test_with_nothing_to_gain_the_defaults_are_exported(sample, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_busy_program_brings_no_gain_and_does_not_lower_the_speeds(sample, seed):
-    bench = ReplayedBench(imagined_setup(sample, seed, budget=300), Conditions(busy=0.3))
-    result = run(bench)
-    assert result.verdict != "gain" and bench.knowledge.disturbed
+    tuning = ReplayedRun(imagined_setup(sample, seed, budget=300), Conditions(busy=0.3))
+    result = run(tuning)
+    assert result.verdict != "gain" and tuning.state.disturbed
     assert (result.best.pp, result.best.tg) == (pytest.approx(PP, rel=0.06), pytest.approx(TG, rel=0.06))
 
 
@@ -67,40 +67,40 @@ def test_a_run_that_is_cut_short_never_exports_what_measured_slower(sample, budg
 
 
 def test_measuring_on_settles_an_inconclusive_result(sample):
-    first = ReplayedBench(imagined_setup(sample, 0, budget=35), Conditions())
+    first = ReplayedRun(imagined_setup(sample, 0, budget=35), Conditions())
     assert run(first).verdict == "inconclusive"
-    second = ReplayedBench(imagined_setup(sample, 1, budget=300), Conditions(), first.knowledge.trials)
+    second = ReplayedRun(imagined_setup(sample, 1, budget=300), Conditions(), first.state.trials)
     result = run(second)
     assert (result.verdict, result.complete) == ("none", True)
 
 
 def test_doubt_that_comes_late_is_never_called_nothing_worth_changing(sample):
-    bench = ReplayedBench(imagined_setup(sample, 0, budget=300), Conditions(noise=0))
+    tuning = ReplayedRun(imagined_setup(sample, 0, budget=300), Conditions(noise=0))
 
     def turn_erratic(event):
         if isinstance(event, events.TrialStarted) and event.role == "proof":
-            bench.runner.conditions = Conditions(noise=0.5)
+            tuning.runner.conditions = Conditions(noise=0.5)
 
-    result = run(bench, turn_erratic)
+    result = run(tuning, turn_erratic)
     assert result.verdict == "inconclusive" and 250 < result.elapsed_s <= 300
 
 
 def test_rounds_end_when_other_programs_keep_the_cores_busy(sample):
-    bench = ReplayedBench(imagined_setup(sample, 0, budget=600), Conditions(gain=2.2))
-    quiet_run = bench.runner.run
+    tuning = ReplayedRun(imagined_setup(sample, 0, budget=600), Conditions(gain=2.2))
+    quiet_run = tuning.runner.run
 
     def crowded_run(order):
         return replace((yield from quiet_run(order)), crowded=True)
 
-    bench.runner.run = crowded_run
-    result = run(bench)
+    tuning.runner.run = crowded_run
+    result = run(tuning)
     assert (result.verdict, result.gain) == ("inconclusive", None)
-    assert "Other programs competed for the cores" in result.headline and roles(bench).count("confirm") < 12
+    assert "Other programs competed for the cores" in result.headline and roles(tuning).count("confirm") < 12
 
 
 def test_the_users_command_stays_unless_something_beats_it(sample):
     yours = Config(ubatch=256)
-    setup = replace(imagined_setup(sample, 0, budget=400), yours=Yours(yours, ("-ub", "256")))
+    setup = replace(imagined_setup(sample, 0, budget=400), yours=UserBaseline(yours, ("-ub", "256")))
     result = forced_comparison(setup, Conditions())
     assert (result.config, result.verdict_over_yours) == (yours, "none")
     assert result.headline == "Keep your command: nothing was measurably faster."
@@ -110,14 +110,14 @@ def test_without_a_budget_a_long_proof_is_finished(sample):
     setup = imagined_setup(sample, 0)
     setup = replace(setup, workload=replace(setup.workload, ctx=400_000))  # 500 s to fill
     notices = []
-    result = run(ReplayedBench(setup, Conditions()), lambda event: notices.append(getattr(event, "text", "")))
+    result = run(ReplayedRun(setup, Conditions()), lambda event: notices.append(getattr(event, "text", "")))
     assert result.full_depth and result.elapsed_s > 500
     assert any("Filling the whole context takes about" in text for text in notices)
 
 
 def test_a_choice_that_cannot_be_proved_in_time_leaves_the_result(sample):
-    first = ReplayedBench(imagined_setup(sample, 0, budget=300), Conditions())
+    first = ReplayedRun(imagined_setup(sample, 0, budget=300), Conditions())
     before = run(first)
-    second = ReplayedBench(imagined_setup(sample, 0, budget=5), Conditions(), first.knowledge.trials)
+    second = ReplayedRun(imagined_setup(sample, 0, budget=5), Conditions(), first.state.trials)
     *_, notice, finished = loop.run_chosen(second, Config(ubatch=64, batch=2048, threads=3), before)
     assert finished.result == before and "so the result stays" in notice.text

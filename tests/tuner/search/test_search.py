@@ -8,34 +8,34 @@ from tests.support import setup_for
 from tuner import Config, InputError, Trial
 from tuner.core.workload import make_workload
 from tuner.hardware.cpu import Cpu
-from tuner.measure.probes import Effort
+from tuner.measure.probes import ProbeDuration
 from tuner.measure.statistics import interval
 from tuner.records.setup import FixedFlags
 from tuner.records.trials import Timing
 from tuner.search.searching import WORTH_A_TRIAL
 from tuner.search.space import thread_counts
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
-EFFORT = Effort(2, 1.5)
+EFFORT = ProbeDuration(2, 1.5)
 
 
 @pytest.fixture
 def knowledge_of(rig):
-    return lambda name, **choices: Knowledge(setup_for(rig.MODELS_DIR / f"{name}.gguf", **{"ctx": 16384} | choices))
+    return lambda name, **choices: SearchState(setup_for(rig.MODELS_DIR / f"{name}.gguf", **{"ctx": 16384} | choices))
 
 
-def knobs_in(knowledge):
-    return {knob for config in knowledge.space.edges() for knob in config.settings()}
+def knobs_in(state):
+    return {knob for config in state.space.edges() for knob in config.settings()}
 
 
-def made_up_trial(knowledge, config, pp, tg, outcome="ok"):
-    request, number = knowledge.setup.workload.requests[0], len(knowledge.trials) + 1
+def made_up_trial(state, config, pp, tg, outcome="ok"):
+    request, number = state.setup.workload.requests[0], len(state.trials) + 1
     timings = (
         Timing("pp", request.prompt, 0, request.prompt / pp, number, 0),
         Timing("tg", 50, request.prompt, 50 / tg, number, 0),
     )
     return Trial(
-        speeds=knowledge.objective.speeds(config, timings) if outcome == "ok" else None,
+        speeds=state.objective.speeds(config, timings) if outcome == "ok" else None,
         number=number,
         role="search",
         config=config,
@@ -88,7 +88,7 @@ def test_thread_counts_follow_the_kinds_of_core_and_the_quota():
 def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_threads, cliff):
     setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", ctx=16384, prompt_tokens=4000, gen_tokens=300)
     setup = replace(setup, machine=replace(setup.machine, system="Windows"))
-    knowledge, untouched, noise = Knowledge(setup), Knowledge(setup), random.Random(1)
+    state, untouched, noise = SearchState(setup), SearchState(setup), random.Random(1)
 
     def speeds(config):
         passes, on_cpu = math.ceil(4000 / config.ubatch), config.ncmoe + 49 - config.ngl
@@ -100,16 +100,14 @@ def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_thread
         return sum(tokens / speed for tokens, speed in zip((4000, 300), speeds(config), strict=True))
 
     def run(config):
-        knowledge.tell(made_up_trial(knowledge, config, *(speed * noise.gauss(1, 0.01) for speed in speeds(config))))
+        state.tell(made_up_trial(state, config, *(speed * noise.gauss(1, 0.01) for speed in speeds(config))))
 
-    run(knowledge.space.like_defaults())
-    while (choice := knowledge.ask(EFFORT)).best_expected_gain > WORTH_A_TRIAL or knowledge.spill_check(
-        knowledge.best()
-    ):
-        run(choice.config if choice.best_expected_gain > WORTH_A_TRIAL else knowledge.spill_check(knowledge.best()))
+    run(state.space.like_defaults())
+    while (choice := state.ask(EFFORT)).best_expected_gain > WORTH_A_TRIAL or state.spill_check(state.best()):
+        run(choice.config if choice.best_expected_gain > WORTH_A_TRIAL else state.spill_check(state.best()))
     everything = [variant for config in untouched.space.edges() for variant in untouched.space.thread_variants(config)]
-    assert seconds(knowledge.best()) <= 1.03 * min(map(seconds, everything))
-    assert len({trial.config for trial in knowledge.trials}) == len(knowledge.trials) < 25
+    assert seconds(state.best()) <= 1.03 * min(map(seconds, everything))
+    assert len({trial.config for trial in state.trials}) == len(state.trials) < 25
 
 
 @pytest.mark.parametrize(
@@ -122,19 +120,19 @@ def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_thread
     ],
 )
 def test_goals_and_floors_pick_their_own_point_of_the_front(knowledge_of, choices, ubatch):
-    knowledge = knowledge_of("qwen3-30b-a3b", prompt_tokens=4000, **choices)
+    state = knowledge_of("qwen3-30b-a3b", prompt_tokens=4000, **choices)
     for size, ncmoe, pp, tg in ((128, 30, 150, 41), (1024, 33, 800, 38.5), (4096, 38, 1700, 35)):
-        knowledge.tell(made_up_trial(knowledge, Config(49, ncmoe, None, size, 4096, 8, 8), pp, tg))
-    assert knowledge.best().ubatch == ubatch
+        state.tell(made_up_trial(state, Config(49, ncmoe, None, size, 4096, 8, 8), pp, tg))
+    assert state.best().ubatch == ubatch
 
 
 def test_a_value_that_keeps_crashing_is_dropped(knowledge_of):
-    knowledge = knowledge_of("qwen3-30b-a3b")
-    good = knowledge.ask(EFFORT).config
-    knowledge.tell(made_up_trial(knowledge, good, 500, 40))
+    state = knowledge_of("qwen3-30b-a3b")
+    good = state.ask(EFFORT).config
+    state.tell(made_up_trial(state, good, 500, 40))
     for ubatch in (128, 256):
-        knowledge.tell(made_up_trial(knowledge, replace(good, ubatch=ubatch, flash_attn="off"), 1, 1, "crash"))
-    assert "flash_attn" not in knobs_in(knowledge)
+        state.tell(made_up_trial(state, replace(good, ubatch=ubatch, flash_attn="off"), 1, 1, "crash"))
+    assert "flash_attn" not in knobs_in(state)
 
 
 @pytest.mark.parametrize("rounds", [2, 3, 8])

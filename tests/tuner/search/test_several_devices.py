@@ -16,7 +16,7 @@ from tuner.predict.memory.formula import Formula, Slots
 from tuner.predict.memory.splitting import line_ups, share_layers
 from tuner.records.engine_info import Device
 from tuner.records.setup import FixedFlags
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 
 SMALLER = Device("CUDA1", "Other GPU", 8192, 7900)
 TWIN = replace(CARD, name="CUDA1")
@@ -73,12 +73,12 @@ def test_each_kind_of_card_gets_to_lead():
 
 def test_the_split_follows_the_placement_unless_it_is_held(rig):
     path, cards = rig.MODELS_DIR / "qwen3-30b-a3b.gguf", (CARD, SMALLER)
-    knowledge = Knowledge(setup_for(path, cards, ctx=32768))
-    both = [config for config in knowledge.space.edges() if config.split and not config.devices]
+    state = SearchState(setup_for(path, cards, ctx=32768))
+    both = [config for config in state.space.edges() if config.split and not config.devices]
     fullest = min(both, key=lambda config: config.ncmoe or 0)
-    assert knowledge.memory.fits_gpus(fullest) and not knowledge.memory.fits_gpus(replace(fullest, split=None))
+    assert state.memory.fits_gpus(fullest) and not state.memory.fits_gpus(replace(fullest, split=None))
     assert len({config.split for config in both}) > 3
-    held = Knowledge(setup_for(path, cards, FixedFlags(Config(split="3,1")), ctx=32768))
+    held = SearchState(setup_for(path, cards, FixedFlags(Config(split="3,1")), ctx=32768))
     assert {(config.devices, config.split) for config in held.space.edges()} == {(None, "3,1")}
 
 
@@ -86,8 +86,8 @@ def test_a_gpu_that_shares_the_ram_counts_once(rig):
     path, config = rig.MODELS_DIR / "qwen3-30b-a3b.gguf", Config(ngl=49)
     setup = setup_for(path, [Device("Vulkan0", "Some GPU", 24576, 24000)], ram_mib=16384, ctx=4096)
     unified = replace(setup.machine, gpus=(replace(setup.machine.gpus[0], unified=True),))
-    assert Knowledge(setup).space.allows(config)
-    assert not Knowledge(replace(setup, machine=unified)).space.allows(config)
+    assert SearchState(setup).space.allows(config)
+    assert not SearchState(replace(setup, machine=unified)).space.allows(config)
 
 
 def test_the_embedded_engine_obeys_the_devices_and_the_split(rig):

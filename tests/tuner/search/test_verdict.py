@@ -11,7 +11,7 @@ from tuner.measure.rounds import group_into_rounds
 from tuner.records.setup import FixedFlags, Survey
 from tuner.records.trials import Timing
 from tuner.search.preparation import assemble
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.search.verdict import result_for
 
 DEFAULTS, PICK, OTHER = Config(), Config(ubatch=64, threads=8), Config(ubatch=128, threads=8)
@@ -24,17 +24,17 @@ def setup_with(sample):
 
 def knowing(setup, *runs, earlier=()):
     """Each run is a role, a configuration, its pp and tg, and perhaps an outcome."""
-    knowledge = Knowledge(setup, earlier)
+    state = SearchState(setup, earlier)
     for number, (role, config, pp, tg, *outcome) in enumerate(runs, 1):
         timings = Timing("pp", 100, 0, 100 / pp, number, 0), Timing("tg", 100, 100, 100 / tg, number, 0)
-        knowledge.tell(
+        state.tell(
             Trial(
-                number=number, role=role, config=config, effective=knowledge.explicit(config), why="",
+                number=number, role=role, config=config, effective=state.explicit(config), why="",
                 outcome=outcome[0] if outcome else "ok", started=0, ended=1, timings=() if outcome else timings,
                 depth=510 if role == "proof" and not outcome else 200, argv=tuple(server_argv(setup, config)),
             )
         )  # fmt: skip
-    return knowledge
+    return state
 
 
 def rounds(config, pick, defaults):
@@ -43,11 +43,11 @@ def rounds(config, pick, defaults):
 
 def test_old_runs_of_the_defaults_are_not_paired_with_a_later_pick(setup_with):
     hot, cool = (900, 45), (1000, 50)
-    knowledge = knowing(
+    state = knowing(
         setup_with(), ("baseline", DEFAULTS, *hot), ("proof", OTHER, *hot), *rounds(OTHER, hot, hot),
         ("proof", PICK, *cool), *rounds(PICK, cool, cool),
     )  # fmt: skip
-    assert result_for(knowledge, PICK, 60, False).gain.ratio == pytest.approx(1, abs=0.01)
+    assert result_for(state, PICK, 60, False).gain.ratio == pytest.approx(1, abs=0.01)
 
 
 def test_one_round_gives_no_interval(setup_with):
@@ -67,9 +67,9 @@ def test_a_round_does_not_span_a_pause_or_a_resumption(setup_with):
 def test_a_disturbed_run_is_left_out_and_its_repetition_counts(setup_with):
     usual, slowed = (1000, 50), (450, 22)
     turns = [("confirm", DEFAULTS, *slowed), *rounds(PICK, usual, usual), *rounds(PICK, usual, usual)]
-    knowledge = knowing(setup_with(), ("baseline", DEFAULTS, *slowed), ("proof", PICK, *usual), *turns)
-    result = result_for(knowledge, PICK, 60, False)
-    assert knowledge.disturbed == {1, 3}
+    state = knowing(setup_with(), ("baseline", DEFAULTS, *slowed), ("proof", PICK, *usual), *turns)
+    result = result_for(state, PICK, 60, False)
+    assert state.disturbed == {1, 3}
     assert result.gain.ratio == pytest.approx(1, abs=0.005) and result.config == DEFAULTS
 
 
@@ -100,8 +100,8 @@ def test_a_proof_with_other_pins_does_not_carry_over(setup_with):
 
 @pytest.mark.parametrize(("outcome", "words"), [("stopped", "not confirmed"), ("crash", "the defaults did not")])
 def test_the_defaults_are_said_to_fail_only_if_they_did(setup_with, outcome, words):
-    knowledge = knowing(setup_with(), ("search", PICK, 1000, 50), ("baseline", DEFAULTS, 1, 1, outcome))
-    assert words in result_for(knowledge, PICK, 60, False).headline
+    state = knowing(setup_with(), ("search", PICK, 1000, 50), ("baseline", DEFAULTS, 1, 1, outcome))
+    assert words in result_for(state, PICK, 60, False).headline
 
 
 def test_a_slower_command_that_meets_a_floor_says_why(setup_with):
@@ -114,8 +114,8 @@ def test_a_slower_command_that_meets_a_floor_says_why(setup_with):
 
 
 def test_a_failed_proof_of_a_similar_command_is_told(setup_with):
-    knowledge = knowing(setup_with(), ("search", PICK, 1000, 50), ("proof", OTHER, 1, 1, "crash"))
-    result = result_for(knowledge, PICK, 60, False)
+    state = knowing(setup_with(), ("search", PICK, 1000, 50), ("proof", OTHER, 1, 1, "crash"))
+    result = result_for(state, PICK, 60, False)
     assert not (result.verified or result.complete)
     assert any("failed its proof" in warning for warning in result.warnings)
 

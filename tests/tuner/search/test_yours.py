@@ -6,9 +6,9 @@ import pytest
 
 from tests.support import setup_for
 from tuner import Config, Trial
-from tuner.records.setup import Yours
+from tuner.records.setup import UserBaseline
 from tuner.records.trials import Timing
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.search.verdict import result_for
 
 DEFAULTS, PICK, YOURS = Config(), Config(ubatch=64, threads=8), Config(threads=2)
@@ -17,21 +17,21 @@ DEFAULTS, PICK, YOURS = Config(), Config(ubatch=64, threads=8), Config(threads=2
 def result_of(sample, tg, pick=PICK, yours="ok", free_mib=None, vram_reserve=256):
     """`tg` is the true speed of each configuration."""
     setup = setup_for(sample, ctx=512, prompt_tokens=100, gen_tokens=100, goal="tg", vram_reserve=vram_reserve)
-    knowledge = Knowledge(replace(setup, yours=Yours(YOURS, ("-t", "2"))))
+    state = SearchState(replace(setup, yours=UserBaseline(YOURS, ("-t", "2"))))
     turns = [config for config in dict.fromkeys((DEFAULTS, pick, YOURS)) if config != YOURS or yours == "ok"]
     runs = [("baseline", DEFAULTS), ("baseline", YOURS), ("proof", pick)]
     runs += [("confirm", config) for config in (*turns, *turns[::-1]) * 4]
     for number, (role, config) in enumerate(runs, 1):
         outcome = yours if config == YOURS else "ok"
         timings = Timing("pp", 100, 0, 1, number, 0), Timing("tg", 100, 100, 100 / tg[config], number, 0)
-        knowledge.tell(
+        state.tell(
             Trial(
-                number=number, role=role, config=config, effective=knowledge.explicit(config), why="", outcome=outcome,
+                number=number, role=role, config=config, effective=state.explicit(config), why="", outcome=outcome,
                 started=0, ended=1, timings=timings * (outcome == "ok"), depth=510, yours=config == YOURS,
                 least_free_mib={"CUDA0": free_mib} if free_mib and config == YOURS else {},
             )
         )  # fmt: skip
-    return result_for(knowledge, pick, 60, False)
+    return result_for(state, pick, 60, False)
 
 
 def test_both_gains_come_from_the_same_rounds(sample):

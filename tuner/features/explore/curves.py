@@ -6,13 +6,13 @@ from typing import Any
 from tuner.core.knobs import Config
 from tuner.records.figures import Curve, CurvePoint, Tried
 from tuner.search.neighbours import FAMILY_KNOBS, Neighbours
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.tuning.prediction import against
 
 _MOST_PLACEMENTS = 16
 
 
-def curves(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]) -> tuple[Curve, ...]:
+def curves(state: SearchState, neighbours: Neighbours, tried: Sequence[Tried]) -> tuple[Curve, ...]:
     """None for a knob that is fixed, or has only one value to take."""
     centre, placing = neighbours.centre, neighbours.placing_knob
     lines: dict[str, list[Config]] = {}
@@ -23,7 +23,7 @@ def curves(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried])
     for knob in refitted:
         lines[knob] = [c if c == centre else neighbours.on_rung(c, neighbours.edge(c)) for c in lines[knob]]
     return tuple(
-        _curve(knowledge, neighbours, knob, configs, knob in refitted, tried)
+        _curve(state, neighbours, knob, configs, knob in refitted, tried)
         for knob, configs in lines.items()
         if len(configs) > 1
     )
@@ -41,13 +41,13 @@ def _placements(neighbours: Neighbours, knob: str, tried: Sequence[Tried]) -> li
 
 
 def _curve(
-    knowledge: Knowledge, neighbours: Neighbours, knob: str, configs: list[Config], moves: bool, tried: Sequence[Tried]
+    state: SearchState, neighbours: Neighbours, knob: str, configs: list[Config], moves: bool, tried: Sequence[Tried]
 ) -> Curve:
     centre = neighbours.centre
     values = [getattr(config, knob) for config in configs]
     points = tuple(
         CurvePoint(value, config, predicted, ratios, neighbours.fits(config))
-        for value, config, (predicted, ratios) in zip(values, configs, against(knowledge, configs, centre), strict=True)
+        for value, config, (predicted, ratios) in zip(values, configs, against(state, configs, centre), strict=True)
     )
     placed = [
         (values.index(getattr(each.config, knob)), each)

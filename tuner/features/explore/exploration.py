@@ -11,7 +11,7 @@ from tuner.predict.speed_model import PHASES
 from tuner.records.figures import Exploration, FrontPoint, Tried
 from tuner.records.trials import Speeds, Trial
 from tuner.search.neighbours import Neighbours
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.sessions.session import Session
 from tuner.tuning.prediction import against, replay
 
@@ -25,20 +25,20 @@ def explore(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) 
     if not chosen:
         return None
     with threadpool_limits(1):
-        knowledge = replay(session, earlier)
-        centre = knowledge.explicit(chosen.config)
-        tried = _tried(knowledge, session, chosen.config)
-        neighbours, listed = Neighbours(knowledge, centre), tuple(tried.values())
+        state = replay(session, earlier)
+        centre = state.explicit(chosen.config)
+        tried = _tried(state, session, chosen.config)
+        neighbours, listed = Neighbours(state, centre), tuple(tried.values())
         return Exploration(
-            _front(knowledge, chosen.config, tried),
+            _front(state, chosen.config, tried),
             listed,
-            curves(knowledge, neighbours, listed),
-            fit_map(knowledge, neighbours, listed),
+            curves(state, neighbours, listed),
+            fit_map(state, neighbours, listed),
             bool(session.setup.engine.devices),
         )
 
 
-def _tried(knowledge: Knowledge, session: Session, result: Config) -> dict[Config, Tried]:
+def _tried(state: SearchState, session: Session, result: Config) -> dict[Config, Tried]:
     """By the configuration asked for. One failure outweighs any number of good runs, as in the search."""
     telling: dict[Config, Trial] = {}
     for trial in session.trials:
@@ -47,25 +47,25 @@ def _tried(knowledge: Knowledge, session: Session, result: Config) -> dict[Confi
             telling[trial.config] = trial
     ran_well = [config for config, trial in telling.items() if trial.outcome == "ok"]
     speeds: dict[Config, Speeds | None] = {config: telling[config].speeds for config in ran_well}
-    speeds |= {config: knowledge.speeds(config) or speeds[config] for config in ran_well[-_MOST_RESCALED:]}
+    speeds |= {config: state.speeds(config) or speeds[config] for config in ran_well[-_MOST_RESCALED:]}
     if session.result:  # the same figures as on the Result page
         speeds[result] = session.result.best
-        if knowledge.baseline:
-            speeds[knowledge.baseline.config] = session.result.baseline
+        if state.baseline:
+            speeds[state.baseline.config] = session.result.baseline
     return {
         config: Tried(
             trial.effective,
             trial.outcome,
             speeds[config] if trial.outcome == "ok" else None,
-            knowledge.is_defaults(config),
+            state.is_defaults(config),
             config == result,
         )
         for config, trial in telling.items()
     }
 
 
-def _front(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> tuple[FrontPoint, ...]:
-    configs = _candidates(knowledge, result, tried)
+def _front(state: SearchState, result: Config, tried: dict[Config, Tried]) -> tuple[FrontPoint, ...]:
+    configs = _candidates(state, result, tried)
     points = [
         FrontPoint(
             config,
@@ -73,9 +73,9 @@ def _front(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> 
             ratios,
             tried[config].speeds if config in tried else None,
             config == result,
-            knowledge.is_proved(config),
+            state.is_proved(config),
         )
-        for config, (predicted, ratios) in zip(configs, against(knowledge, configs, result), strict=True)
+        for config, (predicted, ratios) in zip(configs, against(state, configs, result), strict=True)
     ]
     # What was proved stays, so that there is a way back to an earlier result.
     kept = [point for point in points if point.is_result or point.is_proved]
@@ -87,12 +87,12 @@ def _front(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> 
     return tuple(sorted(kept, key=lambda point: point.predicted["pp"].value))
 
 
-def _candidates(knowledge: Knowledge, result: Config, tried: dict[Config, Tried]) -> list[Config]:
+def _candidates(state: SearchState, result: Config, tried: dict[Config, Tried]) -> list[Config]:
     """What ran well or is predicted to fit, within the user's ranges."""
-    centre, space = knowledge.explicit(result), knowledge.space
+    centre, space = state.explicit(result), state.space
     around = centre if space.is_within_ranges(centre) else None
     untried = [*space.edges(around), *(space.thread_variants(around) if around else ())]
-    usable = filter(knowledge.is_usable, tried)
+    usable = filter(state.is_usable, tried)
     return list(dict.fromkeys([result, *usable, *(config for config in untried if config not in tried)]))
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from tuner.core.knobs import Config
 from tuner.records.figures import Cell, FitMap, Tried
 from tuner.search.neighbours import Neighbours, placement_of
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.tuning.prediction import Prediction
 
 _MOST_COLUMNS = 16
 
 
-def fit_map(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]) -> FitMap | None:
+def fit_map(state: SearchState, neighbours: Neighbours, tried: Sequence[Tried]) -> FitMap | None:
     knob = neighbours.placing_knob
     if knob is None:
         return None
@@ -19,7 +19,7 @@ def fit_map(knowledge: Knowledge, neighbours: Neighbours, tried: Sequence[Tried]
     rungs = _rungs(neighbours, families, tried)
     grid = [[neighbours.on_rung(family, rung) for rung in rungs] for family in families]
     fitting = [config for row in grid for config in row if neighbours.fits(config)]
-    predicted = Prediction(knowledge, fitting).values["seconds"].tolist() if fitting else []
+    predicted = Prediction(state, fitting).values["seconds"].tolist() if fitting else []
     seconds = dict(zip(fitting, predicted, strict=True))
     tried_at: dict[object, list[Tried]] = {}
     for each in tried:

@@ -19,7 +19,7 @@ from tuner.features.plan.situation import Situation
 from tuner.llamacpp.placement import devices_of
 from tuner.predict.any_physics import AnyPhysics, Situated
 from tuner.predict.gp import Array
-from tuner.predict.physics import TERMS, Physics, Stretch
+from tuner.predict.physics import TERMS, Physics, Segment
 from tuner.predict.speed_model import SpeedModel, observations_of
 from tuner.records.figures import SIGMAS, Estimate
 from tuner.records.setup import Setup
@@ -89,13 +89,13 @@ class Speedometer:
         """A span is its tokens and its depth. `faster` doubles the rate of one kind."""
         kinds = [kind_of(term, phase) for term in TERMS]
 
-        def stretches(scales: Mapping[Kind, float]) -> list[Stretch]:
+        def segments(scales: Mapping[Kind, float]) -> list[Segment]:
             each = tuple(scales.get(kind, 0) / (2 if kind == faster else 1) for kind in kinds)
             situated = Situated(plain=config, physics=self._physics_of(setup), scales=each)
-            return [Stretch(situated, phase, tokens, depth) for tokens, depth in spans]
+            return [Segment(situated, phase, tokens, depth) for tokens, depth in spans]
 
         assumed = {
-            kind: (self._blank.forecast(stretches({kind: scale})).seconds, sd)
+            kind: (self._blank.forecast(segments({kind: scale})).seconds, sd)
             for kind, (scale, sd) in assumptions(setup, self._situation.what_if, phase).items()
         }
 
@@ -105,7 +105,7 @@ class Speedometer:
             covariance = _SD_UNCALIBRATED**2 * np.outer(seconds, seconds)
             covariance += sum(sd**2 * np.outer(each, each) for each, sd in parts)
             if measured:
-                forecast = self._fitted.forecast(stretches(dict.fromkeys(measured, 1.0)))
+                forecast = self._fitted.forecast(segments(dict.fromkeys(measured, 1.0)))
                 own = forecast.covariance(np.eye(len(spans))) + self._transfer_variance(setup)
                 covariance += own * np.outer(forecast.seconds, forecast.seconds)
                 seconds += forecast.seconds

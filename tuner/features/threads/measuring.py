@@ -24,8 +24,8 @@ from tuner.measure.clock import Clock
 from tuner.measure.watcher import Watched
 from tuner.records.trials import OUTCOME_TEXT, Trial
 from tuner.search.preparation import prepare
-from tuner.search.state import Knowledge
-from tuner.search.tuning_run import Bench
+from tuner.search.state import SearchState
+from tuner.search.tuning_run import TuningRun
 from tuner.sessions.lock import sole_run
 
 T = TypeVar("T")
@@ -65,47 +65,47 @@ def measure_threads(
             raise InputError("-t and -tb are what is measured, so they cannot be held fixed. Use --threads 4,8,16.")
         if not setup.engine.devices:  # then the context moves no weights, and a long one only slows every load
             setup = replace(setup, workload=replace(setup.workload, ctx=min(setup.workload.ctx, _CPU_CONTEXT)))
-        bench = Bench(Knowledge(setup), clock, control or Control())
-        with inherited(setup.fixed.environment), contextlib.closing(bench):
+        tuning = TuningRun(SearchState(setup), clock, control or Control())
+        with inherited(setup.fixed.environment), contextlib.closing(tuning):
             ordered = list(dict.fromkeys(counts)) or counts_to_measure(setup.machine.cpu)
-            yield from _Run(bench, ordered, wants_forecast).run(target_seconds)
+            yield from _Run(tuning, ordered, wants_forecast).run(target_seconds)
 
 
 class _Run:
-    def __init__(self, bench: Bench, counts: list[int], wants_forecast: bool) -> None:
-        self._bench, self._counts, self._wants_forecast = bench, counts, wants_forecast
-        self._is_hard = bench.schedule.is_hard
-        self._ends_at = bench.clock.deadline if self._is_hard else USUAL_SECONDS
+    def __init__(self, tuning: TuningRun, counts: list[int], wants_forecast: bool) -> None:
+        self._tuning, self._counts, self._wants_forecast = tuning, counts, wants_forecast
+        self._is_hard = tuning.schedule.is_hard
+        self._ends_at = tuning.clock.deadline if self._is_hard else USUAL_SECONDS
         self._deep_seconds = _DEEP_SHARE * self._ends_at * wants_forecast
-        self._warnings = list(bench.knowledge.setup.warnings)
+        self._warnings = list(tuning.state.setup.warnings)
 
     def run(self, target_seconds: float | None) -> Told[None]:
-        bench, knowledge = self._bench, self._bench.knowledge
-        yield from self._heeding(bench.check_memory(knowledge.space.like_defaults()))
-        sweep = Sweep(bench, knowledge.space.like_defaults(), self._counts)
+        tuning, state = self._tuning, self._tuning.state
+        yield from self._heeding(tuning.check_memory(state.space.like_defaults()))
+        sweep = Sweep(tuning, state.space.like_defaults(), self._counts)
         yield from self._sweep(sweep)
         if not (found := sweep.so_far()):
-            raise JobError(_why_nothing(knowledge.trials, bench.control.stopped))
+            raise JobError(_why_nothing(state.trials, tuning.control.stopped))
         if self._wants_forecast:
-            if bench.may_go_on():
-                yield Notice(bench.clock.now(), "info", "Reading as much of your request as the time allows.")
+            if tuning.may_go_on():
+                yield Notice(tuning.clock.now(), "info", "Reading as much of your request as the time allows.")
                 ends_at = self._ends_at if self._is_hard else math.inf
-                ends_at = min(ends_at, max(self._ends_at, bench.clock.now() + self._deep_seconds))
+                ends_at = min(ends_at, max(self._ends_at, tuning.clock.now() + self._deep_seconds))
                 yield from self._heeding(sweep.go_deep(found.config, ends_at))
-            expected = forecast(knowledge, found.config)
-            target = against_target(knowledge, found.config, expected, target_seconds) if target_seconds else None
+            expected = forecast(state, found.config)
+            target = against_target(state, found.config, expected, target_seconds) if target_seconds else None
             found = replace(found, forecast=expected, target=target)
-        yield replace(found, warnings=tuple(dict.fromkeys(self._warnings)), elapsed_s=bench.clock.now(), is_final=True)
+        yield replace(found, warnings=tuple(dict.fromkeys(self._warnings)), elapsed_s=tuning.clock.now(), is_final=True)
 
     def _sweep(self, sweep: Sweep) -> Told[None]:
         """The counts are not in order of size, so heat and drift draw no slope."""
-        bench, counts = self._bench, list(self._counts)
+        tuning, counts = self._tuning, list(self._counts)
         for number in range(1, _ROUNDS + 1):
             for place, threads in enumerate(list(counts)):
-                ends_at = bench.clock.now() + sweep.seconds_for(threads)
+                ends_at = tuning.clock.now() + sweep.seconds_for(threads)
                 is_needed = number == 1 or (number == 2 and place < _ALWAYS_REPEATED)
-                is_owed = not bench.knowledge.trials or (is_needed and not self._is_hard)
-                if not bench.may_go_on() or (ends_at > self._ends_at - self._deep_seconds and not is_owed):
+                is_owed = not tuning.state.trials or (is_needed and not self._is_hard)
+                if not tuning.may_go_on() or (ends_at > self._ends_at - self._deep_seconds and not is_owed):
                     continue
                 trial = yield from self._heeding(sweep.measure(threads))
                 if trial.outcome == "ok" and trial.pp and trial.tg and (found := sweep.so_far()):

@@ -6,23 +6,23 @@ import numpy as np
 
 from tuner.core.knobs import Config
 from tuner.features.threads.records import Forecast, Target
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.tuning.prediction import Prediction
 
 
-def forecast(knowledge: Knowledge, config: Config) -> Forecast:
-    request = knowledge.setup.workload.requests[0]
-    (figures,) = Prediction(knowledge, [config]).combine(np.ones((1, 1)))
-    depth = max(timing.depth + timing.tokens for trial in knowledge.trials for timing in trial.timings)
+def forecast(state: SearchState, config: Config) -> Forecast:
+    request = state.setup.workload.requests[0]
+    (figures,) = Prediction(state, [config]).combine(np.ones((1, 1)))
+    depth = max(timing.depth + timing.tokens for trial in state.trials for timing in trial.timings)
     return Forecast(request.prompt, request.gen, depth, figures["seconds"], figures["pp"], figures["tg"])
 
 
-def against_target(knowledge: Knowledge, config: Config, expected: Forecast, seconds: float) -> Target:
-    prompt, gen, cached = expected.prompt_tokens, expected.gen_tokens, knowledge.setup.workload.requests[0].cached
+def against_target(state: SearchState, config: Config, expected: Forecast, seconds: float) -> Target:
+    prompt, gen, cached = expected.prompt_tokens, expected.gen_tokens, state.setup.workload.requests[0].cached
     left_to_read, left_to_generate = seconds - gen / expected.tg.value, seconds - prompt / expected.pp.value
 
     def request_seconds(tokens: int) -> float:
-        model = knowledge.model
+        model = state.model
         return model.seconds(config, "pp", tokens, cached) + model.seconds(config, "tg", gen, cached + tokens)
 
     return Target(

@@ -13,7 +13,7 @@ from tuner.llamacpp.placement import devices_of, place
 from tuner.records.figures import Estimate
 from tuner.records.trials import HOST
 from tuner.search.neighbours import Neighbours
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.sessions.compatibility import warm_start_of
 from tuner.sessions.session import Session
 from tuner.tuning.prediction import against, replay
@@ -22,16 +22,16 @@ from tuner.tuning.prediction import against, replay
 def ubatch_chain(session: Session, prompt_tokens: int | None = None) -> UbatchChain:
     """For the session's longest prompt, or one of that many tokens. Starts nothing and reads no model."""
     with threadpool_limits(1):
-        knowledge, centre = replay_for_prompt(session, prompt_tokens)
-        configs = at_each_ubatch(knowledge, centre)
-        as_tuned = knowledge.setup.workload.requests[0] in _alone(session)
+        state, centre = replay_for_prompt(session, prompt_tokens)
+        configs = at_each_ubatch(state, centre)
+        as_tuned = state.setup.workload.requests[0] in _alone(session)
         links = [
-            _link(knowledge, config, predicted["pp"], predicted["tg"], config == centre, as_tuned)
-            for config, (predicted, _) in zip(configs, against(knowledge, configs, centre), strict=True)
+            _link(state, config, predicted["pp"], predicted["tg"], config == centre, as_tuned)
+            for config, (predicted, _) in zip(configs, against(state, configs, centre), strict=True)
         ]
         fitting = [link for link in links if link.fits]
-        steps = {larger.ubatch: _step(knowledge, smaller, larger) for smaller, larger in itertools.pairwise(fitting)}
-        request = knowledge.setup.workload.requests[0]
+        steps = {larger.ubatch: _step(state, smaller, larger) for smaller, larger in itertools.pairwise(fitting)}
+        request = state.setup.workload.requests[0]
         return UbatchChain(
             session.id,
             request.prompt,
@@ -39,11 +39,11 @@ def ubatch_chain(session: Session, prompt_tokens: int | None = None) -> UbatchCh
             bool(devices_of(session.setup.engine.devices, centre)),
             centre.ubatch or DEFAULT_UBATCH,
             tuple(replace(link, step=steps.get(link.ubatch)) for link in links),
-            _overall(knowledge, fitting),
+            _overall(state, fitting),
         )
 
 
-def replay_for_prompt(session: Session, prompt_tokens: int | None) -> tuple[Knowledge, Config]:
+def replay_for_prompt(session: Session, prompt_tokens: int | None) -> tuple[SearchState, Config]:
     """What the trials say about one request, and the result spelt out. Short follow-ups would blur the trade."""
     setup, chosen = session.setup, session.result or session.best
     if not chosen:
@@ -56,16 +56,16 @@ def replay_for_prompt(session: Session, prompt_tokens: int | None) -> tuple[Know
             )
         request = Request(request.name, 0, prompt_tokens, min(request.gen, ctx - prompt_tokens))
     asked = replace(setup, workload=replace(setup.workload, requests=(request,)))
-    knowledge = replay(replace(session, setup=asked), warm_start_of(session))
-    return knowledge, knowledge.explicit(chosen.config)
+    state = replay(replace(session, setup=asked), warm_start_of(session))
+    return state, state.explicit(chosen.config)
 
 
-def at_each_ubatch(knowledge: Knowledge, centre: Config) -> list[Config]:
+def at_each_ubatch(state: SearchState, centre: Config) -> list[Config]:
     """The centre's other settings, with the fullest placement that fits."""
-    neighbours = Neighbours(knowledge, centre)
+    neighbours = Neighbours(state, centre)
     fullest = [neighbours.on_rung(config, neighbours.edge(config)) for config in neighbours.along("ubatch")]
     # A command that ran is better evidence of what fits than the prediction.
-    ran_fuller = knowledge.is_usable(centre) and not knowledge.memory.fits_gpus(centre)
+    ran_fuller = state.is_usable(centre) and not state.memory.fits_gpus(centre)
     return [centre if ran_fuller and config.ubatch == centre.ubatch else config for config in fullest]
 
 
@@ -73,8 +73,8 @@ def _alone(session: Session) -> list[Request]:
     return [replace(request, share=1.0) for request in session.setup.workload.requests]
 
 
-def _link(knowledge: Knowledge, config: Config, pp: Estimate, tg: Estimate, ran: bool, as_tuned: bool) -> Link:
-    memory = knowledge.memory
+def _link(state: SearchState, config: Config, pp: Estimate, tg: Estimate, ran: bool, as_tuned: bool) -> Link:
+    memory = state.memory
     buffers = memory.buffers(config)
     on_gpus = sum(sizes.compute_mib for name, sizes in buffers.items() if name != HOST)
     return Link(
@@ -83,18 +83,18 @@ def _link(knowledge: Knowledge, config: Config, pp: Estimate, tg: Estimate, ran:
         ran or (memory.fits_gpus(config) and memory.spare_ram_mib(config) >= 0),
         on_gpus or buffers[HOST].compute_mib,
         "measured" if memory.was_reported(config) else "calculated",
-        sum(map(bool, _parts_in_ram(knowledge, config))),
+        sum(map(bool, _parts_in_ram(state, config))),
         buffers[HOST].weights_mib,
         pp,
         tg,
-        _measured(knowledge, config, as_tuned),
+        _measured(state, config, as_tuned),
         None,
     )
 
 
-def _measured(knowledge: Knowledge, config: Config, as_tuned: bool) -> Measured | None:
+def _measured(state: SearchState, config: Config, as_tuned: bool) -> Measured | None:
     """The trial of this micro-batch that is most like `config`."""
-    trials = [trial for trial in knowledge.trials if trial.outcome == "ok" and trial.effective.ubatch == config.ubatch]
+    trials = [trial for trial in state.trials if trial.outcome == "ok" and trial.effective.ubatch == config.ubatch]
     trials.sort(
         key=lambda trial: (
             trial.effective.placement() != config.placement(),
@@ -102,21 +102,21 @@ def _measured(knowledge: Knowledge, config: Config, as_tuned: bool) -> Measured 
         )
     )
     for trial in trials:
-        if speeds := knowledge.speeds(trial.config):
+        if speeds := state.speeds(trial.config):
             return Measured(trial.number, speeds.pp, speeds.tg, speeds.basis if as_tuned else "scaled", trial.effective)
     return None
 
 
-def _overall(knowledge: Knowledge, fitting: list[Link]) -> Step | None:
+def _overall(state: SearchState, fitting: list[Link]) -> Step | None:
     if len(fitting) < 2:
         return None
     start = min(fitting[:-1], key=lambda link: abs(link.ubatch - DEFAULT_UBATCH))
-    steps = [_step(knowledge, start, link) for link in fitting if link.ubatch > start.ubatch]
+    steps = [_step(state, start, link) for link in fitting if link.ubatch > start.ubatch]
     return max((step for step in steps if step.wins != "never"), key=lambda step: step.pp.value, default=steps[-1])
 
 
-def _step(knowledge: Knowledge, smaller: Link, larger: Link) -> Step:
-    ((_, ratios),) = against(knowledge, [larger.config], smaller.config)
+def _step(state: SearchState, smaller: Link, larger: Link) -> Step:
+    ((_, ratios),) = against(state, [larger.config], smaller.config)
     pp, tg, displaced = ratios["pp"], ratios["tg"], larger.cpu_weights_mib - smaller.cpu_weights_mib
 
     def break_even(gain: float, loss: float) -> float:
@@ -124,7 +124,7 @@ def _step(knowledge: Knowledge, smaller: Link, larger: Link) -> Step:
         return max(0.0, (1 / loss - 1) / smaller.tg.value) / ((1 - 1 / gain) / smaller.pp.value)
 
     gains = pp.is_a_change and pp.value > 1
-    was, now = (_parts_in_ram(knowledge, link.config) for link in (smaller, larger))
+    was, now = (_parts_in_ram(state, link.config) for link in (smaller, larger))
     ratio = None
     if gains and displaced > 0 and tg.value < 1:
         ratio = Estimate(break_even(pp.value, tg.value), break_even(pp.high, tg.high), break_even(pp.low, tg.low))
@@ -141,8 +141,8 @@ def _step(knowledge: Knowledge, smaller: Link, larger: Link) -> Step:
     )
 
 
-def _parts_in_ram(knowledge: Knowledge, config: Config) -> list[int]:
+def _parts_in_ram(state: SearchState, config: Config) -> list[int]:
     """For each layer. One whose experts are in RAM can be displaced again, when its attention follows them."""
-    setup = knowledge.setup
+    setup = state.setup
     layers, _ = place(setup.model, setup.engine.devices, config, setup.fixed.overrides)
     return [(placed.device, placed.experts_device, placed.ffn_device).count(HOST) for placed in layers]

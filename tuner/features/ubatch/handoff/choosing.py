@@ -12,7 +12,7 @@ from tuner.features.ubatch.handoff.records import Handoff, Round, Single
 from tuner.measure.statistics import interval
 from tuner.records.figures import Estimate
 from tuner.records.trials import Phase
-from tuner.search.state import Knowledge
+from tuner.search.state import SearchState
 from tuner.tuning.prediction import Prediction, against
 
 _SLOT_FORMAT = ("flash_attn", "cache_type_k", "cache_type_v")  # a slot restores only where these are the same
@@ -24,28 +24,28 @@ _FIRST_STEP_BACK_MIB = 128
 class Candidates:
     """Commands that are predicted to fit, and whose slots suit each other."""
 
-    def __init__(self, knowledge: Knowledge, centre: Config) -> None:
-        self._knowledge, self._centre = knowledge, centre
-        found = [centre, *at_each_ubatch(knowledge, centre), *knowledge.space.edges(centre)]
+    def __init__(self, state: SearchState, centre: Config) -> None:
+        self._state, self._centre = state, centre
+        found = [centre, *at_each_ubatch(state, centre), *state.space.edges(centre)]
         # Copying the weights costs start-up time, so only a session that chose it does so, and then only to read.
-        modes = dict.fromkeys([knowledge.setup.fixed.pinned.load_mode, centre.load_mode])
+        modes = dict.fromkeys([state.setup.fixed.pinned.load_mode, centre.load_mode])
         alike = [c for c in found if all(getattr(c, knob) == getattr(centre, knob) for knob in _SLOT_FORMAT)]
         configs = dict.fromkeys(replace(config, load_mode=mode) for mode in modes for config in alike)
         self._configs = [
-            c for c in configs if replace(c, load_mode=centre.load_mode) == centre or knowledge.space.allows(c)
+            c for c in configs if replace(c, load_mode=centre.load_mode) == centre or state.space.allows(c)
         ]
-        values = Prediction(knowledge, self._configs).values
+        values = Prediction(state, self._configs).values
         self._speeds = {phase: dict(zip(self._configs, values[phase].tolist(), strict=True)) for phase in ("pp", "tg")}
         self._step_back_mib = _FIRST_STEP_BACK_MIB
 
     def best(self, phase: Phase) -> Config:
         """Among equals, the better at the other phase. The session's own reads, unless another clearly beats it."""
         own, other = self._speeds[phase], self._speeds["tg" if phase == "pp" else "pp"]
-        quick_to_start = [c for c in self._configs if c.load_mode == self._knowledge.setup.fixed.pinned.load_mode]
+        quick_to_start = [c for c in self._configs if c.load_mode == self._state.setup.fixed.pinned.load_mode]
         configs = (quick_to_start if phase == "tg" else []) or self._configs
         fastest = max(configs, key=own.__getitem__)
         if phase == "pp" and self._centre in configs:
-            ((_, ratios),) = against(self._knowledge, [fastest], self._centre)
+            ((_, ratios),) = against(self._state, [fastest], self._centre)
             if not (ratios["pp"].is_a_change and ratios["pp"].value > 1):
                 return self._centre
         return max((c for c in configs if own[c] >= _AS_FAST * own[fastest]), key=other.__getitem__)
@@ -57,7 +57,7 @@ class Candidates:
         """With all that leave hardly more VRAM free. Says whether any command is left."""
 
         def free(each: Config) -> float:
-            return min(self._knowledge.memory.free_mib(each).values(), default=0.0)
+            return min(self._state.memory.free_mib(each).values(), default=0.0)
 
         self._configs = [each for each in self._configs if free(each) >= free(config) + self._step_back_mib]
         self._step_back_mib *= 2
@@ -67,7 +67,7 @@ class Candidates:
         reader_tg = statistics.geometric_mean(each.reader_tg for each in rounds)
         writer_tg = statistics.geometric_mean(each.writer_tg for each in rounds)
         logs = [math.log(each.writer_tg / each.reader_tg) for each in rounds]
-        noise = math.sqrt(2) * max(_LEAST_NOISE, self._knowledge.model.noise("tg"))
+        noise = math.sqrt(2) * max(_LEAST_NOISE, self._state.model.noise("tg"))
         gain = Estimate(*astuple(interval(statistics.fmean(logs), logs, noise)))
         switches = [each.switch_seconds for each in rounds]
         switch = statistics.median(switches)
@@ -86,7 +86,7 @@ class Candidates:
         return replace(found, verdict="pays", pays_from_tokens=tokens, single=single if outlasts else None)
 
     def _surely_reads_sooner(self, config: Config, found: Handoff, switch: float) -> bool:
-        ((_, ratios),) = against(self._knowledge, [config], found.reader.config)
+        ((_, ratios),) = against(self._state, [config], found.reader.config)
         return found.prompt_seconds / ratios["pp"].low < found.prompt_seconds + switch
 
     def _single(self, found: Handoff, reader_tg: float, writer_tg: float, switch: float) -> Single | None:

@@ -28,9 +28,9 @@ def hand_off(session: Session, options: HandoffOptions | None = None, control: C
         setup = setup_now(session, options.server, control)
 
         def candidates_for(tokens: int) -> Candidates:
-            knowledge, centre = replay_for_prompt(replace(session, setup=setup), tokens)
-            knowledge.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
-            return Candidates(knowledge, centre)
+            state, centre = replay_for_prompt(replace(session, setup=setup), tokens)
+            state.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+            return Candidates(state, centre)
 
         with contextlib.closing(SlotEngine(setup, folder)) as engine:
             relay = Relay(setup, options, engine, candidates_for, control)
