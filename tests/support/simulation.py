@@ -71,6 +71,6 @@ class Simulation:
         return tuple(
             Timing(phase, stretch.tokens, stretch.depth, seconds * _SLOWDOWN * self._random.gauss(1, noise), at, index)
             for phase in PHASES
-            for index, stretch in enumerate(self.truth.objective.stretches(config, phase))
+            for index, stretch in enumerate(self.truth.objective.segments(config, phase))
             for seconds in [self.truth.model.seconds(config, phase, stretch.tokens, stretch.depth)]
         )
