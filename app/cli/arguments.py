@@ -64,7 +64,7 @@ def _open_window(arguments: argparse.Namespace) -> int:
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         raise JobError("There is no display for the window. Use `gguf-tuner tune`, which needs none.")
     try:
-        from app.gui import run
+        from app.gui.application import run
     except ImportError as error:
         raise JobError(f"The window cannot start: {error}. Install the system packages in the README.") from None
     return run(arguments.model, arguments.sample)

@@ -54,7 +54,7 @@ def _export_plots(session_id: str, output: str, force: bool) -> int:
         raise InputError("Plots need a file. Add -o plots.png.")
     session = Store().load(session_id)
     require_writable(output, force=force)
-    from app.pictures import save_without_a_window  # the only part of the command line that loads Qt
+    from app.gui.pictures import save_without_a_window  # the only part of the command line that loads Qt
 
     save_without_a_window(session, output, force)
     return 0

@@ -6,7 +6,7 @@ sys.modules["_wmi"] = None  # type: ignore[assignment]
 
 
 def before_the_window(event: str, arguments: tuple[object, ...]) -> None:
-    if event == "import" and arguments[0] == "app.appearance":
+    if event == "import" and arguments[0] == "app.gui.appearance":
         from PySide6.QtWidgets import QApplication
 
         QApplication.setDesktopSettingsAware(False)

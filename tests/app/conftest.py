@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from app.appearance import follow_system
-from app.window import Window
+from app.gui.appearance import follow_system
+from app.gui.main_window import Window
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ from PySide6.QtCore import Qt
 from tests.support.scenes import OFFSCREEN, click
 from tests.support.windows import RUN_MS
 from tests.tuner.features.probe.servers import Faulty
-from widgets.workspace import Step
+from widgets.pages.workspace import Step
 
 pytestmark = OFFSCREEN
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 from filelock import FileLock
 
-from app.bridge import Bridge
+from app.gui.workers import Bridge
 from tuner.core.paths import make_data_dir
 
 

@@ -11,7 +11,7 @@ from tests.support import COMMAND
 from tests.support.scenes import OFFSCREEN, click, visible_text
 from tests.support.windows import RUN_MS, choose_file, drop
 from tests.tuner.features.explain.texts import BATCHES, EVERY_KIND, SLOW_CPU
-from widgets.workspace import Step
+from widgets.pages.workspace import Step
 
 
 def test_powershells_output_through_a_pipe():

@@ -5,9 +5,9 @@ from PySide6.QtCore import QTimer
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QWidget
 
-from app import faults
+from app.gui import errors as faults
 from tests.support.scenes import OFFSCREEN, click
-from widgets.fault_dialog import FaultDialog
+from widgets.common.fault_dialog import FaultDialog
 
 pytestmark = OFFSCREEN
 

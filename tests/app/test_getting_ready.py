@@ -6,7 +6,7 @@ import time
 import pytest
 from PySide6.QtWidgets import QFileDialog
 
-from app import setting_up
+from app.gui.controllers import setup as setting_up
 from tests.support.scenes import OFFSCREEN, click, visible_text
 from tests.support.windows import RUN_MS, choose_file, shown_dialog
 from tests.tuner.features.fetch.fixtures import CPU, VULKAN, bare_pc, github, install, small_build

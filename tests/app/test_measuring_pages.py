@@ -5,7 +5,7 @@ from dataclasses import replace
 from tests.support.handoffs import saved_session
 from tests.support.scenes import OFFSCREEN, click, visible_text
 from tests.support.windows import RUN_MS, answer, choose_file, shown_dialog
-from widgets.workspace import Step
+from widgets.pages.workspace import Step
 
 pytestmark = OFFSCREEN
 

@@ -5,7 +5,7 @@ import pytest
 from tests.support import cli, cli_json
 from tests.support.scenes import OFFSCREEN, click, visible_text
 from tests.support.windows import RUN_MS, choose_file
-from widgets.workspace import Step
+from widgets.pages.workspace import Step
 
 
 def test_the_command_line_plans_for_exact_flags_and_not_fitting_is_an_answer(rig):

@@ -10,7 +10,7 @@ from tests.support.scenes import OFFSCREEN, click, visible_text
 from tests.support.windows import RUN_MS
 from tuner import open_model
 from tuner.records.setup import Survey
-from widgets.setup_page import SetupPage
+from widgets.pages.setup import SetupPage
 
 pytestmark = OFFSCREEN
 

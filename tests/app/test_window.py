@@ -10,13 +10,13 @@ from PySide6.QtGui import QTextDocumentFragment
 from PySide6.QtWidgets import QAbstractButton, QAbstractItemView, QComboBox, QLabel, QWidget
 
 import tuner
-from app.appearance import apply_theme
+from app.gui.appearance import apply_theme
 from tests.support.scenes import OFFSCREEN, RESULT, click, click_tab, make_setup, searching, visible_text
 from tests.support.windows import RUN_MS, answer, choose_file, drop, open_newest_session, press, press_tune, save
 from tuner.events import Finished, Notice
 from tuner.sessions.database import transaction
 from tuner.sessions.store import Store
-from widgets.theme import DARK, LIGHT
+from widgets.common.theme import DARK, LIGHT
 
 pytestmark = OFFSCREEN
 

@@ -23,7 +23,7 @@ from tests.support.windows import (
 from tuner.events import Finished, Started
 from tuner.sessions.archive import SUFFIX
 from tuner.sessions.store import Store
-from widgets.workspace import Step
+from widgets.pages.workspace import Step
 
 pytestmark = OFFSCREEN
 

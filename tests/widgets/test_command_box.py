@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.scenes import OFFSCREEN, click, visible_text
 from tuner import InputError
-from widgets.options_form import OptionsForm
+from widgets.pages.setup_form import OptionsForm
 
 pytestmark = OFFSCREEN
 

@@ -6,15 +6,15 @@ from PySide6.QtGui import QColor
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QLabel
 
-from app.appearance import apply_theme
+from app.gui.appearance import apply_theme
 from tests.support.scenes import OFFSCREEN, click, click_tab, visible_text
 from tests.support.simulation import Simulation, cpu_setup, small_gpu_setup
 from tuner.core.knobs import KNOBS, Config
 from tuner.features.explore.exploration import explore
-from widgets.explore.page import ExplorePage
-from widgets.explore.plot import Plot
-from widgets.theme import DARK, LIGHT
-from widgets.wording import unbroken_flags
+from widgets.common.theme import DARK, LIGHT
+from widgets.common.wording import unbroken_flags
+from widgets.pages.explore import ExplorePage
+from widgets.plots.plot import Plot
 
 pytestmark = OFFSCREEN
 ROOM = (1050, 640)

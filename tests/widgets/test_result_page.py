@@ -23,7 +23,7 @@ from tuner.core.knobs import KNOBS, Config
 from tuner.events import Finished
 from tuner.records.figures import Attribution, Effect, Estimate, figures_of
 from tuner.records.trials import Gain
-from widgets.result_page import ResultPage
+from widgets.pages.result import ResultPage
 
 pytestmark = OFFSCREEN
 SAME, UNSURE = Estimate(1, 1, 1), Estimate(1.04, 0.97, 1.11)

@@ -4,7 +4,7 @@ from tests.support.scenes import OFFSCREEN, click, make_setup, visible_text
 from tuner.core.knobs import KNOBS
 from tuner.core.options import Options
 from tuner.records.setup import Survey
-from widgets.setup_page import SetupPage
+from widgets.pages.setup import SetupPage
 
 pytestmark = OFFSCREEN
 

@@ -21,9 +21,9 @@ from tuner.core.knobs import KNOBS
 from tuner.hardware.telemetry import Usage
 from tuner.records.engine_info import Device
 from tuner.records.trials import Buffers
-from widgets.strip import Series, Strip
-from widgets.traces import Trace, Traces
-from widgets.tune_page import TunePage
+from widgets.pages.tune import TunePage
+from widgets.plots.strip import Series, Strip
+from widgets.plots.traces import Trace, Traces
 
 RADEON = Device("Vulkan0", "Radeon RX 7600", 8192, 8000)
 

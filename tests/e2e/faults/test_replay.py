@@ -7,7 +7,7 @@ from tests.support.stored_sessions import absurd_sessions
 from tuner import TunerError
 from tuner.features.explore.exploration import explore
 from tuner.tuning.attribution import attribute
-from widgets.workspace import Step, Workspace
+from widgets.pages.workspace import Step, Workspace
 
 
 @OFFSCREEN

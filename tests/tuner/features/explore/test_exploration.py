@@ -104,7 +104,7 @@ def test_failures_alone_give_nothing_to_explore(simulation):
 
 
 def test_the_pages_load_without_scipy():
-    script = "import sys, widgets.explore.page, widgets.result_page; sys.exit('scipy' in sys.modules)"
+    script = "import sys, widgets.pages.explore, widgets.pages.result; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 

@@ -1,0 +1,20 @@
+"""A session's plots as a PNG file."""
+
+import os
+import sys
+
+from PySide6.QtWidgets import QApplication
+
+from app.gui.appearance import follow_system
+from tuner.core.files import save
+from tuner.features.explore.exploration import explore
+from tuner.sessions.session import Session
+from widgets.plots.sheet import plots_png
+
+
+def save_without_a_window(session: Session, path: str, force: bool) -> None:
+    if not QApplication.instance():
+        if sys.platform == "linux":  # elsewhere there is always a display, and only its platform has fonts
+            os.environ["QT_QPA_PLATFORM"] = "offscreen"
+        follow_system(QApplication(sys.argv[:1]))
+    save(plots_png(session, explore(session)), path, force=force)
