@@ -4,8 +4,6 @@ import random
 import statistics
 import time
 
-from threadpoolctl import threadpool_limits
-
 from tests import rig
 from tests.support import setup_for
 from tuner import Trial
@@ -15,7 +13,6 @@ from tuner.search.state import SearchState
 
 if __name__ == "__main__":
     rig.build()
-    threadpool_limits(1)
     # A preset has two requests, and a dense model two ladders: the most candidates that there can be.
     setup = setup_for(rig.MODELS_DIR / "qwen3-32b.gguf", preset="agent", ctx=16384, allow_cache_quantisation=True)
     state, truth, noise, times = SearchState(setup), SearchState(setup).model, random.Random(0), []

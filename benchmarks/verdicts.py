@@ -9,8 +9,6 @@ import statistics
 import sys
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from tests.support.replay import Conditions, ReplayedRun, forced_comparison, imagined_setup
 from tuner import Config, Result, sample_model
 from tuner.search import loop
@@ -58,5 +56,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):
-        main()
+    main()

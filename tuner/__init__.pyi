@@ -15,6 +15,7 @@ from .features.explain import Explanation as Explanation
 from .features.explain import Finding as Finding
 from .features.explain import explain as explain
 from .features.explore.exploration import explore as explore
+from .features.explore.records import Exploration as Exploration
 from .features.fetch.fetching import fetch as fetch
 from .features.plan.figures import Plan as Plan
 from .features.plan.planning import plan as plan
@@ -44,6 +45,7 @@ from .sessions.archive import import_session as import_session
 from .sessions.session import Session as Session
 from .sessions.store import Store as Store
 from .tuning.attribution import attribute as attribute
+from .tuning.attribution_records import Attribution as Attribution
 from .tuning.from_running import tune_running as tune_running
 from .tuning.runs import prove as prove
 from .tuning.runs import resume as resume

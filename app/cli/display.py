@@ -9,10 +9,10 @@ import tuner
 from app.cli.tables import print_table
 from tuner import Session, Trial
 from tuner.core.units import duration_text, figure_text
-from tuner.records.figures import figures_of
 from tuner.records.trials import OUTCOME_TEXT, Speeds
 from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.store import SessionEntry
+from tuner.tuning.attribution_records import figures_of
 
 
 def plain_console(stderr: bool = False) -> Console:

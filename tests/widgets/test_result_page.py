@@ -19,10 +19,11 @@ from tests.support.scenes import (
     make_setup,
     visible_text,
 )
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import KNOBS, Config
 from tuner.events import Finished
-from tuner.records.figures import Attribution, Effect, Estimate, figures_of
 from tuner.records.trials import Gain
+from tuner.tuning.attribution_records import Attribution, Effect, figures_of
 from widgets.pages.result import ResultPage
 
 pytestmark = OFFSCREEN

@@ -1,11 +1,13 @@
 """What the trials so far say about the time of any stretch of prompt or generation, with its uncertainty."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tuner.core.knobs import Config
 from tuner.predict.gp import Array, Posterior, Prior
@@ -131,8 +133,18 @@ class Forecast:
         return self._posterior.covariance(*self._inputs, mix, self._points.kernel(self._points))
 
 
+@functools.cache
+def _limit_blas_to_one_thread() -> None:
+    """Stop BLAS from spinning on the cores that a trial is timing. These matrices are too small to gain by threads.
+
+    The limit is never lifted. It belongs to the whole process, so lifting it after one job would lift it for another.
+    """
+    threadpool_limits(1, user_api="blas")
+
+
 class SpeedModel:
     def __init__(self, physics: Physics) -> None:
+        _limit_blas_to_one_thread()
         self._physics = physics
         self._phases: dict[Phase, _PhaseModel] = {}
         self._used: dict[Phase, list[Observation]] = {}

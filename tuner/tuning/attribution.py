@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import KNOBS, Config
 from tuner.measure.statistics import interval
-from tuner.records.figures import Attribution, Effect, Estimate, figures_of
 from tuner.records.trials import Speeds, Trial
 from tuner.search.comparison import Contest
 from tuner.search.neighbours import FAMILY_KNOBS, PLACEMENT
 from tuner.search.state import SearchState
 from tuner.sessions.session import Session
+from tuner.tuning.attribution_records import Attribution, Effect, figures_of
 from tuner.tuning.prediction import Prediction, replay
 
 _TOGETHER = ((*PLACEMENT, "devices", "split"), *((knob, *followers) for knob, followers in FAMILY_KNOBS.items()))
@@ -30,22 +30,21 @@ def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None
     result = session.result
     if not (result and result.baseline and result.gain):
         return None
-    with threadpool_limits(1):
-        state = replay(session, earlier)
-        if not state.baseline or state.is_defaults(result.config) or not state.good_runs(result.config):
-            return None
-        contest = Contest(state, result.config, result.chosen)
-        if not contest.is_paired:
-            return None
-        ours, theirs = contest.runs[result.config], contest.runs[state.baseline.config]
-        defaults = theirs[-1].effective
-        return Attribution(
-            defaults,
-            _effects(state, defaults, result.config) if result.gain.low > 1 else (),
-            len(ours),
-            _intervals(state, result.baseline, theirs),
-            _intervals(state, result.best, ours),
-        )
+    state = replay(session, earlier)
+    if not state.baseline or state.is_defaults(result.config) or not state.good_runs(result.config):
+        return None
+    contest = Contest(state, result.config, result.chosen)
+    if not contest.is_paired:
+        return None
+    ours, theirs = contest.runs[result.config], contest.runs[state.baseline.config]
+    defaults = theirs[-1].effective
+    return Attribution(
+        defaults,
+        _effects(state, defaults, result.config) if result.gain.low > 1 else (),
+        len(ours),
+        _intervals(state, result.baseline, theirs),
+        _intervals(state, result.best, ours),
+    )
 
 
 def _effects(state: SearchState, before: Config, after: Config) -> tuple[Effect, ...]:

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tuner.core.estimate import MEASURES, SIGMAS, Estimate, Estimates
 from tuner.core.knobs import Config
 from tuner.predict.gp import Array
 from tuner.predict.speed_model import PHASES
-from tuner.records.figures import MEASURES, SIGMAS, Estimate, Estimates
 from tuner.records.trials import Trial
 from tuner.search.state import SearchState
 from tuner.sessions.compatibility import warm_start_of

@@ -7,8 +7,6 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.core.knobs import Config
@@ -142,8 +140,7 @@ def _run(
     if earlier:
         count = sum(map(len, earlier))
         yield Notice(clock.now(), "info", f"Starting from {count} earlier trials of this model on this machine.")
-    # Idle BLAS threads spin, and would take cores from the trial.
-    with threadpool_limits(1), inherited(setup.fixed.environment):
+    with inherited(setup.fixed.environment):
         state = SearchState(setup, earlier)
         state.tell(*past)
         run = stages(TuningRun(state, clock, control, begins_at))

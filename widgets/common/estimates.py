@@ -1,8 +1,8 @@
 """Predicted figures as text, so that they never read as measurements, nor noise as a gain."""
 
+from tuner.core.estimate import Estimate, Measure
 from tuner.core.knobs import KNOBS
 from tuner.core.units import figure_text
-from tuner.records.figures import Estimate, Measure
 
 MEASURE_TITLES: dict[Measure, str] = {"seconds": "Request time", "pp": "Prompt speed", "tg": "Generation speed"}
 MEASURE_UNITS: dict[Measure, str] = {"seconds": "s", "pp": "tokens/s", "tg": "tokens/s"}

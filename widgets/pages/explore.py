@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
-from tuner.records.figures import Exploration
+from tuner.features.explore.records import Exploration
 from widgets.common.layout import Paragraph, column, holding, tab_bar
 from widgets.plots.curves import CurvesView
 from widgets.plots.fit_map import FitMapView

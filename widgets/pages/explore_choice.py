@@ -2,7 +2,8 @@
 
 from PySide6.QtCore import Signal
 
-from tuner.records.figures import MEASURES, FrontPoint
+from tuner.core.estimate import MEASURES
+from tuner.features.explore.records import FrontPoint
 from widgets.common.estimates import MEASURE_TITLES, change_text, predicted_text
 from widgets.common.layout import STRETCH, Card, Label, Paragraph, button, column
 from widgets.common.wording import unbroken_flags

@@ -5,9 +5,9 @@ from PySide6.QtWidgets import QWidget
 
 from tuner.core.units import duration_text, size_text
 from tuner.exports.tuned import warnings_of
-from tuner.records.figures import Attribution
 from tuner.records.trials import Result
 from tuner.sessions.session import Session
+from tuner.tuning.attribution_records import Attribution
 from widgets.common.layout import STRETCH, Card, Facts, Messages, Paragraph, button, column, row, scrolling
 from widgets.common.wording import gain_over_yours_text, gain_text, proof_text
 from widgets.pages.result_export import CommandCard

@@ -5,7 +5,7 @@ from enum import IntEnum
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
-from tuner.records.figures import Exploration
+from tuner.features.explore.records import Exploration
 from tuner.sessions.session import Session
 from widgets.common.layout import Line, Paragraph, column, row, squeezable, tab_bar
 from widgets.pages.explore import ExplorePage

@@ -4,8 +4,9 @@ from PySide6.QtCore import QLineF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QGridLayout, QProgressBar, QWidget
 
-from tuner.records.figures import Attribution, Estimate, figures_of
+from tuner.core.estimate import Estimate
 from tuner.records.trials import Speeds
+from tuner.tuning.attribution_records import Attribution, figures_of
 from widgets.common.estimates import range_text
 from widgets.common.layout import Label, Paragraph, clear, column
 from widgets.common.theme import current_theme

@@ -12,8 +12,9 @@ from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
 # Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
 
+from tuner.core.estimate import MEASURES, Measure
 from tuner.core.knobs import KNOBS
-from tuner.records.figures import MEASURES, Curve, Measure
+from tuner.features.explore.records import Curve
 from widgets.common.estimates import MEASURE_TITLES, MEASURE_UNITS, change_text, value_text
 from widgets.common.layout import STRETCH, Card, Label, Paragraph, column, holding, row, tab_bar
 from widgets.plots.marks import BLUE, MEASURED_ELSEWHERE, NO_ROOM, OFF_THE_SCALE, PREDICTED, Legend, Mark, mark_of

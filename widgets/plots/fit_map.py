@@ -7,7 +7,7 @@ import pyqtgraph as pg
 
 from tuner.core.knobs import KNOBS
 from tuner.core.units import figure_text
-from tuner.records.figures import Cell, FitMap
+from tuner.features.explore.records import Cell, FitMap
 from widgets.common.layout import STRETCH, Card, Paragraph, column, plain_tip
 from widgets.common.theme import current_theme
 from widgets.plots.marks import BLUE, HOLLOW, NO_ROOM, Legend, Mark, line_pen, mark_of

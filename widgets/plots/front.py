@@ -11,8 +11,9 @@ from PySide6.QtWidgets import QSlider, QWidget
 import numpy as np
 import pyqtgraph as pg
 
+from tuner.core.estimate import MEASURES
 from tuner.core.knobs import Config
-from tuner.records.figures import MEASURES, Exploration, FrontPoint
+from tuner.features.explore.records import Exploration, FrontPoint
 from widgets.common.layout import Card, Label, Paragraph, holding, row
 from widgets.pages.explore_choice import ChoiceCard
 from widgets.plots.marks import BLUE, CHOSEN, PREDICTED, Legend, line_pen, mark_of

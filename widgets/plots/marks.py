@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QWidget
 import pyqtgraph as pg
 from pyqtgraph.graphicsItems.ScatterPlotItem import drawSymbol
 
-from tuner.records.figures import Tried
+from tuner.features.explore.records import Tried
 from widgets.common.layout import Label, clear, holding, row
 from widgets.common.theme import SERIES_COLOURS, current_theme
 

@@ -11,8 +11,9 @@ from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSimpleTextItem, QSizeP
 # Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
 
+from tuner.core.estimate import MEASURES, Estimates
 from tuner.core.knobs import Config
-from tuner.records.figures import MEASURES, Estimates, Tried
+from tuner.features.explore.records import Tried
 from tuner.records.trials import OUTCOME_TEXT, Speeds
 from widgets.common.estimates import MEASURE_TITLES, MEASURE_UNITS, predicted_text
 from widgets.common.layout import column, plain_tip

@@ -4,7 +4,7 @@ from PySide6.QtCore import QBuffer, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QWidget
 
-from tuner.records.figures import Exploration
+from tuner.features.explore.records import Exploration
 from tuner.sessions.session import Session
 from widgets.common.layout import Card, Line, Paragraph, column, holding
 from widgets.plots.curves import CurvesView

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QWidget
 
+from tuner.core.estimate import MEASURES
 from tuner.core.knobs import KNOBS, Config
-from tuner.records.figures import MEASURES, Attribution, Effect
+from tuner.tuning.attribution_records import Attribution, Effect
 from widgets.common.estimates import MEASURE_TITLES, change_range_text, change_text, value_text
 from widgets.common.layout import STRETCH, Label, Paragraph, clear, holding, plain_tip, row
 from widgets.common.wording import unbroken_flags

@@ -9,8 +9,9 @@ from app.gui.workers import Bridge
 from tuner.core.errors import TunerError
 from tuner.core.files import save
 from tuner.exports.formats import FORMATS, Format, export_file
-from tuner.records.figures import Attribution, Exploration
+from tuner.features.explore.records import Exploration
 from tuner.sessions.session import Session
+from tuner.tuning.attribution_records import Attribution
 from widgets.common import dialogs
 from widgets.pages.workspace import Step, Workspace
 from widgets.plots.sheet import plots_png

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.simulation import Simulation, small_gpu_setup
 from tuner.core.knobs import Config
-from tuner.records.figures import figures_of
 from tuner.tuning.attribution import attribute
+from tuner.tuning.attribution_records import figures_of
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tuner.core.knobs import Config
-from tuner.records.figures import Curve, CurvePoint, Tried
+from tuner.features.explore.records import Curve, CurvePoint, Tried
 from tuner.search.neighbours import FAMILY_KNOBS, Neighbours
 from tuner.search.state import SearchState
 from tuner.tuning.prediction import against

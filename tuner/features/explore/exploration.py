@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from threadpoolctl import threadpool_limits
-
 from tuner.core.knobs import Config
 from tuner.features.explore.curves import curves
 from tuner.features.explore.fit_map import fit_map
+from tuner.features.explore.records import Exploration, FrontPoint, Tried
 from tuner.predict.speed_model import PHASES
-from tuner.records.figures import Exploration, FrontPoint, Tried
 from tuner.records.trials import Speeds, Trial
 from tuner.search.neighbours import Neighbours
 from tuner.search.state import SearchState
@@ -24,18 +22,17 @@ def explore(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) 
     chosen = session.result or session.best
     if not chosen:
         return None
-    with threadpool_limits(1):
-        state = replay(session, earlier)
-        centre = state.explicit(chosen.config)
-        tried = _tried(state, session, chosen.config)
-        neighbours, listed = Neighbours(state, centre), tuple(tried.values())
-        return Exploration(
-            _front(state, chosen.config, tried),
-            listed,
-            curves(state, neighbours, listed),
-            fit_map(state, neighbours, listed),
-            bool(session.setup.engine.devices),
-        )
+    state = replay(session, earlier)
+    centre = state.explicit(chosen.config)
+    tried = _tried(state, session, chosen.config)
+    neighbours, listed = Neighbours(state, centre), tuple(tried.values())
+    return Exploration(
+        _front(state, chosen.config, tried),
+        listed,
+        curves(state, neighbours, listed),
+        fit_map(state, neighbours, listed),
+        bool(session.setup.engine.devices),
+    )
 
 
 def _tried(state: SearchState, session: Session, result: Config) -> dict[Config, Tried]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tuner.core.knobs import Config
-from tuner.records.figures import Cell, FitMap, Tried
+from tuner.features.explore.records import Cell, FitMap, Tried
 from tuner.search.neighbours import Neighbours, placement_of
 from tuner.search.state import SearchState
 from tuner.tuning.prediction import Prediction

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
 from tuner.core.workload import Request
 from tuner.predict.memory.host_caches import HostCaches
-from tuner.records.figures import Estimate
 from tuner.tuning.preview import DeviceUse
 
 Part = Literal["prompt", "generation", "overhead"]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from tuner.core.estimate import Estimate
 from tuner.core.units import size_text
 from tuner.features.plan.assumptions import Kind
 from tuner.features.plan.figures import Purchase
@@ -11,7 +12,6 @@ from tuner.features.plan.situation import Situation
 from tuner.features.plan.sizing import Layout, Sizer
 from tuner.features.plan.speed import Speedometer
 from tuner.features.plan.what_if import WhatIf
-from tuner.records.figures import Estimate
 from tuner.records.setup import Survey
 from tuner.records.trials import HOST
 

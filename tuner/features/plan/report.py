@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
+from tuner.core.estimate import Estimate
 from tuner.features.plan.figures import Plan, RequestTimes, TimedRequest
-from tuner.records.figures import Estimate
 from tuner.records.trials import HOST
 from tuner.tuning.preview import DeviceUse
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tuner.core.estimate import SIGMAS
 from tuner.core.knobs import Config
 from tuner.core.workload import Request
 from tuner.features.plan.calibration import Source
@@ -20,7 +21,6 @@ from tuner.features.plan.sizing import Layout, Sizer
 from tuner.features.plan.speed import Speedometer, estimate
 from tuner.features.plan.what_if import WhatIf
 from tuner.features.plan.words import basis
-from tuner.records.figures import SIGMAS
 
 _SHORT = 32  # the shortest prompt that llama.cpp reads as it reads long ones
 _POINTS = 16

@@ -1,6 +1,6 @@
 """Predicted figures as text."""
 
-from tuner.records.figures import Estimate
+from tuner.core.estimate import Estimate
 
 
 def rough_text(value: float) -> str:

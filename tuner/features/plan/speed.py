@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuner.core.estimate import SIGMAS, Estimate
 from tuner.core.knobs import Config
 from tuner.core.workload import Request
 from tuner.features.plan.assumptions import DOUBTS, Kind, assumptions, kind_of
@@ -21,7 +22,6 @@ from tuner.predict.any_physics import AnyPhysics, Situated
 from tuner.predict.gp import Array
 from tuner.predict.physics import TERMS, Physics, Segment
 from tuner.predict.speed_model import SpeedModel, observations_of
-from tuner.records.figures import SIGMAS, Estimate
 from tuner.records.setup import Setup
 from tuner.records.trials import Phase
 

@@ -7,8 +7,6 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from tuner.core.control import Control
 from tuner.core.conversion import convert
 from tuner.core.errors import InputError, JobError
@@ -57,7 +55,7 @@ def measure_threads(
     if len(counts) > _MOST_COUNTS or not all(0 < count <= _MOST_THREADS for count in counts):
         raise InputError(f"Give at most {_MOST_COUNTS} thread counts, each from 1 to {_MOST_THREADS}.")
     wants_forecast = (target_seconds, options.prompt_tokens, options.gen_tokens) != (None, None, None)
-    with sole_run(), threadpool_limits(1):
+    with sole_run():
         # Naming a cached part asks for one request. With this goal and reserve, no trial is given up as slow or tight.
         single = replace(options, cached_tokens=options.cached_tokens or 0, users=1, ranges={})
         setup = prepare(replace(single, goal="tg", vram_reserve=0), control, needs_consent=False)

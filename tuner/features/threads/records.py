@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
 from tuner.hardware.cpu import Cpu
-from tuner.records.figures import Estimate
 from tuner.records.trials import Phase
 
 Cause = Literal["bandwidth", "smt", "slow_cores", "quota", "gpu", "small_model", "contention", "no_limit", "unknown"]

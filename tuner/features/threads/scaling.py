@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from scipy.special import stdtrit
 
+from tuner.core.estimate import Estimate
 from tuner.features.threads.records import Boundary, Cause, Change, Point, Scaling
 from tuner.hardware.cpu import Cpu
-from tuner.records.figures import Estimate
 from tuner.records.trials import Phase
 from tuner.search.thread_counts import thread_counts
 

@@ -3,14 +3,12 @@
 import itertools
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
 from tuner.core.errors import InputError
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import DEFAULT_UBATCH, Config
 from tuner.core.workload import Request
 from tuner.features.ubatch.chain import Link, Measured, Step, UbatchChain
 from tuner.llamacpp.placement import devices_of, place
-from tuner.records.figures import Estimate
 from tuner.records.trials import HOST
 from tuner.search.neighbours import Neighbours
 from tuner.search.state import SearchState
@@ -21,26 +19,25 @@ from tuner.tuning.prediction import against, replay
 
 def ubatch_chain(session: Session, prompt_tokens: int | None = None) -> UbatchChain:
     """For the session's longest prompt, or one of that many tokens. Starts nothing and reads no model."""
-    with threadpool_limits(1):
-        state, centre = replay_for_prompt(session, prompt_tokens)
-        configs = at_each_ubatch(state, centre)
-        as_tuned = state.setup.workload.requests[0] in _alone(session)
-        links = [
-            _link(state, config, predicted["pp"], predicted["tg"], config == centre, as_tuned)
-            for config, (predicted, _) in zip(configs, against(state, configs, centre), strict=True)
-        ]
-        fitting = [link for link in links if link.fits]
-        steps = {larger.ubatch: _step(state, smaller, larger) for smaller, larger in itertools.pairwise(fitting)}
-        request = state.setup.workload.requests[0]
-        return UbatchChain(
-            session.id,
-            request.prompt,
-            request.gen,
-            bool(devices_of(session.setup.engine.devices, centre)),
-            centre.ubatch or DEFAULT_UBATCH,
-            tuple(replace(link, step=steps.get(link.ubatch)) for link in links),
-            _overall(state, fitting),
-        )
+    state, centre = replay_for_prompt(session, prompt_tokens)
+    configs = at_each_ubatch(state, centre)
+    as_tuned = state.setup.workload.requests[0] in _alone(session)
+    links = [
+        _link(state, config, predicted["pp"], predicted["tg"], config == centre, as_tuned)
+        for config, (predicted, _) in zip(configs, against(state, configs, centre), strict=True)
+    ]
+    fitting = [link for link in links if link.fits]
+    steps = {larger.ubatch: _step(state, smaller, larger) for smaller, larger in itertools.pairwise(fitting)}
+    request = state.setup.workload.requests[0]
+    return UbatchChain(
+        session.id,
+        request.prompt,
+        request.gen,
+        bool(devices_of(session.setup.engine.devices, centre)),
+        centre.ubatch or DEFAULT_UBATCH,
+        tuple(replace(link, step=steps.get(link.ubatch)) for link in links),
+        _overall(state, fitting),
+    )
 
 
 def replay_for_prompt(session: Session, prompt_tokens: int | None) -> tuple[SearchState, Config]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
-from tuner.records.figures import Estimate
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from tuner.core.estimate import Estimate
 from tuner.core.units import counted, figure_text, size_text
 from tuner.features.ubatch.chain import Link, Step, UbatchChain
-from tuner.records.figures import Estimate
 
 HEADINGS = (
     "-ub",

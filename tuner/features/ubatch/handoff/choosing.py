@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
 from tuner.features.ubatch.analysis import at_each_ubatch
 from tuner.features.ubatch.handoff.records import Handoff, Round, Single
 from tuner.measure.statistics import interval
-from tuner.records.figures import Estimate
 from tuner.records.trials import Phase
 from tuner.search.state import SearchState
 from tuner.tuning.prediction import Prediction, against

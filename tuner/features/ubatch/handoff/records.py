@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tuner.core.conversion import convert_fields
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
-from tuner.records.figures import Estimate
 
 Verdict = Literal["pays", "no_trade", "within_noise", "short_prompt", "not_reused"]
 

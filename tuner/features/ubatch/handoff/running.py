@@ -3,8 +3,6 @@
 import contextlib
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
 from tuner.core.control import Control
 from tuner.core.errors import JobError
 from tuner.engines.protocol import EngineFailure
@@ -24,7 +22,7 @@ def hand_off(session: Session, options: HandoffOptions | None = None, control: C
     """Yields progress, each reply as it ends, and a Handoff after each round. The last item is the result."""
     options, control = options or HandoffOptions(), control or Control()
     check(session, options)
-    with sole_run(), threadpool_limits(1), inherited(session.setup.fixed.environment), private_folder() as folder:
+    with sole_run(), inherited(session.setup.fixed.environment), private_folder() as folder:
         setup = setup_now(session, options.server, control)
 
         def candidates_for(tokens: int) -> Candidates:
