@@ -1,6 +1,5 @@
 """A session's plots as a PNG file."""
 
-import os
 import sys
 
 from PySide6.QtWidgets import QApplication
@@ -14,7 +13,8 @@ from widgets.plots.sheet import plots_png
 
 def save_without_a_window(session: Session, path: str, force: bool) -> None:
     if not QApplication.instance():
+        arguments = sys.argv[:1]
         if sys.platform == "linux":  # elsewhere there is always a display, and only its platform has fonts
-            os.environ["QT_QPA_PLATFORM"] = "offscreen"
-        follow_system(QApplication(sys.argv[:1]))
+            arguments += ["-platform", "offscreen"]
+        follow_system(QApplication(arguments))
     save(plots_png(session, explore(session)), path, force=force)

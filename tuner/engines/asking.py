@@ -14,6 +14,7 @@ from tuner.core.workload import MIN_CONTEXT
 from tuner.engines.binary import run_to_end
 from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.loopback import LoopbackServer
+from tuner.engines.process import Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, failure_of
 from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.catalogue import FALSE, Option, effect_of, last_values, name_of, options_of
@@ -22,6 +23,7 @@ from tuner.llamacpp.fixed_flags import is_knob, reaches_trials
 from tuner.llamacpp.hidden import variable_options
 from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.translation import translate
+from tuner.llamacpp.variables import command_variables
 from tuner.models.model import Model
 from tuner.records.engine_info import Dialect, EngineInfo
 
@@ -49,16 +51,17 @@ _UNIFIED = re.compile(r"kv_unified += '?(true|false)")
 def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, control: Control | None) -> Options:
     """With the context that llama-server gives the user's command. Raises InputError for a value that it refuses."""
     flags, dialect = classify_flags(options, engine, len(model.layers)), engine.dialect
+    environment = command_variables(options)
     if dialect.is_at_hand:
         # The embedded engine's devices need not be that llama-server's.
         judged = [option for option in flags.given if engine.kind == "server" or not is_knob(option)]
-        check_values(dialect, list(filter(_only_needs_parsing, judged)), control)
+        check_values(dialect, list(filter(_only_needs_parsing, judged)), control, environment)
     is_stretched = (options.ctx or 0) > model.trained_context > 0
     start = [*dialect.start, "-m", model.path]
     if not options.command:
         if is_stretched and dialect.is_at_hand:
             with contextlib.suppress(EngineFailure):  # the first trial will say why it fails
-                served = ask_context([*start, "-c", str(options.ctx), *flags.fixed.kept], control)
+                served = ask_context([*start, "-c", str(options.ctx), *flags.fixed.kept], control, environment)
                 require_within("With these flags, the context", options.ctx, MIN_CONTEXT, served.longest, " tokens")
         return options
     if options.command.served or (options.ctx and options.users and not is_stretched):
@@ -69,7 +72,7 @@ def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, c
     served, cause = as_written(options, model), "there is no llama-server here to ask"
     if dialect.is_at_hand:
         try:
-            served = ask_context([*start, *_own_words(options, served, flags.own, engine)], control)
+            served = ask_context([*start, *_own_words(options, served, flags.own, engine)], control, environment)
         except EngineFailure as failure:
             cause = f"llama-server did not get as far as choosing one ({failure.detail})"
         else:
@@ -114,12 +117,16 @@ def _own_words(options: Options, written: Served, own: Sequence[Option], engine:
     return [word for option in asked for word in option]
 
 
-def check_values(dialect: Dialect, options: Sequence[Option], control: Control | None) -> None:
+def check_values(
+    dialect: Dialect, options: Sequence[Option], control: Control | None, environment: Environment
+) -> None:
     """Lets the server's own parser read them. With --help at the end, it then exits and loads nothing."""
     if not options:
         return
     ordered = sorted(options, key=lambda option: option[0] != "--rpc")  # it adds devices that others may name
-    code, log = run_to_end([*dialect.start, *(word for option in ordered for word in option), "--help"], control)
+    code, log = run_to_end(
+        [*dialect.start, *(word for option in ordered for word in option), "--help"], control, environment
+    )
     if code == 0:
         return
     refusal = _REFUSAL.search(log)
@@ -139,14 +146,14 @@ def _quoted(text: str) -> str:
     return printable(" ".join(text.split()))[:_LONGEST_QUOTE]
 
 
-def ask_context(argv: Sequence[str], control: Control | None) -> Served:
+def ask_context(argv: Sequence[str], control: Control | None, environment: Environment) -> Served:
     """Starts the command, and ends it as soon as its log tells. Raises EngineFailure if it never does.
 
     --fit settles the context in dry runs before any weights are loaded, and logs those only with --verbose.
     """
     log, deadline = _ContextLog(), time.monotonic() + _PATIENCE_SECONDS
     with contextlib.closing(LoopbackServer()) as server:
-        child = server.spawn([*argv, "--verbose"], on_line=log.read)
+        child = server.spawn([*argv, "--verbose"], environment, on_line=log.read)
         while not log.is_settled and child.wait(POLL_SECONDS / 4) is None and time.monotonic() < deadline:
             stop_if_asked(control)
     # A command that runs out of memory has usually said by then what it was allocating.

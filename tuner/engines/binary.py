@@ -4,12 +4,12 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS, stop_if_asked
-from tuner.engines.process import Child, describe_exit
+from tuner.engines.process import Child, Environment, describe_exit
 from tuner.llamacpp.hidden import check_config_files
 from tuner.llamacpp.log import error_line
 from tuner.records.engine_info import Device, Dialect, EngineInfo
@@ -30,30 +30,27 @@ class UnusableServer(InputError):
         self.cause = cause
 
 
-def clean_environment() -> dict[str, str]:
-    """Without the variables that set llama-server's flags unseen, so that the command alone decides."""
-    return {name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY"))}
-
-
 def start_server(
-    argv: Sequence[str], variables: Mapping[str, str] | None = None, on_line: Callable[[str], None] | None = None
+    argv: Sequence[str], environment: Environment | None = None, on_line: Callable[[str], None] | None = None
 ) -> Child:
     """The one place where a llama-server starts. Even for --help, it acts on config.ini. Raises OSError too."""
     check_config_files()
-    return Child(argv, clean_environment() | dict(variables or {}), on_line=on_line)
+    # These variables set llama-server's flags unseen. They are unset, so that the command alone decides.
+    unset = {name: "" for name in os.environ if name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY"))}
+    return Child(argv, unset | dict(environment or {}), on_line=on_line)
 
 
-def inspect_server(program: str, control: Control | None = None) -> EngineInfo:
+def inspect_server(program: str, control: Control | None = None, environment: Environment | None = None) -> EngineInfo:
     start: tuple[str, ...] = (program,)
-    usage = ask([program, "--help"], control)
+    usage = ask([program, "--help"], control, environment)
     if _SERVE_COMMAND.search(usage):
         start += ("serve",)
-        usage = ask([*start, "--help"], control)
+        usage = ask([*start, "--help"], control, environment)
     flags = read_flags(usage)
     if not {"--port", "--ubatch-size"} <= flags.keys():
         raise UnusableServer(program, error_line(usage) or "its --help lacks llama-server's flags")
-    named = _VERSION.search(ask([*start, "--version"], control))
-    devices = read_devices(ask([*start, "--list-devices"], control))
+    named = _VERSION.search(ask([*start, "--version"], control, environment))
+    devices = read_devices(ask([*start, "--list-devices"], control, environment))
     return EngineInfo("server", named[1] if named else "unknown version", devices, Dialect(program, flags, start[1:]))
 
 
@@ -71,17 +68,17 @@ def read_devices(listing: str) -> tuple[Device, ...]:
     return tuple(device for device in found if device.total_mib)  # BLAS and the like have no memory of their own
 
 
-def ask(argv: Sequence[str], control: Control | None = None) -> str:
+def ask(argv: Sequence[str], control: Control | None = None, environment: Environment | None = None) -> str:
     """What the program prints, and how it failed if it did."""
-    code, log = run_to_end(argv, control)
+    code, log = run_to_end(argv, control, environment)
     ending = f"\nfailed with {describe_exit(code)}" if code else ""
     return log + ending + (": a DLL that it needs is missing" if code == _DLL_NOT_FOUND else "")
 
 
-def run_to_end(argv: Sequence[str], control: Control | None) -> tuple[int, str]:
+def run_to_end(argv: Sequence[str], control: Control | None, environment: Environment | None = None) -> tuple[int, str]:
     """The exit code and the log."""
     try:
-        child = start_server(argv)
+        child = start_server(argv, environment)
     except OSError as error:
         raise UnusableServer(argv[0], f"it cannot be started ({error.strerror})") from None
     began, has_told = time.monotonic(), False

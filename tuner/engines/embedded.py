@@ -12,10 +12,11 @@ from tuner.core.control import Control
 from tuner.core.errors import JobError
 from tuner.core.knobs import KNOBS, Config
 from tuner.engines.first_launch import stop_if_asked
-from tuner.engines.process import Child
+from tuner.engines.process import Child, Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
 from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.log import LoadReport
+from tuner.llamacpp.variables import trial_variables
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Timing
@@ -27,13 +28,13 @@ _FLAGS += [flag for knob in KNOBS.values() for flag in knob.flags]
 OWN_DIALECT = Dialect("llama-server", dict.fromkeys(_FLAGS, True))
 
 
-def _start_worker() -> Child:
+def _start_worker(environment: Environment | None) -> Child:
     # A windowed app runs under pythonw.exe, which has no standard streams to converse on.
     python = Path(sys.executable)
     python = python.with_name("python.exe") if python.name == "pythonw.exe" else python
     # Windows looks for DLLs in the working folder, and the user's may hold another llama.cpp.
     folder = sys.prefix if sys.platform == "win32" else None
-    return Child([str(python), "-P", "-m", "tuner.engines.worker"], converses=True, folder=folder)
+    return Child([str(python), "-P", "-m", "tuner.engines.worker"], environment, converses=True, folder=folder)
 
 
 def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
@@ -55,8 +56,10 @@ def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
         yield Progress(*reply["progress"])
 
 
-def inspect_embedded(dialect: Dialect | None = None, control: Control | None = None) -> EngineInfo:
-    child, deadline = _start_worker(), time.monotonic() + _PATIENCE_SECONDS
+def inspect_embedded(
+    dialect: Dialect | None = None, control: Control | None = None, environment: Environment | None = None
+) -> EngineInfo:
+    child, deadline = _start_worker(environment), time.monotonic() + _PATIENCE_SECONDS
     job = _ask(child, "describe")
     try:
         while time.monotonic() < deadline:
@@ -81,17 +84,18 @@ class EmbeddedEngine:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._placement: Config | None = None
+        self._environment: Environment = {}  # of the worker, which reads its variables only as it starts
         self._weights = LoadReport()
         self.child: Child | None = None
         self.depth = 0
 
     def holds_weights_for(self, config: Config) -> bool:
-        return self._placement == _placement(config)
+        return self._placement == _placement(config) and self._environment == trial_variables(self._setup, config)
 
     def dry_run(self, config: Config) -> Job[dict[str, Buffers]]:
         if not self.holds_weights_for(config):
             self.close()
-        log = yield from self._logged("dry_run", **self._arguments(config))
+        log = yield from self._logged("dry_run", config)
         return {
             name: Buffers(compute_mib=sizes.compute_mib) for name, sizes in llama_log.read_load(log).buffers.items()
         }
@@ -99,9 +103,9 @@ class EmbeddedEngine:
     def load(self, config: Config) -> Job[LoadReport]:
         if not self.holds_weights_for(config):
             self.close()
-            self._weights = llama_log.read_load((yield from self._logged("load_weights", **self._arguments(config))))
+            self._weights = llama_log.read_load((yield from self._logged("load_weights", config)))
             self._placement = _placement(config)
-        context = llama_log.read_load((yield from self._logged("open_context", **self._arguments(config))))
+        context = llama_log.read_load((yield from self._logged("open_context", config)))
         self.depth = 0
         weights = self._weights.buffers
         buffers = {
@@ -133,9 +137,11 @@ class EmbeddedEngine:
             "config": asdict(config),
         }
 
-    def _logged(self, verb: str, **arguments: Any) -> Job[str]:
-        self.child = self.child or _start_worker()
-        log: list[str] = yield from _ask(self.child, verb, **arguments)
+    def _logged(self, verb: str, config: Config) -> Job[str]:
+        if not self.child:
+            self._environment = trial_variables(self._setup, config)
+            self.child = _start_worker(self._environment)
+        log: list[str] = yield from _ask(self.child, verb, **self._arguments(config))
         return "\n".join(log)
 
     def _timed(self, verb: str, **arguments: Any) -> Job[Timing]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import httpx
 
 from tuner.engines.binary import start_server
-from tuner.engines.process import Child
+from tuner.engines.process import Child, Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
 
 _LOOPBACK = "127.0.0.1"
@@ -29,11 +29,11 @@ class LoopbackServer:
         self.child: Child | None = None
         self.client: httpx.Client | None = None
 
-    def start(self, argv: Sequence[str]) -> Job[Child]:
+    def start(self, argv: Sequence[str], environment: Environment | None = None) -> Job[Child]:
         """Done once the model is loaded."""
         began = time.monotonic()
         for _ in range(_PORT_TRIES):
-            child = self.spawn(argv)
+            child = self.spawn(argv, environment)
             heard, asked_at = "", began
             while child.wait(0) is None:
                 time.sleep(POLL_SECONDS)
@@ -49,7 +49,9 @@ class LoopbackServer:
                 break
         raise failure
 
-    def spawn(self, argv: Sequence[str], on_line: Callable[[str], None] | None = None) -> Child:
+    def spawn(
+        self, argv: Sequence[str], environment: Environment | None = None, on_line: Callable[[str], None] | None = None
+    ) -> Child:
         """Does not wait for the model to load."""
         self.close()
         port = free_port()
@@ -63,7 +65,7 @@ class LoopbackServer:
         )
         address = "--host", _LOOPBACK, "--port", str(port)
         try:
-            self.child = start_server([*argv, *address], {"LLAMA_API_KEY": key}, on_line)
+            self.child = start_server([*argv, *address], {**(environment or {}), "LLAMA_API_KEY": key}, on_line)
         except OSError as error:
             raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
         return self.child

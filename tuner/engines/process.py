@@ -15,6 +15,9 @@ from typing import IO, Any
 
 import psutil
 
+# The variables that a child gets on top of this process's own. An empty value unsets one.
+Environment = Mapping[str, str]
+
 _KEPT_LINES = 4000
 _LONGEST_LINE = 2000
 # A watcher waits on a pipe that only the app holds open. The kernel closes it even after SIGKILL, and the watcher
@@ -31,7 +34,7 @@ class Child:
     def __init__(
         self,
         argv: Sequence[str],
-        env: Mapping[str, str] | None = None,
+        environment: Environment | None = None,
         converses: bool = False,
         folder: str | None = None,
         on_line: Callable[[str], None] | None = None,
@@ -43,7 +46,7 @@ class Child:
         self._process = _spawn(
             argv,
             self._ties,
-            env=_without_own_libraries(os.environ if env is None else env),
+            env=_without_own_libraries(_whole_environment(environment or {})),
             cwd=folder,
             stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -98,6 +101,17 @@ class Child:
                 self._process.stdin.close()
         for reader in self._readers:
             reader.join(2)
+
+
+def _whole_environment(environment: Environment) -> dict[str, str]:
+    """Return a copy of this process's variables with `environment` applied to it."""
+    whole = dict(os.environ)
+    for name, value in environment.items():
+        if value:
+            whole[name] = value
+        else:
+            whole.pop(name, None)
+    return whole
 
 
 def _without_own_libraries(env: Mapping[str, str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from tuner.core.errors import InputError
 from tuner.core.options import Options
 from tuner.engines.binary import ask, read_devices
 from tuner.engines.first_launch import stop_if_asked
+from tuner.engines.process import Environment
 from tuner.engines.protocol import POLL_SECONDS
 from tuner.llamacpp.log import error_line
 from tuner.llamacpp.placement import is_remote
@@ -38,7 +39,9 @@ def addresses_for(options: Options) -> list[str]:
     return addresses
 
 
-def with_remote_devices(engine: EngineInfo, addresses: Sequence[str], control: Control | None) -> EngineInfo:
+def with_remote_devices(
+    engine: EngineInfo, addresses: Sequence[str], control: Control | None, environment: Environment | None
+) -> EngineInfo:
     """They come first, as llama.cpp orders them."""
     if not addresses:
         return engine
@@ -46,7 +49,7 @@ def with_remote_devices(engine: EngineInfo, addresses: Sequence[str], control: C
         raise InputError(f"{FLAG} needs a llama-server that was built with RPC, as the official ones are. Choose one.")
     if cause := first_unreachable(addresses, control):
         raise InputError(f"{cause}. Start ggml-rpc-server there, or correct the address.")
-    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], control)
+    listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], control, environment)
     remote = tuple(device for device in read_devices(listing) if is_remote(device))
     if silent := [address for address in addresses if all(device.description != address for device in remote)]:
         cause = error_line(listing) or "it lists no device"

@@ -15,6 +15,7 @@ from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, f
 from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.argv import trial_argv
 from tuner.llamacpp.log import LoadReport
+from tuner.llamacpp.variables import trial_variables
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Timing
 
@@ -42,7 +43,7 @@ class ServerEngine:
         # micro-batch, this has the server's own compute buffer.
         if not self._setup.engine.fits_itself:
             return {}
-        child = self._server.spawn(trial_argv(self._setup, config, fit=True))
+        child = self._server.spawn(trial_argv(self._setup, config, fit=True), trial_variables(self._setup, config))
         try:
             while not (buffers := llama_log.read_breakdown(child.log)) and "model buffer size" not in child.log:
                 if child.wait(POLL_SECONDS / 2) is not None:
@@ -53,7 +54,7 @@ class ServerEngine:
             self.close()
 
     def load(self, config: Config) -> Job[LoadReport]:
-        child = yield from self._server.start(self._argv(config))
+        child = yield from self._server.start(self._argv(config), trial_variables(self._setup, config))
         if lost := re.search(r"Failed to connect to \S+", child.log):  # newer builds go on without that RPC server
             raise EngineFailure("crash", lost[0])
         self.clear()

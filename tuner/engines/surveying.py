@@ -13,6 +13,7 @@ from tuner.engines.devices_in_use import without_idle_devices
 from tuner.engines.embedded import OWN_DIALECT, inspect_embedded
 from tuner.engines.first_launch import Stopped
 from tuner.engines.places import chosen_server, find_servers
+from tuner.engines.process import Environment
 from tuner.engines.remote import with_remote_devices
 from tuner.hardware.machine import find_machine
 from tuner.llamacpp.hidden import ConfigRefused
@@ -28,6 +29,7 @@ def survey(
     control: Control | None = None,
     rpc: Sequence[str] = (),
     cpu_only: bool = False,
+    environment: Environment | None = None,
 ) -> Survey:
     """The hardware, and the engine that would tune on it. `rpc` has the HOST:PORT of each remote server."""
     machine = find_machine()
@@ -36,9 +38,9 @@ def survey(
     warnings: list[str] = []
     try:
         if server:
-            found = inspect_server(chosen_server(os.fspath(server)), control)
+            found = inspect_server(chosen_server(os.fspath(server)), control, environment)
         else:
-            found, warnings = _best_found(wants_gpu, control)
+            found, warnings = _best_found(wants_gpu, control, environment)
     except ConfigRefused as refusal:
         if engine != "embedded":
             raise
@@ -48,12 +50,12 @@ def survey(
 
     info, lacks = found, []
     if not found or engine == "embedded":
-        info = inspect_embedded(found.dialect if found else None, control)
+        info = inspect_embedded(found.dialect if found else None, control, environment)
     elif engine == "auto" and wants_gpu and not (found.devices or server or rpc):
-        info = _embedded_on_gpu(control) or found
+        info = _embedded_on_gpu(control, environment) or found
     assert info
     if info.kind == "server":
-        info = without_idle_devices(info, control)
+        info = without_idle_devices(info, control, environment)
 
     if not found:
         lacks.append("No llama-server was found, so the embedded engine measures. The exported command needs one.")
@@ -68,12 +70,12 @@ def survey(
     if lacks:
         remedy = "Choose llama-server as the engine." if found and found.devices else _FETCH
         warnings.append(" ".join([*lacks, remedy]))
-    return Survey(machine, with_remote_devices(info, rpc, control), tuple(warnings))
+    return Survey(machine, with_remote_devices(info, rpc, control, environment), tuple(warnings))
 
 
-def _embedded_on_gpu(control: Control | None) -> EngineInfo | None:
+def _embedded_on_gpu(control: Control | None, environment: Environment | None) -> EngineInfo | None:
     try:
-        embedded = inspect_embedded(control=control)
+        embedded = inspect_embedded(control=control, environment=environment)
     except Stopped:
         raise
     except JobError:  # it is only the second choice
@@ -86,12 +88,14 @@ def needs_fetching(found: Survey) -> bool:
     return any(_FETCH in warning for warning in found.warnings)
 
 
-def _best_found(has_gpu: bool, control: Control | None) -> tuple[EngineInfo | None, list[str]]:
+def _best_found(
+    has_gpu: bool, control: Control | None, environment: Environment | None
+) -> tuple[EngineInfo | None, list[str]]:
     """The first that works and can use the GPU, else the first that works; and a word on each that is broken."""
     best, broken = None, []
     for place in find_servers():
         try:
-            info = inspect_server(place.program, control)
+            info = inspect_server(place.program, control, environment)
         except UnusableServer as error:
             if Path(place.program).stem != "llama":  # other programs have that name too
                 broken.append(f"{place.program} was passed over, as it does not work: {error.cause}.")

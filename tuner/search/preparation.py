@@ -24,7 +24,7 @@ from tuner.llamacpp.locating import locate_model, with_absolute_paths, with_file
 from tuner.llamacpp.matching import match_gpus
 from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.placement import NO_DEVICES
-from tuner.llamacpp.variables import inherited, shell_variables
+from tuner.llamacpp.variables import command_variables, shell_variables
 from tuner.models.model import Model, open_model
 from tuner.predict.companions import with_companions
 from tuner.predict.memory.predictor import MemoryPredictor
@@ -39,8 +39,7 @@ _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
 def prepare(options: Options, control: Control | None = None, needs_consent: bool = True) -> Setup:
     """Without `needs_consent`, an engine that cannot use the GPU is taken as it is, for a run that exports nothing."""
     options, model, found = checked(options, control, needs_consent)
-    with inherited(options.command.environment if options.command else {}):
-        options = as_the_server_takes_it(with_paths_found(options, model, found.engine), model, found.engine, control)
+    options = as_the_server_takes_it(with_paths_found(options, model, found.engine), model, found.engine, control)
     setup = _with_surroundings(assemble(options, model, found))
     space = Space(setup, MemoryPredictor(setup))
     space.require_room()
@@ -67,8 +66,7 @@ def checked(options: Options, control: Control | None, needs_consent: bool = Tru
     if not options.command:  # a command's context is not known yet
         workload_for(options, model)
     on_cpu = _is_for_the_cpu(options)
-    with inherited(options.command.environment if options.command else {}):
-        found = survey(options.engine, options.server, control, addresses_for(options), on_cpu)
+    found = survey(options.engine, options.server, control, addresses_for(options), on_cpu, command_variables(options))
     if needs_consent and not on_cpu:
         _require_gpu(found)
     return options, model, found

@@ -12,7 +12,6 @@ from tuner.core.errors import InputError
 from tuner.core.knobs import Config
 from tuner.core.options import Options
 from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded, TrialStarted
-from tuner.llamacpp.variables import inherited
 from tuner.measure.clock import Clock
 from tuner.measure.slow_start import explaining_a_slow_start
 from tuner.models.model import Model
@@ -140,11 +139,10 @@ def _run(
     if earlier:
         count = sum(map(len, earlier))
         yield Notice(clock.now(), "info", f"Starting from {count} earlier trials of this model on this machine.")
-    with inherited(setup.fixed.environment):
-        state = SearchState(setup, earlier)
-        state.tell(*past)
-        run = stages(TuningRun(state, clock, control, begins_at))
-        yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
+    state = SearchState(setup, earlier)
+    state.tell(*past)
+    run = stages(TuningRun(state, clock, control, begins_at))
+    yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
 
 
 def _while_unchanged(model: Model, run: Generator[Event, None, None]) -> Generator[Event, None, None]:

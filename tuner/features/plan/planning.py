@@ -22,7 +22,7 @@ from tuner.features.plan.speed import Speedometer
 from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
 from tuner.llamacpp.locating import locate_model
-from tuner.llamacpp.variables import inherited
+from tuner.llamacpp.variables import command_variables
 from tuner.models.model import Model, open_model
 from tuner.predict.memory.host_caches import cache_limits, host_caches
 from tuner.predict.speed_model import PHASES
@@ -42,15 +42,20 @@ def plan(options: Options, what_if: WhatIf | None = None) -> Plan:
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
-    with inherited(options.command.environment if options.command else {}):
-        found = look_around(options)
-        return plan_for(ask_the_server(options, model, found), model, found, what_if or WhatIf(), Control())
+    found = look_around(options)
+    return plan_for(ask_the_server(options, model, found), model, found, what_if or WhatIf(), Control())
 
 
 def look_around(options: Options) -> Survey:
     """A plan can do without an engine."""
     try:
-        return survey(options.engine, options.server, rpc=addresses_for(options), cpu_only=options.cpu_only)
+        return survey(
+            options.engine,
+            options.server,
+            rpc=addresses_for(options),
+            cpu_only=options.cpu_only,
+            environment=command_variables(options),
+        )
     except JobError:
         return Survey(find_machine(), _NO_ENGINE)
 

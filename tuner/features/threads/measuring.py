@@ -17,7 +17,6 @@ from tuner.features.threads.records import ThreadScaling
 from tuner.features.threads.scaling import counts_to_measure
 from tuner.features.threads.sweep import Sweep
 from tuner.features.threads.target import against_target, forecast
-from tuner.llamacpp.variables import inherited
 from tuner.measure.clock import Clock
 from tuner.measure.watcher import Watched
 from tuner.records.trials import OUTCOME_TEXT, Trial
@@ -64,7 +63,7 @@ def measure_threads(
         if not setup.engine.devices:  # then the context moves no weights, and a long one only slows every load
             setup = replace(setup, workload=replace(setup.workload, ctx=min(setup.workload.ctx, _CPU_CONTEXT)))
         tuning = TuningRun(SearchState(setup), clock, control or Control())
-        with inherited(setup.fixed.environment), contextlib.closing(tuning):
+        with contextlib.closing(tuning):
             ordered = list(dict.fromkeys(counts)) or counts_to_measure(setup.machine.cpu)
             yield from _Run(tuning, ordered, wants_forecast).run(target_seconds)
 

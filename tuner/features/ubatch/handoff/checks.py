@@ -7,6 +7,7 @@ from tuner.core.errors import InputError, require_within
 from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
 from tuner.features.ubatch.handoff.records import HandoffOptions
+from tuner.llamacpp.variables import harmless_variables
 from tuner.records.setup import Setup
 from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.compatibility import changes_since, model_change, named_server
@@ -56,7 +57,10 @@ def setup_now(session: Session, server: str | None, control: Control) -> Setup:
     before = session.setup
     if change := model_change(before.model):
         raise InputError(f"The model file of session {session.id} {change}. Put it back, or tune afresh.")
-    found = survey("server", server or named_server(before), control, addresses_for(before.options))
+    environment = harmless_variables(before.fixed.environment)
+    found = survey(
+        "server", server or named_server(before), control, addresses_for(before.options), environment=environment
+    )
     program = found.engine.dialect.program
     devices = [[(device.name, device.description) for device in side.engine.devices] for side in (before, found)]
     if devices[0] != devices[1] or before.machine.cpu != found.machine.cpu:

@@ -12,7 +12,6 @@ from tuner.features.ubatch.handoff.choosing import Candidates
 from tuner.features.ubatch.handoff.records import HandoffOptions
 from tuner.features.ubatch.handoff.relay import Relay, Told
 from tuner.features.ubatch.handoff.slots import Refusal, SlotEngine
-from tuner.llamacpp.variables import inherited
 from tuner.records.trials import OUTCOME_TEXT
 from tuner.sessions.lock import private_folder, sole_run
 from tuner.sessions.session import Session
@@ -22,7 +21,7 @@ def hand_off(session: Session, options: HandoffOptions | None = None, control: C
     """Yields progress, each reply as it ends, and a Handoff after each round. The last item is the result."""
     options, control = options or HandoffOptions(), control or Control()
     check(session, options)
-    with sole_run(), inherited(session.setup.fixed.environment), private_folder() as folder:
+    with sole_run(), private_folder() as folder:
         setup = setup_now(session, options.server, control)
 
         def candidates_for(tokens: int) -> Candidates:
