@@ -10,6 +10,7 @@ from app.cli import display
 from app.cli.common import add_accept, add_budget, add_json, add_session, follow, print_json, stopped_by_signals
 from app.cli.export import add_force
 from tuner import InputError, Session, Store, TunerError
+from tuner.core.knobs import json_fields
 from tuner.core.options import EngineChoice
 from tuner.sessions.archive import SUFFIX
 from tuner.sessions.compatibility import changes_since, named_server
@@ -77,7 +78,7 @@ def show_session(arguments: Namespace) -> int:
     changes = _changes(session)
     if arguments.json:
         marks = {"name": session.name, "imported": session.imported, "changes": changes}
-        print_json(tuner.report(session) | marks | {"trial_list": [asdict(trial) for trial in session.trials]})
+        print_json(tuner.report(session) | marks | {"trial_list": [json_fields(trial) for trial in session.trials]})
     else:
         display.print_session(session, changes)
     return 0

@@ -1,133 +1,375 @@
-"""The table of knobs. Flags, labels and explanations everywhere else derive from it."""
+"""The knobs: the settings of llama.cpp that a tuning varies.
 
+Each is declared once, as a field of `Config`. Commands, forms, tables, exports, import checks and the manual's table
+all read that declaration. A new knob goes after the last field. It also needs its candidate values in `tuner.search`
+and its effect on speed in `tuner.predict`.
+"""
+
+import dataclasses
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Literal
+
+Value = int | float | str
+Kind = Literal["whole number", "fraction", "choice", "list"]
+# "memory" means the sizes of llama.cpp's buffers, and "placement" which device holds each weight.
+Effect = Literal["placement", "memory", "pp", "tg"]
+
+DEFAULT_UBATCH = 512
+DEFAULT_BATCH = 2048
+LARGEST_NUMBER = 1 << 24
+# Each type of the cache, with its number in the enum ggml_type.
+_GGML_TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q4_0": 2, "q4_1": 3, "iq4_nl": 20, "q5_0": 6, "q5_1": 7}
+CACHE_TYPES = tuple(_GGML_TYPES)
+
+_WHOLE_NUMBER = r"[0-9]{1,7}"
+_FRACTION = r"([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9})"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A setting of another program that does what a knob does."""
+
+    name: str
+    # What stands for each choice there. None is the program's default, and a choice that is missing cannot be had.
+    codes: Mapping[str, Value | None] | None = None
+
+    def can_express(self, value: Value) -> bool:
+        return self.codes is None or value in self.codes
+
+    def code_for(self, value: Value) -> Value | None:
+        """Returns the value as the program takes it, or None if there is nothing to give it."""
+        return value if self.codes is None else self.codes.get(str(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Knob:
+    """What is known of a knob, as plain data. It has either flags or a variable."""
+
+    label: str
+    explanation: str
+    flags: tuple[str, ...] = ()  # every spelling, the preferred one first
+    variable: str = ""  # the name of an environment variable
+    needs: str = ""  # an ability that the build must have, besides accepting one of the flags
+
+    kind: Kind = "whole number"
+    least: int = 0
+    most: int = LARGEST_NUMBER
+    choices: tuple[str, ...] = ()
+    pattern: str = ""  # the regular expression that a list must match
+
+    moves: tuple[Effect, ...]
+    # The knob with which the search always changes this one, so that their effects cannot be told apart.
+    goes_with: str = ""
+    is_derived: bool = False  # its value is worked out from that of `goes_with`, so it takes no range
+    keeps_users_value: bool = False  # it is about more than speed, so the value in the user's own command is held
+
+    # The embedded engine sets a field of llama_model_params or of llama_context_params.
+    model_parameter: Parameter | None = None
+    context_parameter: Parameter | None = None
+    ollama: Parameter | None = None  # a PARAMETER of a Modelfile, or an OLLAMA_ variable of its server
+    python: Parameter | None = None  # an argument of llama_cpp.Llama
+
+    @property
+    def spelling(self) -> str:
+        """The preferred flag, or the name of the variable."""
+        return self.variable or self.flags[0]
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("whole number", "fraction")
+
+    @property
+    def takes_range(self) -> bool:
+        return self.is_number and not self.is_derived
+
+    @property
+    def works_embedded(self) -> bool:
+        """Whether the embedded engine can apply it. A variable reaches that engine's process as it does a server."""
+        return bool(self.variable or self.model_parameter or self.context_parameter)
+
+    @property
+    def wanted(self) -> str:
+        """The values that it allows, in words for an error message."""
+        if self.kind == "choice":
+            return f"one of {', '.join(self.choices)}"
+        if self.kind == "list":
+            return "a list with commas and no spaces"
+        noun = "a whole number" if self.kind == "whole number" else "a number"
+        if self.most == LARGEST_NUMBER:
+            return f"{noun} of at least {self.least}"
+        return f"{noun} from {self.least} to {self.most}"
+
+    def allows(self, value: Value) -> bool:
+        if self.kind == "choice":
+            return value in self.choices
+        if isinstance(value, str):
+            return self.kind == "list" and bool(re.fullmatch(self.pattern, value, re.ASCII))
+        has_right_type = self.kind == "fraction" or (self.kind == "whole number" and value % 1 == 0)
+        return has_right_type and self.least <= value <= self.most
+
+    def parse(self, text: str) -> Value | None:
+        """Returns the value that a word of a command stands for, or None if the knob has no such value."""
+        value: Value = text
+        if self.kind == "whole number" and re.fullmatch(_WHOLE_NUMBER, text):
+            value = int(text)
+        elif self.kind == "fraction" and re.fullmatch(_FRACTION, text):
+            value = float(text)
+        return value if self.allows(value) else None
+
+    def written(self, value: Value) -> str:
+        """Returns a setting as a user would type it, such as "-ub 512" or "NAME=1"."""
+        return f"{self.variable}={value}" if self.variable else f"{self.spelling} {value}"
+
+
+def declare(knob: Knob) -> Any:
+    """Makes the field of `Config` that holds this knob's value."""
+    return dataclasses.field(default=None, metadata={"knob": knob})
+
+
+_EVERYTHING: tuple[Effect, ...] = ("placement", "memory", "pp", "tg")
+_CACHE_TRADE = "Fewer bits free memory for weights, but can lower the quality of answers."
+_OLLAMA_CACHE_TYPE = Parameter("OLLAMA_KV_CACHE_TYPE", {"f16": None, "q8_0": "q8_0", "q4_0": "q4_0"})
 
 
 @dataclass(frozen=True)
 class Config:
-    """One setting of the knobs. None leaves a knob to llama.cpp, so Config() is its defaults."""
+    """One setting of the knobs, such as `Config(ngl=99, ubatch=2048)`. It is immutable and can be hashed.
 
-    ngl: int | None = None
-    ncmoe: int | None = None
-    ncffn: int | None = None
-    ubatch: int | None = None
-    batch: int | None = None
-    threads: int | None = None
-    batch_threads: int | None = None
-    flash_attn: str | None = None
-    load_mode: str | None = None
-    cache_type_k: str | None = None
-    cache_type_v: str | None = None
-    devices: str | None = None  # llama.cpp's names in order, as in "CUDA0,CUDA1", or "none"
-    split: str | None = None  # their shares of the layers, as in "35,14"
+    Each field is a knob. None leaves that knob to llama.cpp, so `Config()` stands for llama-server's defaults.
+    """
 
-    def settings(self) -> dict[str, int | str]:
-        return {name: value for name in KNOBS if (value := getattr(self, name)) is not None}
+    ngl: int | None = declare(
+        Knob(
+            label="GPU layers",
+            explanation="How many layers live on the GPU. More is faster, until its memory is full.",
+            flags=("-ngl", "--n-gpu-layers", "--gpu-layers"),
+            moves=_EVERYTHING,
+            model_parameter=Parameter("n_gpu_layers"),
+            ollama=Parameter("num_gpu"),
+            python=Parameter("n_gpu_layers"),
+        )
+    )
+    ncmoe: int | None = declare(
+        Knob(
+            label="Expert layers on CPU",
+            explanation="Keeps the experts of this many layers in RAM. "
+            "Each frees much VRAM and slows generation only a little.",
+            flags=("-ncmoe", "--n-cpu-moe"),
+            moves=_EVERYTHING,
+            goes_with="ngl",
+            model_parameter=Parameter("tensor_buft_overrides"),
+        )
+    )
+    ncffn: int | None = declare(
+        Knob(
+            label="FFN layers on CPU",
+            explanation="Keeps the feed-forward weights of this many layers in RAM, "
+            "so that attention and its cache stay on the GPU.",
+            flags=("-ncffn", "--n-cpu-ffn"),
+            moves=_EVERYTHING,
+            goes_with="ngl",
+            model_parameter=Parameter("tensor_buft_overrides"),
+        )
+    )
+    ubatch: int | None = declare(
+        Knob(
+            label="Micro-batch",
+            explanation="Prompt tokens read in one pass. "
+            "Larger reads long prompts faster, but its buffer pushes weights off the GPU.",
+            flags=("-ub", "--ubatch-size"),
+            least=1,
+            moves=("memory", "pp"),
+            context_parameter=Parameter("n_ubatch"),
+            ollama=Parameter("num_batch"),
+            python=Parameter("n_ubatch"),
+        )
+    )
+    batch: int | None = declare(
+        Knob(
+            label="Batch",
+            explanation="Prompt tokens handed over at once. It caps the micro-batch, so it is raised with it.",
+            flags=("-b", "--batch-size"),
+            least=1,
+            moves=("pp",),
+            goes_with="ubatch",
+            is_derived=True,
+            context_parameter=Parameter("n_batch"),
+            python=Parameter("n_batch"),
+        )
+    )
+    threads: int | None = declare(
+        Knob(
+            label="Threads",
+            explanation="CPU threads for generation. "
+            "Memory speed is the limit, so more than the fast cores is often slower.",
+            flags=("-t", "--threads"),
+            least=1,
+            moves=("tg",),
+            context_parameter=Parameter("n_threads"),
+            ollama=Parameter("num_thread"),
+            python=Parameter("n_threads"),
+        )
+    )
+    batch_threads: int | None = declare(
+        Knob(
+            label="Batch threads",
+            explanation="CPU threads for prompts, and for generation when several users are served at once.",
+            flags=("-tb", "--threads-batch"),
+            least=1,
+            moves=("pp", "tg"),
+            context_parameter=Parameter("n_threads_batch"),
+            python=Parameter("n_threads_batch"),
+        )
+    )
+    flash_attn: str | None = declare(
+        Knob(
+            label="Flash attention",
+            explanation="A way to compute attention that needs far less memory. "
+            "It is usually faster too, but not on every device.",
+            flags=("-fa", "--flash-attn"),
+            kind="choice",
+            choices=("auto", "on", "off"),
+            moves=("memory", "pp", "tg"),
+            context_parameter=Parameter("flash_attn_type", {"auto": -1, "off": 0, "on": 1}),
+            ollama=Parameter("OLLAMA_FLASH_ATTENTION", {"auto": 1, "on": 1, "off": 0}),
+            python=Parameter("flash_attn", {"auto": True, "on": True, "off": False}),
+        )
+    )
+    load_mode: str | None = declare(
+        Knob(
+            label="Load mode",
+            explanation="'none' copies weights into RAM that the GPU reads faster. "
+            "Prompts gain; starting the server takes longer.",
+            flags=("--load-mode", "-lm"),
+            kind="choice",
+            choices=("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"),
+            moves=("pp", "tg"),
+            keeps_users_value=True,
+            model_parameter=Parameter(
+                "load_mode", {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
+            ),
+            ollama=Parameter("use_mmap", {"auto": None, "none": "false", "mmap": "true"}),
+            python=Parameter(
+                "use_mmap", {"auto": None, "none": False, "mmap": None, "mlock": False, "mmap+mlock": None}
+            ),
+        )
+    )
+    cache_type_k: str | None = declare(
+        Knob(
+            label="Key cache type",
+            explanation=f"How cached keys are stored. {_CACHE_TRADE}",
+            flags=("-ctk", "--cache-type-k"),
+            kind="choice",
+            choices=CACHE_TYPES,
+            moves=("memory", "pp", "tg"),
+            keeps_users_value=True,
+            context_parameter=Parameter("type_k", _GGML_TYPES),
+            ollama=_OLLAMA_CACHE_TYPE,
+            python=Parameter("type_k", _GGML_TYPES),
+        )
+    )
+    cache_type_v: str | None = declare(
+        Knob(
+            label="Value cache type",
+            explanation=f"How cached values are stored. {_CACHE_TRADE}",
+            flags=("-ctv", "--cache-type-v"),
+            kind="choice",
+            choices=CACHE_TYPES,
+            moves=("memory", "pp", "tg"),
+            goes_with="cache_type_k",
+            keeps_users_value=True,
+            context_parameter=Parameter("type_v", _GGML_TYPES),
+            ollama=_OLLAMA_CACHE_TYPE,
+            python=Parameter("type_v", _GGML_TYPES),
+        )
+    )
+    devices: str | None = declare(
+        Knob(
+            label="Devices",
+            explanation="Which GPUs are used, in order. A slow one can cost more than its memory gains.",
+            flags=("-dev", "--device"),
+            kind="list",
+            pattern=r"\w{1,32}(,\w{1,32}){0,63}",  # llama.cpp's names, as in "CUDA0,CUDA1", or "none"
+            moves=_EVERYTHING,
+            goes_with="ngl",
+            keeps_users_value=True,
+            model_parameter=Parameter("devices"),
+        )
+    )
+    split: str | None = declare(
+        Knob(
+            label="Split",
+            explanation="Each GPU's share of the layers. "
+            "Layers whose experts are in RAM are small, so an even split wastes memory.",
+            flags=("-ts", "--tensor-split"),
+            kind="list",
+            pattern=rf"{_FRACTION}([,/]{_FRACTION}){{0,63}}",  # as in "35,14"
+            moves=_EVERYTHING,
+            goes_with="ngl",
+            model_parameter=Parameter("tensor_split"),
+        )
+    )
+
+    def settings(self) -> dict[str, Value]:
+        """Returns the value of each knob that is set, by the knob's name."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Config":
+        """Returns a copy in which the knobs named in `settings` have the values given there."""
+        return Config(**{**vars(self), **settings})
+
+    def only(self, effect: Effect) -> "Config":
+        """Returns a copy with only the knobs that move `effect`. Equal copies mean that the effect is the same."""
+        return Config(**{name: getattr(self, name) for name in KNOBS_THAT_MOVE[effect]})
 
     def placement(self) -> "Config":
-        """Only what decides where each weight lives."""
-        return Config(self.ngl, self.ncmoe, self.ncffn, devices=self.devices, split=self.split)
+        """Returns a copy with only the knobs that decide which device holds each weight."""
+        return self.only("placement")
+
+    def environment(self) -> dict[str, str]:
+        """Returns the environment variables that this setting gives to llama.cpp."""
+        return {KNOBS[name].variable: str(value) for name, value in self.settings().items() if KNOBS[name].variable}
 
     def shares(self) -> list[float]:
-        return [float(share) for share in re.split("[,/]", self.split)] if self.split else []
+        """Returns the numbers in `split`, one for each device, or an empty list if it is not set."""
+        if not self.split:
+            return []
+        return [float(share) for share in re.split("[,/]", self.split)]
+
+    def is_valid(self) -> bool:
+        """Returns whether every knob that is set has a value that it allows."""
+        return all(KNOBS[name].allows(value) for name, value in self.settings().items())
 
     def describe(self) -> str:
-        words = [f"{KNOBS[name].flags[0]} {value}" for name, value in self.settings().items()]
+        """Returns the setting as a user would type it, such as "-ngl 99 -ub 2048"."""
+        words = [KNOBS[name].written(value) for name, value in self.settings().items()]
         return " ".join(words) or "llama-server's defaults"
 
 
-@dataclass(frozen=True)
-class Knob:
-    flags: tuple[str, ...]  # every spelling, the preferred one first
-    label: str
-    explanation: str
-    choices: tuple[str, ...] = ()
-    least: int = 0
-    pattern: str = ""  # for a list, which is neither a choice nor a number
-
-    @property
-    def is_number(self) -> bool:
-        return not (self.choices or self.pattern)
-
-    def accepts(self, text: str) -> bool:
-        """For a knob that is not a number."""
-        return text in self.choices or bool(self.pattern and re.fullmatch(self.pattern, text, re.ASCII))
-
-
-DEFAULT_UBATCH = 512
-DEFAULT_BATCH = 2048
-CACHE_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
-_CACHE_TRADE = "Fewer bits free memory for weights, but can lower the quality of answers."
-
-KNOBS = {
-    "ngl": Knob(
-        ("-ngl", "--n-gpu-layers", "--gpu-layers"),
-        "GPU layers",
-        "How many layers live on the GPU. More is faster, until its memory is full.",
-    ),
-    "ncmoe": Knob(
-        ("-ncmoe", "--n-cpu-moe"),
-        "Expert layers on CPU",
-        "Keeps the experts of this many layers in RAM. Each frees much VRAM and slows generation only a little.",
-    ),
-    "ncffn": Knob(
-        ("-ncffn", "--n-cpu-ffn"),
-        "FFN layers on CPU",
-        "Keeps the feed-forward weights of this many layers in RAM, so that attention and its cache stay on the GPU.",
-    ),
-    "ubatch": Knob(
-        ("-ub", "--ubatch-size"),
-        "Micro-batch",
-        "Prompt tokens read in one pass. Larger reads long prompts faster, but its buffer pushes weights off the GPU.",
-        least=1,
-    ),
-    "batch": Knob(
-        ("-b", "--batch-size"),
-        "Batch",
-        "Prompt tokens handed over at once. It caps the micro-batch, so it is raised with it.",
-        least=1,
-    ),
-    "threads": Knob(
-        ("-t", "--threads"),
-        "Threads",
-        "CPU threads for generation. Memory speed is the limit, so more than the fast cores is often slower.",
-        least=1,
-    ),
-    "batch_threads": Knob(
-        ("-tb", "--threads-batch"),
-        "Batch threads",
-        "CPU threads for prompts, and for generation when several users are served at once.",
-        least=1,
-    ),
-    "flash_attn": Knob(
-        ("-fa", "--flash-attn"),
-        "Flash attention",
-        "A way to compute attention that needs far less memory. It is usually faster too, but not on every device.",
-        ("auto", "on", "off"),
-    ),
-    "load_mode": Knob(
-        ("--load-mode", "-lm"),
-        "Load mode",
-        "'none' copies weights into RAM that the GPU reads faster. Prompts gain; starting the server takes longer.",
-        ("auto", "none", "mmap", "mlock", "mmap+mlock", "dio"),
-    ),
-    "cache_type_k": Knob(
-        ("-ctk", "--cache-type-k"), "Key cache type", f"How cached keys are stored. {_CACHE_TRADE}", CACHE_TYPES
-    ),
-    "cache_type_v": Knob(
-        ("-ctv", "--cache-type-v"), "Value cache type", f"How cached values are stored. {_CACHE_TRADE}", CACHE_TYPES
-    ),
-    "devices": Knob(
-        ("-dev", "--device"),
-        "Devices",
-        "Which GPUs are used, in order. A slow one can cost more than its memory gains.",
-        pattern=r"\w{1,32}(,\w{1,32}){0,63}",
-    ),
-    "split": Knob(
-        ("-ts", "--tensor-split"),
-        "Split",
-        "Each GPU's share of the layers. Layers whose experts are in RAM are small, so an even split wastes memory.",
-        pattern=r"(\d{1,9}(\.\d{0,9})?|\.\d{1,9})([,/](\d{1,9}(\.\d{0,9})?|\.\d{1,9})){0,63}",
-    ),
+KNOBS: dict[str, Knob] = {field.name: field.metadata["knob"] for field in dataclasses.fields(Config)}
+KNOBS_THAT_MOVE: dict[Effect, tuple[str, ...]] = {
+    effect: tuple(name for name, knob in KNOBS.items() if effect in knob.moves) for effect in _EVERYTHING
 }
+# The knobs of the first release. Its sessions do not list theirs, and its CSV columns and JSON keys are a promise to
+# scripts, so this never changes.
+FIRST_KNOBS = (
+    "ngl", "ncmoe", "ncffn", "ubatch", "batch", "threads", "batch_threads", "flash_attn", "load_mode",
+    "cache_type_k", "cache_type_v", "devices", "split",
+)  # fmt: skip
+
+
+def json_fields(record: Any) -> dict[str, Any]:
+    """Does what `dataclasses.asdict` does, but a Config in the record shows a later knob only where that is set.
+
+    So the JSON of a stored session stays the same when knobs are added.
+    """
+
+    def as_dict(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = dict(fields)
+        if found.keys() != KNOBS.keys():
+            return found
+        return {name: value for name, value in found.items() if name in FIRST_KNOBS or value is not None}
+
+    return dataclasses.asdict(record, dict_factory=as_dict)

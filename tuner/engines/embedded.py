@@ -77,7 +77,8 @@ def inspect_embedded(
 
 
 def _placement(config: Config) -> Config:
-    return replace(config.placement(), load_mode=config.load_mode)
+    """Return the knobs that cannot change without loading the weights again."""
+    return Config().with_settings({name: getattr(config, name) for name in KNOBS if KNOBS[name].model_parameter})
 
 
 class EmbeddedEngine:

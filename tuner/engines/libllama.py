@@ -12,7 +12,7 @@ from typing import Any
 import llama_cpp
 from llama_cpp import llama_cpp as bindings
 
-from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, KNOBS, Config, Parameter, Value
 from tuner.core.units import MIB
 from tuner.engines.processor import instruction_sets, require_avx2
 from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
@@ -21,8 +21,13 @@ VERSION = f"llama-cpp-python {llama_cpp.__version__}"
 _api: Any = bindings
 _DEBUG = 1  # ggml_log_level
 _GPU, _INTEGRATED_GPU = 1, 2  # ggml_backend_dev_type
-_LOAD_MODES = {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
-_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+# These parameters point to arrays, which Weights builds itself.
+_ARRAYS = ("tensor_buft_overrides", "devices", "tensor_split")
+# What llama-server takes for a knob that is not set.
+_SERVER_DEFAULTS: dict[str, Value] = {
+    "ngl": -1, "ubatch": DEFAULT_UBATCH, "batch": DEFAULT_BATCH, "flash_attn": "auto", "load_mode": "auto",
+    "cache_type_k": "f16", "cache_type_v": "f16",
+}  # fmt: skip
 _size_lines: list[str] = []
 
 
@@ -99,8 +104,10 @@ class Weights:
         self._overrides = (_Override * (len(patterns) + 1))(*(_Override(pattern, cpu) for pattern in patterns))
         parameters = _api.llama_model_default_params()
         parameters.tensor_buft_overrides = ctypes.addressof(self._overrides) if patterns else None
-        parameters.n_gpu_layers = -1 if config.ngl is None else config.ngl
-        parameters.load_mode = _LOAD_MODES[(config.load_mode or "auto") if allocate else "none"]
+        if not allocate:
+            config = config.with_settings({"load_mode": "none"})
+        for name, value in (_SERVER_DEFAULTS | config.settings()).items():
+            _set_parameter(parameters, KNOBS[name].model_parameter, value)
         parameters.no_alloc = not allocate
         if config.devices:
             names = [name.encode() for name in config.devices.split(",") if name != "none"]
@@ -125,13 +132,10 @@ class Context:
         parameters.n_ctx = ctx * users
         parameters.n_seq_max = parameters.n_outputs_max = users  # by default, logits are reserved for a whole batch
         parameters.n_outputs_max_per_seq = 1
-        parameters.n_batch = config.batch or DEFAULT_BATCH
-        parameters.n_ubatch = config.ubatch or DEFAULT_UBATCH
-        parameters.n_threads = config.threads or parameters.n_threads
-        parameters.n_threads_batch = config.batch_threads or parameters.n_threads
-        parameters.flash_attn_type = _FLASH_ATTENTION[config.flash_attn or "auto"]
-        parameters.type_k = _cache_type(config.cache_type_k)
-        parameters.type_v = _cache_type(config.cache_type_v)
+        for name, value in (_SERVER_DEFAULTS | config.settings()).items():
+            _set_parameter(parameters, KNOBS[name].context_parameter, value)
+        if config.batch_threads is None:
+            parameters.n_threads_batch = parameters.n_threads
         parameters.swa_full = parameters.kv_unified = False
         self._handle = _api.llama_init_from_model(weights.handle, parameters)
         if not self._handle:
@@ -175,6 +179,8 @@ class Context:
         _api.llama_free(self._handle)
 
 
-def _cache_type(name: str | None) -> int:
-    name = (name or "f16").upper()
-    return 30 if name == "BF16" else int(getattr(_api, f"GGML_TYPE_{name}"))  # the bindings have no name for bf16
+def _set_parameter(parameters: Any, parameter: Parameter | None, value: Value) -> None:
+    """Put a knob's value into the field of a llama.cpp structure that its declaration names, if it names one."""
+    if parameter and parameter.name not in _ARRAYS:
+        getattr(parameters, parameter.name)  # ctypes would accept a misspelt name and ignore it
+        setattr(parameters, parameter.name, parameter.code_for(value))

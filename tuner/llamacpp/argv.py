@@ -1,4 +1,4 @@
-"""From a setting of the knobs to llama-server's words. Trials and exports share them, so they cannot differ."""
+"""From a setting of the knobs to llama-server's command. Trials and exports share it, so they cannot differ."""
 
 from collections.abc import Sequence
 
@@ -8,56 +8,107 @@ from tuner.llamacpp.placement import devices_of, is_remote
 from tuner.records.engine_info import Dialect
 from tuner.records.setup import Setup
 
-_TRACE = "4"  # the log level from which buffer sizes appear
+_TRACE_LOG_LEVEL = "4"  # buffer sizes are logged from this level on
 
 
 def flag_for(knob: str, dialect: Dialect) -> str | None:
-    """The spelling that this llama-server accepts with a value, if any."""
+    """Returns the spelling of a knob's flag that this llama-server accepts with a value, or None."""
     return next((flag for flag in KNOBS[knob].flags if dialect.flags.get(flag)), None)
 
 
+def build_has(knob: str, dialect: Dialect) -> bool:
+    """Returns whether this llama-server has the knob."""
+    return bool(KNOBS[knob].variable or flag_for(knob, dialect))
+
+
+def can_vary(knob: str, setup: Setup) -> bool:
+    """Returns whether trials may give the knob values of their own: it works here, and the user does not hold it."""
+    if knob not in setup.knobs or not build_has(knob, setup.engine.dialect):
+        return False
+    is_pinned = getattr(setup.fixed.pinned, knob) is not None
+    return not is_pinned and KNOBS[knob].variable not in setup.fixed.environment
+
+
 def server_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
-    """Config() gives llama-server's defaults at the user's context, with the user's fixed flags."""
-    dialect, workload, explicit = setup.engine.dialect, setup.workload, config != Config()
+    """Returns the command for a setting. It is to be run with `setup.environment_for(config)`.
+
+    Config() gives llama-server's defaults at the user's context, with the user's fixed flags. With `fit`, the command
+    leaves --fit on, which makes the server log the memory that it needs before it loads anything.
+    """
+    dialect, workload = setup.engine.dialect, setup.workload
+    is_defaults = config == Config()
+    settings = setup.fixed.pinned if is_defaults else config
+
     argv = [*dialect.start, "-m", setup.model.path, "-c", str(workload.total_ctx)]
-    # A build that can use the GPU would otherwise move work there, and might not even start.
-    unseen_gpu = setup.machine.gpus or setup.options.cpu_only
-    if unseen_gpu and not setup.engine.devices and not (config if explicit else setup.fixed.pinned).devices:
+    if _needs_cpu_only(setup) and not settings.devices:
         argv += CPU_ONLY
-    if explicit and setup.yours and config == setup.yours.config:
+    if not is_defaults and setup.yours and config == setup.yours.config:
         return [*argv, *setup.yours.flags]
-    if workload.users > 1 or (explicit and not workload.has_auto_slots):
+
+    if workload.users > 1 or not (is_defaults or workload.has_auto_slots):
         argv += ["-np", str(workload.users)]
-    # With no device seen, no layers are placed, and --fit off would put them all on any GPU that turns up.
-    if explicit and "--fit" in dialect.flags and (fit or setup.engine.devices):
-        argv += ["--fit", "on" if fit else "off"]
-    knobs = []
-    for knob, value in (config if explicit else setup.fixed.pinned).settings().items():
-        knobs += [flag_for(knob, dialect) or KNOBS[knob].flags[0], str(value)]
-    kept = list(setup.fixed.kept)
-    needs_remotes = any(map(is_remote, devices_of(setup.engine.devices, config)))
-    while "--rpc" in kept[:-1]:  # it must come before -dev, and a server that is not used should not have to be up
-        at = kept.index("--rpc")
-        argv += kept[at : at + 2] * needs_remotes
-        del kept[at : at + 2]
-    # -ncmoe adds rules like -ot's, and the first that matches wins.
-    return [*argv, *kept, *knobs] if setup.fixed.overrides else [*argv, *knobs, *kept]
+    if not is_defaults and "--fit" in dialect.flags:
+        if fit:
+            argv += ["--fit", "on"]
+        elif setup.engine.devices:
+            # With no device seen, no layers are placed, and this would put them all on any GPU that turns up.
+            argv += ["--fit", "off"]
+
+    rpc_flags, fixed_flags = _split_off_rpc(setup.fixed.kept)
+    # --rpc must come before -dev. A server that is not used is left out, so that it does not have to be up.
+    if any(is_remote(device) for device in devices_of(setup.engine.devices, config)):
+        argv += rpc_flags
+    knob_flags = _knob_flags(settings, dialect)
+    if setup.fixed.overrides:
+        # -ncmoe adds rules like those of -ot, and the first that matches wins, so the user's rules go first.
+        return [*argv, *fixed_flags, *knob_flags]
+    return [*argv, *knob_flags, *fixed_flags]
 
 
 def export_argv(setup: Setup, config: Config, limits: Sequence[str] = ()) -> tuple[str, ...]:
-    """With the flags that trials leave out, and the model named as the user named it."""
-    argv, start, own = server_argv(setup, config), len(setup.engine.dialect.start), setup.options.command
-    if own and own.source:
-        argv[start : start + 2] = own.source
+    """Returns the command to export. It has the flags that trials leave out, and names the model as the user did.
+
+    `limits` are flags that limit the server's caches in RAM.
+    """
+    argv = server_argv(setup, config)
+    own_command = setup.options.command
+    if own_command and own_command.source:
+        model_at = len(setup.engine.dialect.start)
+        argv[model_at : model_at + 2] = own_command.source
     return *argv, *limits, *setup.fixed.safeguards, *setup.fixed.export_only
 
 
 def trial_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
-    argv, flags = server_argv(setup, config, fit), setup.engine.dialect.flags
+    """Returns the command of server_argv(), with the flags that only a trial needs."""
+    argv = server_argv(setup, config, fit)
+    flags = setup.engine.dialect.flags
     if "--fit" in flags and not (fit or setup.engine.devices or config == Config()):
         argv += ["--fit", "off"]  # it has nothing to place, and its dry run would only delay each start
     if "--cache-ram" in flags:
-        argv += ["--cache-ram", "0"]  # else each new prompt first copies the last one to RAM
+        argv += ["--cache-ram", "0"]  # otherwise each new prompt first copies the last one to RAM
     if "--fit" in flags:  # earlier builds log buffer sizes anyway, and at this level every token too
-        argv += ["-lv", _TRACE]
+        argv += ["-lv", _TRACE_LOG_LEVEL]
     return argv
+
+
+def _needs_cpu_only(setup: Setup) -> bool:
+    """A tuning that saw no device must keep its command off the GPU, or another build would move work there."""
+    return not setup.engine.devices and bool(setup.machine.gpus or setup.options.cpu_only)
+
+
+def _knob_flags(config: Config, dialect: Dialect) -> list[str]:
+    words = []
+    for name, value in config.settings().items():
+        if KNOBS[name].flags:
+            words += [flag_for(name, dialect) or KNOBS[name].spelling, str(value)]
+    return words
+
+
+def _split_off_rpc(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Returns every --rpc with its value, and all the other words."""
+    rpc_flags, others = [], list(words)
+    while "--rpc" in others[:-1]:
+        at = others.index("--rpc")
+        rpc_flags += others[at : at + 2]
+        del others[at : at + 2]
+    return rpc_flags, others

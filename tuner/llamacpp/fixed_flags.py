@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.core.errors import InputError
-from tuner.core.knobs import KNOBS, Config
+from tuner.core.knobs import KNOBS, Config, Value
 from tuner.llamacpp.catalogue import FLAGS, MODEL_SOURCES, Option, effect_of, is_preset, name_of
 from tuner.llamacpp.pasted.flags import without_secret
 from tuner.llamacpp.translation import Translation, translate
@@ -106,19 +106,18 @@ def given_options(words: Sequence[str], dialect: Dialect) -> Iterator[Option]:
         yield option
 
 
-def knob_value(option: Option, layers: int) -> int | str | None:
+def knob_value(option: Option, layers: int) -> Value | None:
     if len(option) == 1:
         return layers
     flag, text = option
     name = KNOB_OF[flag]
     knob = KNOBS[name]
-    if not knob.is_number:
-        if not knob.accepts(text):
-            wanted = f"one of {', '.join(knob.choices)}" if knob.choices else "a list with commas and no spaces"
-            raise InputError(f"{flag} has no value {text[:40]!r}. Give {wanted}.")
-        return text
     if name == "ngl" and text in ("all", "auto", "-1"):
         return layers + 1 if text == "all" else None
-    if not (text.isascii() and text.isdigit() and len(text) < 8 and int(text) >= knob.least):
-        raise InputError(f"{flag} needs a whole number of at least {knob.least}.")
-    return min(int(text), {"ngl": layers + 1, "ncmoe": layers, "ncffn": layers}.get(name, int(text)))
+    value = knob.parse(text)
+    if value is None and knob.is_number:
+        raise InputError(f"{flag} needs {knob.wanted}.")
+    if value is None:
+        raise InputError(f"{flag} has no value {text[:40]!r}. Give {knob.wanted}.")
+    most_layers = {"ngl": layers + 1, "ncmoe": layers, "ncffn": layers}
+    return min(int(value), most_layers[name]) if name in most_layers else value

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.core.errors import InputError
-from tuner.core.knobs import DEFAULT_BATCH, KNOBS, Config
+from tuner.core.knobs import DEFAULT_BATCH, KNOBS, Config, Value
 from tuner.core.options import Options, OwnCommand
 from tuner.llamacpp.catalogue import (
     BEARING_ON_SPEED,
@@ -38,7 +38,6 @@ from tuner.llamacpp.variables import is_harmless
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import FixedFlags, UserBaseline
 
-_HELD_KNOBS = ("cache_type_k", "cache_type_v", "load_mode", "devices")  # choices about more than speed
 _PROTECTING = ("--api-key-file", "--ssl-key-file", "--ssl-cert-file")
 _TAKING_MEMORY = ("--override-tensor", "--mmproj", "--model-draft", "--rpc", "--swa-full", "--no-kv-offload")
 _WHOLE_NUMBER = re.compile(r"\s*\+?(-?[0-9]{1,9})")
@@ -138,20 +137,20 @@ def _check(command: OwnCommand) -> None:
 
 
 def _is_tuned(option: Option) -> bool:
-    return name_of(option[0]) in FITTING or (is_knob(option) and KNOB_OF[option[0]] not in _HELD_KNOBS)
+    return name_of(option[0]) in FITTING or (is_knob(option) and not KNOBS[KNOB_OF[option[0]]].keeps_users_value)
 
 
 def _as_read(option: Option, layers: int) -> Option:
     """llama-server reads a number up to its first other character. Raises InputError where it would stop."""
     if not is_knob(option) or len(option) == 1:
         return option
-    if KNOBS[KNOB_OF[option[0]]].is_number and (number := _WHOLE_NUMBER.match(option[1])):
+    if KNOBS[KNOB_OF[option[0]]].kind == "whole number" and (number := _WHOLE_NUMBER.match(option[1])):
         option = option[0], number[1]
     _setting(option, layers)
     return option
 
 
-def _setting(option: Option, layers: int) -> int | str | None:
+def _setting(option: Option, layers: int) -> Value | None:
     knob = KNOBS[KNOB_OF[option[0]]]
     if knob.is_number and option[1:] and re.fullmatch("-?[0-9]+", option[1]) and int(option[1]) < knob.least:
         return layers + 1 if option == (option[0], "-2") and knob is KNOBS["ngl"] else None  # left to llama.cpp

@@ -42,7 +42,7 @@ def command_variables(options: Options) -> dict[str, str]:
 
 def trial_variables(setup: Setup, config: Config) -> dict[str, str]:
     """Return the variables of the child that runs `config`, on either engine, in a trial or in a dry run."""
-    return harmless_variables(setup.fixed.environment)
+    return harmless_variables(setup.fixed.environment) | config.environment()
 
 
 def shell_variables() -> dict[str, str]:

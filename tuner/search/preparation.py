@@ -14,7 +14,7 @@ from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
 from tuner.hardware.disturbances import largest_vram_holder
 from tuner.hardware.machine import Machine
-from tuner.llamacpp.argv import flag_for
+from tuner.llamacpp.argv import build_has
 from tuner.llamacpp.catalogue import FLAGS, last_values, options_of
 from tuner.llamacpp.context import longest_context, workload_for
 from tuner.llamacpp.exposure import guarded
@@ -156,10 +156,10 @@ def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: C
     }
     ranges = {}
     for knob, (low, high) in options.ranges.items():
-        flag = KNOBS[knob].flags[0]
+        flag = KNOBS[knob].spelling
         if knob in pinned.settings():
             raise InputError(f"{flag} is held fixed and has a range too. Leave one of them out.")
-        if not flag_for(knob, engine.dialect):
+        if not build_has(knob, engine.dialect):
             raise InputError(f"{engine.dialect.program} has no {flag}. Leave its range out.")
         if (limit := most.get(knob, high)) is not None:
             ranges[knob] = min(low, limit), min(high, limit)
@@ -182,7 +182,7 @@ def _check_numbers(options: Options) -> None:
     for floor in (options.min_pp, options.min_tg):
         if floor is not None and not 0 < floor < math.inf:
             raise InputError(f"A lowest speed cannot be {floor:g}. Give tokens per second above 0.")
-    numeric = [name for name, knob in KNOBS.items() if knob.is_number and name != "batch"]
+    numeric = [name for name, knob in KNOBS.items() if knob.takes_range]
     for knob, (low, high) in options.ranges.items():
         if knob not in numeric:
             raise InputError(f"There is no range for {knob!r}. Choose from {', '.join(numeric)}.")

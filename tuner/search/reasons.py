@@ -13,7 +13,7 @@ def _changes(old: Config, new: Config) -> list[str]:
     return [
         f"{_in_a_sentence(knob.label)} {after.get(name, 0 if knob.is_number else 'auto')}"
         for name, knob in KNOBS.items()
-        if name != "batch" and before.get(name) != after.get(name)
+        if not knob.is_derived and before.get(name) != after.get(name)
     ]
 
 

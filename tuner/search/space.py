@@ -13,7 +13,7 @@ from typing import Any
 from tuner.core.errors import InputError
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.core.units import size_text
-from tuner.llamacpp.argv import flag_for
+from tuner.llamacpp.argv import can_vary
 from tuner.llamacpp.placement import NO_DEVICES, is_remote
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.predict.memory.splitting import line_ups
@@ -39,7 +39,7 @@ class Space:
         self.ladders = self._make_ladders()
         self.families = self._make_families()
         self._failed: set[Config] = set()
-        self._dropped: set[tuple[str, int | str]] = set()
+        self._dropped: set[tuple[str, object]] = set()
 
     def with_usual_threads(self, config: Config) -> Config:
         def nearest(counts: Sequence[int]) -> int:
@@ -158,7 +158,7 @@ class Space:
         return not self._memory.fits_gpus(replace(self._plain_family(), ngl=0, devices=device.name))
 
     def _accepts(self, knob: str) -> bool:
-        return knob not in self._pinned and flag_for(knob, self._setup.engine.dialect) is not None
+        return can_vary(knob, self._setup)
 
     def _numbers(self, knob: str, usual: Iterable[int]) -> list[int]:
         if knob in self._pinned:

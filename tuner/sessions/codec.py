@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from tuner.core.errors import InputError
+from tuner.core.knobs import FIRST_KNOBS
 from tuner.core.options import Options
 from tuner.events import Event, Sampled, SpeedSeen, Started
 
@@ -35,6 +36,7 @@ def _decode_start(body: str) -> Started:
     fields = msgspec.json.decode(body)
     try:
         is_of_first_version = "config_flags" not in fields["setup"]
+        fields["setup"].setdefault("knobs", FIRST_KNOBS)
         if is_of_first_version:
             _repair(fields["setup"])
     except (KeyError, AttributeError, ValueError, OverflowError):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
-from tuner.core.knobs import KNOBS, Config
+from tuner.core.knobs import Config
 from tuner.core.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 from tuner.events import BestSoFar, Event, Finished, Sampled, Started, TrialEnded
 from tuner.llamacpp.catalogue import options_of
@@ -63,13 +63,6 @@ def check_events(events: Sequence[Event]) -> None:
             raise Implausible(f"event {number} has an impossible {cause}") from None
 
 
-def is_possible(config: Config) -> bool:
-    return all(
-        KNOBS[name].accepts(value) if isinstance(value, str) else KNOBS[name].least <= value <= MAX_CONTEXT
-        for name, value in config.settings().items()
-    )
-
-
 def _require(holds: object, what: str) -> None:
     if not holds:
         raise Implausible(what)
@@ -94,7 +87,7 @@ def _check_values(value: Any, name: str) -> None:
 
 
 _RULES: dict[type, Any] = {
-    Config: is_possible,
+    Config: Config.is_valid,
     Gain: lambda gain: gain.ratio and gain.low <= gain.ratio <= gain.high,
     Request: lambda request: request.prompt and request.gen and request.share and request.length <= MAX_CONTEXT,
     Speeds: lambda speeds: speeds.pp and speeds.tg and speeds.seconds and all(r.seconds for r in speeds.requests),

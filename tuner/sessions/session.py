@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tuner import events
+from tuner.core.knobs import Config
 from tuner.records.setup import Setup
 from tuner.records.trials import Result, Trial
 
@@ -42,6 +43,12 @@ class Session:
         """The command to export: the result's, or else the best so far."""
         chosen = self.result or self.best
         return chosen.argv if chosen else None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables with which `argv` is run. An empty value unsets one."""
+        chosen = self.result or self.best
+        return self.setup.environment_for(chosen.config if chosen else Config())
 
     def apply(self, event: events.Event) -> None:
         self.at = event.at

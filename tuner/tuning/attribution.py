@@ -16,13 +16,10 @@ from tuner.core.knobs import KNOBS, Config
 from tuner.measure.statistics import interval
 from tuner.records.trials import Speeds, Trial
 from tuner.search.comparison import Contest
-from tuner.search.neighbours import FAMILY_KNOBS, PLACEMENT
 from tuner.search.state import SearchState
 from tuner.sessions.session import Session
 from tuner.tuning.attribution_records import Attribution, Effect, figures_of
 from tuner.tuning.prediction import Prediction, replay
-
-_TOGETHER = ((*PLACEMENT, "devices", "split"), *((knob, *followers) for knob, followers in FAMILY_KNOBS.items()))
 
 
 def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> Attribution | None:
@@ -49,8 +46,9 @@ def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None
 
 def _effects(state: SearchState, before: Config, after: Config) -> tuple[Effect, ...]:
     changed = [knob for knob in KNOBS if getattr(before, knob) != getattr(after, knob)]
-    families = dict.fromkeys(next((group for group in _TOGETHER if knob in group), (knob,)) for knob in changed)
-    groups = [tuple(knob for knob in family if knob in changed) for family in families]
+    leader_of = {knob: KNOBS[knob].goes_with or knob for knob in changed}
+    leaders = dict.fromkeys(leader_of.values())
+    groups = [tuple(knob for knob in changed if leader_of[knob] == leader) for leader in leaders]
     if not groups:
         return ()
     count = len(groups)

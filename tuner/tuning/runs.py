@@ -24,7 +24,6 @@ from tuner.search.tuning_run import TuningRun
 from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.compatibility import differences, earlier_trials, model_change, named_server
 from tuner.sessions.lock import sole_run
-from tuner.sessions.plausibility import is_possible
 from tuner.sessions.store import Store, new_id
 
 _CLOSING_SECONDS = 1.0
@@ -70,7 +69,7 @@ def prove(
     began: float | None = None,
 ) -> Generator[Event, None, None]:
     """Makes another setting the session's result, if it holds at full context. The rest is as for resume()."""
-    if not is_possible(config):
+    if not config.is_valid():
         raise InputError(f"llama-server cannot run with {config.describe()}. Choose another setting.")
     yield from _go_on(session_id, control, budget, accept, began, config)
 

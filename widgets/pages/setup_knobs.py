@@ -16,8 +16,8 @@ class KnobRanges(QWidget):
         self.ends: dict[str, tuple[NumberField, NumberField]] = {}
         layout = column(Paragraph(_HOW, "muted"), gap=8)
         for name, knob in KNOBS.items():
-            heading = row(Label(knob.label), Label(knob.flags[0], "muted"), STRETCH, gap=6)
-            if knob.is_number and name != "batch":  # the batch follows the micro-batch
+            heading = row(Label(knob.label), Label(knob.spelling, "muted"), STRETCH, gap=6)
+            if knob.takes_range:
                 self.ends[name] = (
                     NumberField(f"{knob.label}: the lowest", "from", knob.explanation),
                     NumberField(f"{knob.label}: the highest", "to", knob.explanation),

@@ -156,7 +156,7 @@ class _Panel(QWidget):
         labels = [] if self._is_count else [value_text(curve.knob, point.value) for point in curve.points]
         moved = "; layers move to fit" if curve.moves_layers else ""
         plot.show_axis(
-            "bottom", f"{KNOBS[curve.knob].flags[0]}{_UNITS.get(curve.knob, '')}{moved}", left, right, labels
+            "bottom", f"{KNOBS[curve.knob].spelling}{_UNITS.get(curve.knob, '')}{moved}", left, right, labels
         )
         plot.show_axis("left", f"{_SHORT_TITLES[measure]}, {MEASURE_UNITS[measure]}", *self._scale)
         if self._is_count:

@@ -51,7 +51,7 @@ class FitMapView(Card):
             return
         fit_map, plot, theme, knob = self._map, self.plot, current_theme(), KNOBS[self._map.knob]
         whole = "; after +, whole layers too" if any("+" in label for label in fit_map.placements) else ""
-        title = f"{knob.label} ({knob.flags[0]}{whole}): more of the model on the CPU →"
+        title = f"{knob.label} ({knob.spelling}{whole}): more of the model on the CPU →"
         plot.show_axis("bottom", title, -0.5, len(fit_map.placements) - 0.5, fit_map.placements)
         sizes = [str(size) for size in fit_map.ubatches]
         plot.show_axis("left", "Micro-batch (-ub), tokens in one pass", -0.5, len(sizes) - 0.5, sizes)

@@ -42,7 +42,7 @@ class FlagTable(QWidget):
         self._grid.addWidget(Label("Flags", "strong"), 0, 0)
         for line, (name, value) in enumerate(config.settings().items(), 1):
             knob = KNOBS[name]
-            self._grid.addWidget(Label(f"{knob.flags[0]} {value}", "strong"), line, 0, Qt.AlignmentFlag.AlignTop)
+            self._grid.addWidget(Label(f"{knob.spelling} {value}", "strong"), line, 0, Qt.AlignmentFlag.AlignTop)
             self._grid.addWidget(Paragraph(knob.explanation, "muted"), line, 1)
         if not config.settings():
             nothing = Paragraph("None: the command leaves every choice to llama-server.", "muted")
@@ -76,4 +76,4 @@ class FlagTable(QWidget):
 
 def _change(knob: str, before: Config, after: Config) -> str:
     was, now = (value_text(knob, getattr(config, knob)) for config in (before, after))
-    return f"{KNOBS[knob].flags[0]} {was} → {now}"
+    return f"{KNOBS[knob].spelling} {was} → {now}"

@@ -180,7 +180,7 @@ def _running_row(started: TrialStarted, knobs: list[str]) -> _Row:
 
 
 def _knob_column(knob: Knob, is_crowded: bool) -> tuple[str, str]:
-    return knob.flags[0] if is_crowded else knob.label, f"{knob.label}, {knob.flags[0]}: {knob.explanation}"
+    return knob.spelling if is_crowded else knob.label, f"{knob.label}, {knob.spelling}: {knob.explanation}"
 
 
 def _ended_row(trial: Trial, knobs: list[str], best: bool) -> _Row:

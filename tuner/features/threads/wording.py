@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
+from tuner.core.knobs import json_fields
 from tuner.core.units import counted, figure_text
 from tuner.features.threads.records import Boundary, Cause, Change, Forecast, Scaling, Target, ThreadScaling
 from tuner.hardware.cpu import Cpu
@@ -101,7 +102,7 @@ def threads_report(found: ThreadScaling) -> dict[str, Any]:
     )
     bases |= dict.fromkeys(("streamed_gib_per_second", "pp_needed", "tg_needed"), "calculated")
     cpu = asdict(found.cpu) | {"cores": found.cpu.cores}
-    return asdict(found) | {"cpu": cpu, "answer": answer(found), "warnings": cautions(found), "basis": bases}
+    return json_fields(found) | {"cpu": cpu, "answer": answer(found), "warnings": cautions(found), "basis": bases}
 
 
 def _where(scaling: Scaling) -> str:

@@ -1,9 +1,9 @@
 """The chain in words, as a table and as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
 from tuner.core.estimate import Estimate
+from tuner.core.knobs import json_fields
 from tuner.core.units import counted, figure_text, size_text
 from tuner.features.ubatch.chain import Link, Step, UbatchChain
 
@@ -57,7 +57,7 @@ def chain_report(chain: UbatchChain) -> dict[str, Any]:
     """The JSON object of `ubatch --json`."""
     bases = dict.fromkeys(("pp", "tg", "wins", "prompt_per_reply"), "predicted")
     bases |= dict.fromkeys(("cpu_layers", "cpu_weights_mib", "layers_displaced", "weights_displaced_mib"), "calculated")
-    return asdict(chain) | {"answer": answer(chain), "basis": bases}
+    return json_fields(chain) | {"answer": answer(chain), "basis": bases}
 
 
 def _gain(ratio: Estimate) -> str:

@@ -36,7 +36,7 @@ def slots_of(setup: Setup) -> Slots:
 
 @functools.lru_cache(1 << 14)
 def _memory_key(config: Config) -> Config:
-    return replace(config, batch=None, threads=None, batch_threads=None, load_mode=None)
+    return config.only("memory")
 
 
 class MemoryPredictor:

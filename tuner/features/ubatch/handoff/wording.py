@@ -2,9 +2,9 @@
 
 import math
 import statistics
-from dataclasses import asdict
 from typing import Any
 
+from tuner.core.knobs import json_fields
 from tuner.core.units import figure_text, size_text
 from tuner.features.ubatch.handoff.records import Handoff
 
@@ -78,7 +78,7 @@ def facts(found: Handoff) -> dict[str, str]:
 def handoff_report(found: Handoff) -> dict[str, Any]:
     """The JSON object of `handoff --json`."""
     bases = dict.fromkeys(_MEASURED, "measured") | {"pays_from_tokens": "calculated", "single": "predicted"}
-    return asdict(found) | {"reused": found.verdict != "not_reused", "answer": answer(found), "basis": bases}
+    return json_fields(found) | {"reused": found.verdict != "not_reused", "answer": answer(found), "basis": bases}
 
 
 def _why_not_reused(found: Handoff) -> str:
