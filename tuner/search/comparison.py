@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tuner.core.knobs import Config
 from tuner.measure.rounds import group_into_rounds, had_same_room
-from tuner.measure.statistics import repeated_interval, standard_error
+from tuner.measure.statistics import is_mostly_scaling_doubt, repeated_interval, standard_error
 from tuner.predict.speed_model import PHASES
 from tuner.records.trials import NEGLIGIBLE_GAIN, Gain, Speeds, Timing, Trial, Verdict
 from tuner.search.state import SearchState
@@ -179,7 +179,7 @@ class Contest:
         gain = repeated_interval(math.log(ratio), rounds, self.expected_noise(), scaling, attempt)
         if state.disturbed and done < _LEAST_ROUNDS_IF_DISTURBED and gain.low <= state.worst_slowdown:
             return Comparison(config, ratio, None, "inconclusive")
-        is_limited_by_scaling = 2 * 1.96**2 * scaling > math.log(gain.high / gain.ratio) ** 2
+        is_limited_by_scaling = is_mostly_scaling_doubt(gain, scaling)
         verdict = gain.verdict(_NEGLIGIBLE_AFTER_MANY if done >= MANY_ROUNDS else NEGLIGIBLE_GAIN)
         return Comparison(config, ratio, gain, verdict, is_limited_by_scaling)
 

@@ -1,6 +1,5 @@
 """llama-bench's results in any of its formats: what each varied setting did to each test."""
 
-import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from tuner.core.units import figure_text
 from tuner.features.explain.findings import Chart, Finding, Series, Settings, sentences
 from tuner.features.explain.tables import Row, Table, find_records, find_tables
+from tuner.measure.statistics import is_tie
 
 _HINT = re.compile(r"t/s|avg.ts")
 _TEST = re.compile(r"(pp|tg) ?\d{1,7}(\+tg\d{1,7})?( ?@ ?d\d{1,8})?")
@@ -21,7 +21,6 @@ _NOT_SETTINGS = re.compile(
 _WHOLE = re.compile(r"(-?[1-9]\d{0,2}(?:[., ]\d{3}){1,4}|-?\d{1,12})(?:[.,]0{1,2})?")
 _COUNTS = ("n_prompt", "n_gen", "n_depth")
 _FLASH_ATTENTION = {"0": "off", "1": "on", "-1": "auto"}
-_RUN_TO_RUN = 0.02  # the spread within one run understates it
 _MOST_TESTS = 8
 _MOST_BARS = 12
 
@@ -33,8 +32,7 @@ class _Result:
     spread: float
 
     def ties_with(self, other: "_Result") -> bool:
-        noise = max(2 * math.hypot(self.spread, other.spread), _RUN_TO_RUN * self.speed)
-        return abs(self.speed - other.speed) <= noise
+        return is_tie(self.speed, self.spread, other.speed, other.spread)
 
 
 def read_bench_tables(text: str) -> tuple[Settings, list[Finding]]:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from tuner.features.probe.replies import Outcome, Reply
 from tuner.measure.batching import Verdict
+from tuner.measure.statistics import ratio_range
 
 Round = Sequence[Reply]  # sent together
 _REAL_OVERLAP = 0.25  # of a reply's length; less may be one stream's end read together with the next one's start
@@ -93,7 +94,7 @@ def make_level(prompt_tokens: int, rounds: Sequence[Round], alone: Sequence[Roun
     replies, users = whole(rounds), len(rounds[0])
     rates = [_throughput(each) for each in _cleanest(rounds)]
     bases = [_throughput([reply]) for reply in whole(alone) if reply.tokens]
-    has_range = bool(bases) and users > 1 and len(rates) + len(bases) > 2
+    gain_range = ratio_range(rates, bases) if users > 1 else None
     counted = median(reply.prompt_tokens for reply in replies)
     waits = [[r.arrivals[0] - r.sent for r in whole([each]) if r.arrivals and is_streamed] for each in rounds]
     overlaps = [_overlap(each) for each in rounds]
@@ -108,8 +109,8 @@ def make_level(prompt_tokens: int, rounds: Sequence[Round], alone: Sequence[Roun
         user_tokens_per_s=median(reply.rate for reply in replies) if is_streamed else None,
         total_tokens_per_s=statistics.median(rates),
         gain=statistics.median(rates) / statistics.median(bases) if bases else None,
-        gain_low=min(rates) / max(bases) if has_range else None,
-        gain_high=max(rates) / min(bases) if has_range else None,
+        gain_low=gain_range[0] if gain_range else None,
+        gain_high=gain_range[1] if gain_range else None,
         at_once=(max(most for most, _ in overlaps) or None) if is_streamed else None,
         streaming_share=statistics.fmean(share for _, share in overlaps),
         failed=users * len(rounds) - len(replies),

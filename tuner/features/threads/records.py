@@ -1,4 +1,7 @@
-"""Speed against CPU threads, as records. No scipy here, so that the window starts fast."""
+"""What a measurement of speed against CPU threads finds.
+
+The window imports this module as it starts, so it must not import SciPy.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +17,8 @@ Boundary = Literal["cores", "slow_cores", "smt", "quota"]
 
 @dataclass(frozen=True)
 class Point:
+    """The speed at one thread count."""
+
     threads: int
     speed: Estimate  # measured tokens/s
     runs: int
@@ -31,13 +36,15 @@ class Change:
 
 @dataclass(frozen=True)
 class Scaling:
+    """How the speed of one phase, prompt reading or generation, grows with the threads."""
+
     phase: Phase
     points: tuple[Point, ...]
     stops_at: int  # more threads than this add little
     likely_cause: Cause
     best_threads: int  # of those that only noise tells from the fastest, the nearest to the fast cores
     changes: tuple[Change, ...]
-    noise: float  # relative, of one timing
+    noise: float  # the relative standard deviation of one timing
     streamed_gib_per_second: float | None = None  # calculated: the weights in RAM that generation reads
 
     def speed_at(self, threads: int) -> float:
@@ -58,7 +65,10 @@ class Forecast:
 
 @dataclass(frozen=True)
 class Target:
-    """Calculated from the forecast. A speed is None where the other phase alone takes longer than the target."""
+    """What a target time needs, calculated from the forecast.
+
+    A speed is None where the other phase alone takes longer than the target.
+    """
 
     seconds: float
     reached: Literal["yes", "no", "unsure"]
@@ -69,6 +79,17 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadScaling:
+    """The findings of `measure_threads`.
+
+    Attributes:
+        pp: How prompt reading scales. `stops_at` is the count beyond which more threads add little,
+            `likely_cause` names the reason, and `best_threads` is the count to use.
+        tg: The same for generation.
+        forecast: The predicted time of the whole request, if token counts or a target were given.
+        target: Whether the target time is reached, and the speeds that it needs.
+        is_final: False for the findings so far, which are yielded after each run.
+    """
+
     model: str
     engine: str
     cpu: Cpu

@@ -1,11 +1,10 @@
 """The findings on threads in words, as a table and as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
 from tuner.core.knobs import json_fields
 from tuner.core.units import counted, figure_text
-from tuner.features.threads.records import Boundary, Cause, Change, Forecast, Scaling, Target, ThreadScaling
+from tuner.features.threads.records import Boundary, Cause, Change, Forecast, Point, Scaling, Target, ThreadScaling
 from tuner.hardware.cpu import Cpu
 
 HEADINGS = ("Threads", "Prompt, t/s", "Generation, t/s", "")
@@ -33,35 +32,40 @@ _CHANGES: dict[Boundary, str] = {
 
 
 def landmarks(cpu: Cpu) -> dict[float, str]:
-    """By thread count."""
-    found: dict[float, str] = {cpu.threads: "all threads", cpu.cores: "physical cores"}
+    """Return a label for each thread count at which this CPU changes character, in rising order."""
+    labels: dict[float, str] = {cpu.threads: "all threads", cpu.cores: "physical cores"}
     if cpu.slow_cores:
-        found[cpu.fast_cores] = "fast cores"
+        labels[cpu.fast_cores] = "fast cores"
     if cpu.quota and cpu.quota < cpu.threads:
-        found[cpu.quota] = ", ".join(filter(None, [found.get(cpu.quota), "quota"]))
-    return dict(sorted(found.items()))
+        labels[cpu.quota] = f"{labels[cpu.quota]}, quota" if cpu.quota in labels else "quota"
+    return dict(sorted(labels.items()))
 
 
 def headline(found: ThreadScaling) -> str:
-    return f"{_where(found.pp)}; {_where(found.tg).lower()}."
+    return f"{_where_it_stops(found.pp)}; {_where_it_stops(found.tg).lower()}."
 
 
 def phase_text(found: ThreadScaling, scaling: Scaling) -> str:
+    """Say where one phase stops scaling, why, and what each kind of thread adds."""
     cpu = found.cpu
-    figures = {"cores": cpu.cores, "fast": cpu.fast_cores, "quota": cpu.quota}
-    cause = _CAUSES[scaling.likely_cause].format(streamed=scaling.streamed_gib_per_second, **figures)
-    speed = f"{figure_text(scaling.speed_at(scaling.stops_at))} t/s, measured"
-    changes = [change for change in scaling.changes if change.ratio.is_a_change or scaling.likely_cause != "gpu"]
-    return " ".join([f"{_where(scaling)} ({speed}).", cause, *map(_change_text, changes)])
+    speed = figure_text(scaling.speed_at(scaling.stops_at))
+    cause = _CAUSES[scaling.likely_cause].format(
+        streamed=scaling.streamed_gib_per_second, cores=cpu.cores, fast=cpu.fast_cores, quota=cpu.quota
+    )
+    sentences = [f"{_where_it_stops(scaling)} ({speed} t/s, measured).", cause]
+    for change in scaling.changes:
+        if change.ratio.is_a_change or scaling.likely_cause != "gpu":
+            sentences.append(_change_text(change))
+    return " ".join(sentences)
 
 
 def advice(found: ThreadScaling) -> list[str]:
-    """The setting to use, and how the request fares with it."""
-    tg, pp = found.tg, found.pp
+    """Say which setting to use, and how the request fares with it."""
+    pp_speed = figure_text(found.pp.speed_at(found.pp.best_threads))
+    tg_speed = figure_text(found.tg.speed_at(found.tg.best_threads))
     lines = [
-        f"Use -t {tg.best_threads} -tb {pp.best_threads}: prompts of {found.probe_tokens} tokens ran at "
-        f"{figure_text(pp.speed_at(pp.best_threads))} t/s, and generation at "
-        f"{figure_text(tg.speed_at(tg.best_threads))} (measured)."
+        f"Use -t {found.tg.best_threads} -tb {found.pp.best_threads}: prompts of {found.probe_tokens} tokens ran at "
+        f"{pp_speed} t/s, and generation at {tg_speed} (measured)."
     ]
     if found.forecast:
         lines.append(_forecast_text(found.forecast))
@@ -71,9 +75,10 @@ def advice(found: ThreadScaling) -> list[str]:
 
 
 def cautions(found: ThreadScaling) -> list[str]:
-    lines, noise = list(found.warnings), max(found.pp.noise, found.tg.noise)
+    lines = list(found.warnings)
     if found.unmeasured:
         lines.append(f"These thread counts were not measured: {', '.join(map(str, found.unmeasured))}.")
+    noise = max(found.pp.noise, found.tg.noise)
     if noise > _NOISY:
         lines.append(f"Repeated timings differ by about {noise:.0%}, which can hide a gain. Close other programs.")
     return lines
@@ -84,53 +89,71 @@ def answer(found: ThreadScaling) -> list[str]:
 
 
 def table(found: ThreadScaling) -> list[tuple[str, ...]]:
-    marks = {int(count): name for count, name in landmarks(found.cpu).items()}
+    """Return a row for each thread count, with the cells that HEADINGS names."""
+    labels = {int(count): label for count, label in landmarks(found.cpu).items()}
     return [
-        (
-            str(pp.threads),
-            *(f"{figure_text(p.speed.value)} ±{p.speed.high / p.speed.value - 1:.0%}" for p in (pp, tg)),
-            marks.get(pp.threads, ""),
-        )
+        (str(pp.threads), _speed_cell(pp), _speed_cell(tg), labels.get(pp.threads, ""))
         for pp, tg in zip(found.pp.points, found.tg.points, strict=True)
     ]
 
 
 def threads_report(found: ThreadScaling) -> dict[str, Any]:
-    """The JSON object of `threads --json`."""
-    bases = dict.fromkeys(("points", "changes"), "measured") | dict.fromkeys(
-        ("forecast", "longest_prompt"), "predicted"
-    )
-    bases |= dict.fromkeys(("streamed_gib_per_second", "pp_needed", "tg_needed"), "calculated")
-    cpu = asdict(found.cpu) | {"cores": found.cpu.cores}
-    return json_fields(found) | {"cpu": cpu, "answer": answer(found), "warnings": cautions(found), "basis": bases}
+    """Return the JSON object of `threads --json`."""
+    report = json_fields(found)
+    report["cpu"]["cores"] = found.cpu.cores
+    report["answer"] = answer(found)
+    report["warnings"] = cautions(found)
+    report["basis"] = {
+        "points": "measured",
+        "changes": "measured",
+        "forecast": "predicted",
+        "longest_prompt": "predicted",
+        "streamed_gib_per_second": "calculated",
+        "pp_needed": "calculated",
+        "tg_needed": "calculated",
+    }
+    return report
 
 
-def _where(scaling: Scaling) -> str:
-    title, threads = TITLES[scaling.phase], counted(scaling.stops_at, "thread")
+def _speed_cell(point: Point) -> str:
+    return f"{figure_text(point.speed.value)} ±{point.speed.high / point.speed.value - 1:.0%}"
+
+
+def _where_it_stops(scaling: Scaling) -> str:
+    title = TITLES[scaling.phase]
+    threads = counted(scaling.stops_at, "thread")
     if scaling.likely_cause == "gpu":
         return f"{title} does not depend on threads"
     if len(scaling.points) == 1:
         return f"{title} was timed only at {threads}"
-    verb = "still scales" if scaling.likely_cause in ("no_limit", "unknown") else "stops scaling"
-    return f"{title} {verb} at {threads}"
+    if scaling.likely_cause in ("no_limit", "unknown"):
+        return f"{title} still scales at {threads}"
+    return f"{title} stops scaling at {threads}"
 
 
 def _change_text(change: Change) -> str:
-    ratio = change.ratio
-    effect = f"{abs(ratio.value - 1):.0%} {'faster' if ratio.value > 1 else 'slower'}"
     step = _CHANGES[change.kind].format(change.fewer, change.more)
-    return f"{step}: {effect if ratio.is_a_change else 'no change beyond the noise'}."
+    if not change.ratio.is_a_change:
+        return f"{step}: no change beyond the noise."
+    direction = "faster" if change.ratio.value > 1 else "slower"
+    return f"{step}: {abs(change.ratio.value - 1):.0%} {direction}."
+
+
+def _prompt_share(expected: Forecast) -> float:
+    return expected.prompt_tokens / expected.pp.value / expected.seconds.value
 
 
 def _forecast_text(expected: Forecast) -> str:
-    seconds, prompt = expected.seconds, expected.prompt_tokens / expected.pp.value
-    depth = expected.measured_depth
-    return (
+    seconds = expected.seconds
+    text = (
         f"A request of {expected.prompt_tokens:,} tokens in and {expected.gen_tokens:,} out is predicted to take "
         f"{figure_text(seconds.value)} s ({figure_text(seconds.low)} to {figure_text(seconds.high)}): "
-        f"{prompt / seconds.value:.0%} for the prompt at {figure_text(expected.pp.value)} t/s, and the rest for "
+        f"{_prompt_share(expected):.0%} for the prompt at {figure_text(expected.pp.value)} t/s, and the rest for "
         f"generation at {figure_text(expected.tg.value)}."
-    ) + f" Timings reached {depth:,} tokens of context." * (depth < expected.prompt_tokens)
+    )
+    if expected.measured_depth < expected.prompt_tokens:
+        text += f" Timings reached {expected.measured_depth:,} tokens of context."
+    return text
 
 
 def _target_text(expected: Forecast, target: Target) -> str:
@@ -140,24 +163,31 @@ def _target_text(expected: Forecast, target: Target) -> str:
         "no": f"No thread setting reaches your target of {time}.",
         "unsure": f"Your target of {time} lies within that range, so it may or may not be met.",
     }[target.reached]
-    needs = [
-        f"{figure_text(needed)} {name} t/s ({needed / now.value:.1f} times that speed) with {other} unchanged"
-        for needed, now, name, other in (
-            (target.pp_needed, expected.pp, "prompt", "generation"),
-            (target.tg_needed, expected.tg, "generation", "the prompt"),
-        )
-        if needed
-    ]
-    factor = expected.seconds.value / target.seconds
-    both = (
-        f"both speeds {factor:.1f} times as high: {figure_text(factor * expected.pp.value)} and "
-        f"{figure_text(factor * expected.tg.value)} t/s"
-    )
-    text = f"{verdict} It needs {', or '.join(needs if target.reached == 'yes' else [*needs, both])} (calculated)."
+    text = f"{verdict} It needs {', or '.join(_speeds_needed(expected, target))} (calculated)."
     if target.reached != "no":
         return text
     if target.longest_prompt:
         text += f" A prompt of about {target.longest_prompt:,} tokens is predicted to meet it."
-    if expected.prompt_tokens / expected.pp.value > expected.seconds.value / 2:
+    if _prompt_share(expected) > 0.5:
         return f"{text} Prompts need arithmetic: more physical cores or a GPU would help, and quantising may not."
     return f"{text} Generation takes most of the time: ask for less, or use a smaller model or quantisation."
+
+
+def _speeds_needed(expected: Forecast, target: Target) -> list[str]:
+    """Return each way of meeting the target, as a phrase."""
+
+    def one_phase(needed: float, present: float, name: str, other: str) -> str:
+        return f"{figure_text(needed)} {name} t/s ({needed / present:.1f} times that speed) with {other} unchanged"
+
+    ways = []
+    if target.pp_needed:
+        ways.append(one_phase(target.pp_needed, expected.pp.value, "prompt", "generation"))
+    if target.tg_needed:
+        ways.append(one_phase(target.tg_needed, expected.tg.value, "generation", "the prompt"))
+    if target.reached != "yes":
+        factor = expected.seconds.value / target.seconds
+        ways.append(
+            f"both speeds {factor:.1f} times as high: {figure_text(factor * expected.pp.value)} and "
+            f"{figure_text(factor * expected.tg.value)} t/s"
+        )
+    return ways
