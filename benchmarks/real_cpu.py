@@ -1,18 +1,20 @@
-"""With real weights on this machine's CPU: are the reported speeds true, and is the pick the best there is?
+"""With real weights on this machine's CPU: does the exported command serve at the speed that was reported?
 
-Needs a quiet machine. The check uses a client of its own and the server's own figures, not the tuner's code.
+Each engine tunes on a quiet machine and beside a busy loop, and the export is then timed under the same conditions,
+by a client of this script's own and the server's own figures. The benchmark fails if a result that is not
+inconclusive is further from the served speeds than the tolerance.
 """
 
 import argparse
 import contextlib
 import itertools
-import os
 import random
 import socket
 import statistics
 import subprocess
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import httpx
 
@@ -20,10 +22,12 @@ from benchmarks import harness
 from tests import rig
 
 CTX, PROMPT, GEN = 2048, 256, 64
+TOLERANCE = 0.10
+SERVED_REQUESTS = 7
 
 
 def serve_and_time(argv: Sequence[str], requests: int) -> tuple[float, float]:
-    """The median pp and tg of a freshly started server."""
+    """Return the median pp and tg of a freshly started server, after one request to warm it up."""
     with socket.socket() as finder:
         finder.bind(("127.0.0.1", 0))
         port = finder.getsockname()[1]
@@ -37,9 +41,9 @@ def serve_and_time(argv: Sequence[str], requests: int) -> tuple[float, float]:
                 time.sleep(0.1)
             bodies = [
                 {"prompt": random.choices(range(500, 20000), k=PROMPT), "n_predict": GEN, "ignore_eos": True}
-                for _ in range(requests)
+                for _ in range(1 + requests)
             ]
-            timings = [client.post("/completion", json=body).json()["timings"] for body in bodies]
+            timings = [client.post("/completion", json=body).json()["timings"] for body in bodies][1:]
     finally:
         server.kill()
         server.wait()
@@ -47,37 +51,42 @@ def serve_and_time(argv: Sequence[str], requests: int) -> tuple[float, float]:
     return pp, tg
 
 
-def request_seconds(argv: Sequence[str]) -> float:
-    pp, tg = serve_and_time(argv, 1)
-    return PROMPT / pp + GEN / tg
+@contextlib.contextmanager
+def busy_loop() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def holds(model: str, engine: str, condition: str, seed: int) -> bool:
+    """Tune, time the export, and say whether the result was true."""
+    server = rig.REAL_DIR / "llama-server"
+    request = ["--ctx", CTX, "--prompt-tokens", PROMPT, "--gen-tokens", GEN, "--budget", 90, "--seed", seed]
+    with busy_loop() if condition == "busy" else contextlib.nullcontext():
+        report = harness.tune([model, *request, "--engine", engine, "--server", server]).report
+        pp, tg = serve_and_time(report["argv"], SERVED_REQUESTS)
+    ratios = pp / report["best"]["pp"], tg / report["best"]["tg"]
+    print(f"{engine}, {condition}: {report['elapsed_s']} s, {' '.join(report['argv'][3:])}. {report['headline']}")
+    print(
+        f"  served over reported: pp {ratios[0]:.3f}, tg {ratios[1]:.3f} ({pp:.0f} and {tg:.1f} tokens/s)", flush=True
+    )
+    return report["gain"]["verdict"] == "inconclusive" or all(abs(ratio - 1) <= TOLERANCE for ratio in ratios)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
-    model = parser.parse_args().model
+    parser.add_argument("--engines", nargs="+", default=["server", "embedded"])
+    parser.add_argument("--conditions", nargs="+", default=["quiet", "busy"])
+    parser.add_argument("--runs", type=int, default=1, help="for each engine and condition")
+    arguments = parser.parse_args()
     rig.build()
-    server, picks = str(rig.REAL_DIR / "llama-server"), {}
-    request = ["--ctx", CTX, "--prompt-tokens", PROMPT, "--gen-tokens", GEN, "--budget", 90]
-    for engine in ("server", "embedded"):
-        report = harness.tune([model, *request, "--engine", engine, "--server", server]).report
-        pp, tg = serve_and_time(report["argv"], 5)
-        picks[engine] = report["argv"]
-        print(f"{engine}: {report['elapsed_s']} s, {' '.join(report['argv'][3:])}. {report['headline']}")
-        print(
-            f"  served over reported: pp {pp / report['best']['pp']:.3f}, tg {tg / report['best']['tg']:.3f}"
-            f" (served {pp:.0f} and {tg:.1f} tokens/s)",
-            flush=True,
-        )
-
-    # Threads move only tg and batch threads only pp, so equal counts cover every pair.
-    grid = itertools.product(range(1, (os.cpu_count() or 1) + 1), (64, 128, 256, 512), ("on", "off"))
-    start = [server, "-m", model, "-c", str(CTX), "-np", "1"]
-    swept = [[*start, "-t", str(n), "-tb", str(n), "-ub", str(ubatch), "-fa", fa] for n, ubatch, fa in grid]
-    finalists = {f"sweep's {' '.join(argv[7:])}": argv for argv in sorted(swept, key=request_seconds)[:2]} | picks
-    rounds = [[request_seconds(argv) for argv in finalists.values()] for _ in range(5)]
-    for name, times in zip(finalists, zip(*rounds, strict=True), strict=True):
-        print(f"{name}: {statistics.mean(times):.3f} s, standard deviation {statistics.stdev(times):.3f}")
+    cases = itertools.product(range(arguments.runs), arguments.conditions, arguments.engines)
+    results = [holds(arguments.model, engine, condition, seed) for seed, condition, engine in cases]
+    print(f"{sum(results)} of {len(results)} results held.")
+    sys.exit(not all(results))
 
 
 if __name__ == "__main__":
