@@ -1,7 +1,7 @@
 """Text as people save and paste it: any encoding, any line ends, with a terminal's colour codes."""
 
-import codecs
 import locale
+import math
 import re
 import sys
 from pathlib import Path
@@ -11,30 +11,29 @@ from tuner.core.units import MIB
 
 LIMIT_BYTES = 16 * MIB
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_SAMPLE = 1 << 16
-_NEVER_IN_TEXT = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+# A command has too few letters to choose among all code pages, so only the likely ones are offered. On Windows that is
+# the system's own. GB2312 is the everyday part of GBK, whose other byte pairs also match Western words such as "niño".
+_CODE_PAGES = [locale.getencoding()] if sys.platform == "win32" else ["cp1252", "cp1251", "gb2312"]
+# Code page 437 accepts any bytes, so a log in which llama.cpp has cut a character in half is still read.
+_ENCODINGS = [*_UNICODE, *_CODE_PAGES, "cp437"]
+
+_COLOUR_CODE = re.compile(rb"\x1b\[[0-9;]{0,64}m")
+_CONTROL_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x19\x1c-\x1f]")
+_SAMPLE_CHARACTERS = 1 << 16
+_MAX_CONTROL_SHARE = 0.02
+_MAX_ZERO_SHARE = 0.6  # PowerShell's >> adds UTF-16 to a file of any encoding, which leaves up to half as zero bytes
+
 _LINE_END = re.compile(r"\r{0,2}\n|[\r\x85\u2028\u2029]")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,512}(?:\x07|\x1b\\)|[()][0-~])")
-_UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff\ud800-\udfff]")
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff\ud800-\udfff]")
 
 
 def read_text(path_or_dash: str, limit_bytes: int = LIMIT_BYTES) -> str:
-    """A file, or standard input for `-`, decoded and tidied."""
+    """Return the decoded and tidied text of a file, or of standard input for `-`. Raises InputError."""
     name = "Standard input" if path_or_dash == "-" else tidy(path_or_dash).replace("\n", " ")
     try:
-        if path_or_dash != "-":
-            with Path(path_or_dash).expanduser().open("rb") as file:
-                data = file.read(limit_bytes + 1)
-        else:
-            data = sys.stdin.buffer.read(limit_bytes + 1) if sys.stdin else b""
+        data = _read_bytes(path_or_dash, limit_bytes + 1)
     except FileNotFoundError:
         raise InputError(f"There is no file {name}. Check its name and folder.") from None
     except (OSError, ValueError, RuntimeError) as error:
@@ -45,53 +44,45 @@ def read_text(path_or_dash: str, limit_bytes: int = LIMIT_BYTES) -> str:
     if len(data) > limit_bytes:
         limit = f"{limit_bytes / MIB:g} MiB" if limit_bytes >= MIB else f"{limit_bytes:,} bytes"
         raise InputError(f"{name} is larger than {limit}. Cut it down to the part that matters.")
-    try:
-        return tidy(decode(data))
-    except InputError:
-        raise InputError(f"{name} is not text. Unpack it, or save it as plain text.") from None
+    # Colour codes go first, because they make a log look garbled in its true encoding.
+    text = decode(_COLOUR_CODE.sub(b"", data))
+    if _is_binary(text):
+        raise InputError(f"{name} is not text. Unpack it, or save it as plain text.")
+    return tidy(text)
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, -16 or -32, with or without a byte order mark, or a legacy code page. Nothing else is changed."""
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None) or _wide_encoding(data)
-    text = data.decode(encoding, "replace") if encoding else _decode_narrow(data)
-    sample = text[:_SAMPLE]
-    if len(_NEVER_IN_TEXT.findall(sample)) > len(sample) / 50 or sample.count("\0") > len(sample) * 0.6:
-        raise InputError("This is not text. Unpack it, or save it as plain text.")
-    # Zero bytes remain where PowerShell's >> has added UTF-16 to a narrow file.
-    return text.removeprefix("\ufeff").replace("\0", "")
+    """Decode UTF-8, -16 or -32, with or without a byte order mark, or a legacy code page."""
+    import charset_normalizer  # It is slow to import, and most commands read no text.
+
+    # Logs and tables are not prose, so no encoding is ruled out for looking messy. Nor is a "charset=" in them obeyed.
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    return str(matches.best())
 
 
 def tidy(text: str) -> str:
-    """Lines end in \\n. Colour codes go, and so does whatever else a terminal would obey or not show."""
-    return _UNSEEN.sub("", _TERMINAL_CODE.sub("", _LINE_END.sub("\n", text)))
+    """End all lines with \\n, and remove colour codes and whatever else a terminal would obey or not show."""
+    text = text.replace("\0", "")  # They may stand between the two characters of a line end.
+    text = _LINE_END.sub("\n", text)
+    text = _TERMINAL_CODE.sub("", text)
+    return _INVISIBLE.sub("", text)
 
 
 def printable(text: str) -> str:
-    """On one line, with a space for each character that cannot be shown."""
+    """Return the text on one line, with a space for each character that cannot be shown."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    """Without a mark, the zero bytes of digits, spaces and Latin letters show the width and the order."""
-    sample = data[:_SAMPLE]
-    if len(sample) < 2 or b"\0" not in sample:
-        return None
-    if len(sample) >= 4 and not any(sample[3::4]) and max(sample[2::4]) <= 0x10 and any(sample[0::4]):
-        return "utf-32-le"
-    if len(sample) >= 4 and not any(sample[0::4]) and max(sample[1::4]) <= 0x10 and any(sample[3::4]):
-        return "utf-32-be"
-    start = sample[:256]
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) >= len(start) / 8 and max(even, odd) > 8 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def _read_bytes(path_or_dash: str, count: int) -> bytes:
+    if path_or_dash == "-":
+        return sys.stdin.buffer.read(count) if sys.stdin else b""
+    with Path(path_or_dash).expanduser().open("rb") as file:
+        return file.read(count)
 
 
-def _decode_narrow(data: bytes) -> str:
-    text = data.decode("utf-8", "replace")
-    broken = text.count("\ufffd")
-    # A log may cut a character in half and still be UTF-8. In a legacy code page, hardly any sequence is valid.
-    if broken <= len(text) - len(text.encode("ascii", "ignore")) - broken or not broken:
-        return text
-    return data.decode(locale.getencoding() if sys.platform == "win32" else "cp1252", "replace")
+def _is_binary(text: str) -> bool:
+    sample = text[:_SAMPLE_CHARACTERS]
+    controls = len(_CONTROL_CHARACTER.findall(sample))
+    return controls > _MAX_CONTROL_SHARE * len(sample) or sample.count("\0") > _MAX_ZERO_SHARE * len(sample)

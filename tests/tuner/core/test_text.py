@@ -1,6 +1,7 @@
 import gzip
 import io
 import random
+import sys
 
 import pytest
 from hypothesis import given
@@ -21,12 +22,31 @@ def test_every_unicode_form_and_line_end_reads_alike(tmp_path, mark, encoding, e
     assert read_text(str(tmp_path / "log")) == text
 
 
-def test_a_legacy_code_page_is_read():
-    assert decode(LOG.encode("cp1252")) == LOG
+@pytest.mark.skipif(sys.platform == "win32", reason="there, only the system's code page is offered")
+@pytest.mark.parametrize(
+    ("encoding", "folder"),
+    [
+        *(("cp1252", folder) for folder in ("modèle", "José", "Größe", "niño", "João", "Modelle für Jörg")),
+        *(("cp1251", folder) for folder in ("Дмитрий", "Пользователь", "Мои модели", "Загрузки")),
+        *(("gbk", folder) for folder in ("模型", "张伟", "下载", "我的模型")),
+    ],
+)
+def test_a_path_in_a_legacy_code_page_is_read(encoding, folder):
+    command = f"llama-server -m D:\\{folder}\\model.gguf -c 4096\r\n"
+    assert decode(command.encode(encoding)) == command
 
 
-def test_a_character_cut_in_half_leaves_the_rest_utf8():
-    assert decode(LOG.encode() + "é".encode()[:1]) == LOG + "\ufffd"
+def test_a_log_with_a_character_cut_in_half_keeps_its_figures(tmp_path):
+    sizes = "load_tensors: CUDA0 model buffer size = 4403.49 MiB\n"
+    merges = 'tokenizer.ggml.merges arr[str,151387] = ["▁ t", "😀", "Ġ'.encode()[:-1]
+    (tmp_path / "log").write_bytes(merges + b"...\n" + sizes.encode())
+    assert read_text(str(tmp_path / "log")).endswith("...\n" + sizes)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_log_full_of_colours_is_read(tmp_path, encoding):
+    (tmp_path / "log").write_bytes(("\x1b[34m0.01\x1b[0m \x1b[32mI\x1b[0m José\n" * 40).encode(encoding))
+    assert read_text(str(tmp_path / "log")) == "0.01 I José\n" * 40
 
 
 def test_utf16_added_to_a_narrow_file_is_read():
@@ -67,10 +87,7 @@ def test_a_folder_is_refused(tmp_path):
 
 
 @given(st.binary(max_size=200))
-def test_any_bytes_are_refused_or_become_safe_text(data):
-    try:
-        text = tidy(decode(data))
-    except InputError:
-        return
+def test_any_bytes_become_safe_text(data):
+    text = tidy(decode(data))
     assert tidy(text) == text and not set(text) & set("\r\x1b\0")
     text.encode("utf-8")
