@@ -1,10 +1,11 @@
 """`gguf-tuner doctor`"""
 
+import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+
+import yaml
 
 from app.cli.common import add_json, print_json
-from tuner.core.text import printable
 from tuner.features.doctor import examine
 
 
@@ -23,16 +24,5 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         print_json(found)
     else:
-        print("\n".join(line for name, part in found.items() for line in _lines(name, part)))
+        print(yaml.safe_dump(found, sort_keys=False, allow_unicode=True, width=math.inf), end="")
     return 0
-
-
-def _lines(name: str, value: object) -> Iterator[str]:
-    """An outline. The items of a list are numbered."""
-    if isinstance(value, dict | list) and value:
-        yield f"{name}:"
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value, 1):
-            yield from (f"  {line}" for line in _lines(str(key), each))
-    else:
-        words = {"None": "unknown", "True": "yes", "False": "no", "[]": "none", "{}": "none"}
-        yield f"{name}: {words.get(repr(value)) or printable(str(value))}"

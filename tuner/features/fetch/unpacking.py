@@ -1,99 +1,101 @@
 """Unpacking a release's archive, so that nothing in it can reach beyond its folder."""
 
-import stat
+import errno
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO
+from pathlib import Path, PureWindowsPath
 
 from tuner.core.control import Control
 from tuner.core.errors import JobError
 from tuner.engines.first_launch import stop_if_asked
 
-MOST_BYTES, MOST_MEMBERS = 8 << 30, 5000
-_DAMAGE = tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError
-_CLASHES = FileExistsError, FileNotFoundError, IsADirectoryError, NotADirectoryError  # among the members' names
-
-
-class _Refused(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Member:
-    name: str
-    size: int
-    content: IO[bytes] | None = None
-    link: str | None = None  # from the member's own folder
+MAX_BYTES = 8 << 30
+MAX_MEMBERS = 5000
+_BAD_ARCHIVE = tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError
+# These come from members whose names clash. Any other OSError is the disk's fault.
+_NAME_CLASHES = errno.EEXIST, errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ELOOP
 
 
 def unpack(archive: Path, name: str, folder: Path, scratch: Path, control: Control) -> None:
-    """Without the folders that wrap its files. A refused archive adds nothing. `scratch` is on the same disk."""
+    """Put an archive's files into `folder`, without the folders that wrap them. A refused archive adds nothing.
+
+    `name` is the asset's name, which tells the archive's kind. `scratch` is a folder on the same disk as `folder`.
+    """
     with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as temporary:
         root = Path(temporary)
         try:
-            _extract(_zip_members(archive) if name.endswith(".zip") else _tar_members(archive), root, control)
-        except (_Refused, *_DAMAGE, *_CLASHES) as error:
+            _extract(archive, name, root, control)
+        except (*_BAD_ARCHIVE, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in _NAME_CLASHES:
+                raise
             raise JobError(f"{name} is not unpacked: {error}. Try again when there is a newer release.") from None
-        while len(inside := list(root.iterdir())) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
-            root = inside[0]
-        for path in [path for path in root.rglob("*") if path.is_symlink() or not path.is_dir()]:
-            target = folder / path.relative_to(root)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+        _move_files(_unwrapped(root), folder)
 
 
-def _extract(members: Iterator[_Member], root: Path, control: Control) -> None:
-    links, total = {}, 0
-    for count, member in enumerate(members, 1):
-        total += member.size
-        if count > MOST_MEMBERS or total > MOST_BYTES:
-            raise _Refused(f"it holds more than {MOST_MEMBERS} files or {MOST_BYTES >> 30} GiB")
-        path = root / _downwards(member.name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if member.link is not None:
-            links[path] = _downwards(member.link)
-        elif member.content:
-            with path.open("wb") as file:
-                while chunk := member.content.read(1 << 20):
-                    file.write(chunk)
-                    stop_if_asked(control)
-            path.chmod(0o755)  # a zip may carry no modes, and a tar may carry set-user-id
-    for path, target in links.items():  # last, so that nothing is written through one
-        path.symlink_to(target)
+def _extract(archive: Path, name: str, root: Path, control: Control) -> None:
+    admit = _Admission(control)
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(archive) as zipped:
+            zipped.extractall(root, map(admit.zip_member, zipped.infolist()))
+    else:
+        with tarfile.open(archive, "r|gz") as tar:
+            tar.extractall(root, map(admit.tar_member, tar), filter="data")
 
 
-def _downwards(name: str) -> Path:
-    """A path that cannot climb on any system. Neither can any chain of links that is made of such paths."""
-    parts = PureWindowsPath(name).parts  # it splits at both kinds of slash
-    if PureWindowsPath(name).anchor or ":" in name or any(not part.strip(". ") for part in parts):
-        raise _Refused(f"{name[:100]!r} leads out of its folder")
-    return Path(*parts)
+class _Admission:
+    """Checks each member just before it is extracted, and raises ValueError if it is to be refused."""
+
+    def __init__(self, control: Control) -> None:
+        self._control = control
+        self._members = 0
+        self._bytes = 0
+
+    def zip_member(self, member: zipfile.ZipInfo) -> zipfile.ZipInfo:
+        self._check(member.file_size, member.filename)
+        return member
+
+    def tar_member(self, member: tarfile.TarInfo) -> tarfile.TarInfo:
+        # The data filter allows a link to climb within the archive, but the folders that wrap it are then removed.
+        self._check(member.size, member.name, member.linkname)
+        return member
+
+    def _check(self, size: int, *paths: str) -> None:
+        stop_if_asked(self._control)
+        self._members += 1
+        self._bytes += size
+        if self._members > MAX_MEMBERS or self._bytes > MAX_BYTES:
+            raise ValueError(f"it holds more than {MAX_MEMBERS} files or {MAX_BYTES >> 30} GiB")
+        for path in paths:
+            if _may_climb(path):
+                raise ValueError(f"{path[:100]!r} leads out of its folder")
 
 
-def _tar_members(archive: Path) -> Iterator[_Member]:
-    with tarfile.open(archive, "r|gz") as tar:
-        for member in tar:
-            if member.issym():
-                yield _Member(member.name, 0, link=member.linkname)
-            elif member.islnk():  # named from the archive's root
-                link = PurePosixPath(member.linkname).relative_to(PurePosixPath(member.name).parent)
-                yield _Member(member.name, 0, link=str(link))
-            elif member.isfile() or member.isdir():
-                yield _Member(member.name, member.size, tar.extractfile(member))
-            else:
-                raise _Refused(f"{member.name[:100]!r} is a device or a pipe")
+def _may_climb(path: str) -> bool:
+    """Whether a path could leave its folder on any system. Windows ignores dots and spaces at the end of a name."""
+    parsed = PureWindowsPath(path)  # It splits at both kinds of slash.
+    has_dots_only_part = any(not part.strip(". ") for part in parsed.parts)
+    return bool(parsed.anchor) or ":" in path or has_dots_only_part
 
 
-def _zip_members(archive: Path) -> Iterator[_Member]:
-    with zipfile.ZipFile(archive) as zipped:
-        for member in zipped.infolist():
-            with zipped.open(member) as content:
-                if stat.S_ISLNK(member.external_attr >> 16):
-                    yield _Member(member.filename, 0, link=content.read(1024).decode())
-                else:
-                    yield _Member(member.filename, member.file_size, None if member.is_dir() else content)
+def _unwrapped(folder: Path) -> Path:
+    """Descend for as long as a folder holds nothing but one other folder."""
+    entries = list(folder.iterdir())
+    if len(entries) == 1 and _is_real_folder(entries[0]):
+        return _unwrapped(entries[0])
+    return folder
+
+
+def _move_files(source: Path, destination: Path) -> None:
+    files = [path for path in source.rglob("*") if not _is_real_folder(path)]
+    for file in files:
+        if not file.is_symlink():
+            file.chmod(0o755)  # Files from a zip come without their modes.
+        target = destination / file.relative_to(source)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(target)
+
+
+def _is_real_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()

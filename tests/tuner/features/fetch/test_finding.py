@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+import yaml
 
 import tuner.engines.surveying
 import tuner.features.doctor
@@ -125,4 +126,6 @@ def test_doctor_reports_what_is_broken_changes_nothing_and_keeps_secrets(bare_pc
 
     monkeypatch.setattr(doctor, "examine", lambda _: found)
     assert main(["doctor"]) == 0
-    assert "  2:\n    kind: server\n    program: ~/bin/llama-server\n" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert "- kind: server\n  program: ~/bin/llama-server\n" in text
+    assert yaml.safe_load(text) == found

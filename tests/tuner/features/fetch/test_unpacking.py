@@ -55,7 +55,7 @@ def test_links_survive_and_a_second_archive_lands_beside_the_first(tmp_path):
     ids=lambda _: "",
 )
 def test_an_unsafe_or_damaged_archive_adds_nothing(tmp_path, monkeypatch, content):
-    monkeypatch.setattr(unpacking, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(unpacking, "MAX_BYTES", 1 << 20)
     with pytest.raises(JobError, match="is not unpacked"):
         unpack(tmp_path, content)
     assert not (tmp_path / "build").exists()
