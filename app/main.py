@@ -3,7 +3,12 @@
 import os
 import sys
 import time
+from argparse import Namespace
 from collections.abc import Sequence
+
+import tuner
+
+_DISPLAY_VARIABLES = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,7 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         arguments.began = began
-        return int(arguments.run(arguments))
+        arguments.save_plots = _save_plots
+        run = arguments.run or _open_window
+        return int(run(arguments))
     except TunerError as error:
         print("gguf-tuner:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -30,6 +37,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         if notice := Store().take_notice():
             print("gguf-tuner:", notice, file=sys.stderr)
+
+
+def _open_window(arguments: Namespace) -> int:
+    if sys.platform == "linux" and not any(os.environ.get(name) for name in _DISPLAY_VARIABLES):
+        raise tuner.JobError("There is no display for the window. Use `gguf-tuner tune`, which needs none.")
+    try:
+        from app.gui.application import run
+    except ImportError as error:
+        raise tuner.JobError(f"The window cannot start: {error}. Install the system packages in the README.") from None
+    return run(arguments.model, arguments.sample)
+
+
+def _save_plots(session: "tuner.Session", path: str, force: bool) -> None:
+    from app.gui.pictures import save_without_a_window  # Only this command loads Qt.
+
+    save_without_a_window(session, path, force)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,11 @@
 import argparse
 import importlib
 import importlib.metadata
-import os
-import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from app.cli.common import add_model
-from tuner import InputError, JobError
+from tuner import InputError
 
 _COMMANDS = {
     "tune": "search for the fastest llama-server command, without the window",
@@ -56,15 +54,5 @@ def _window() -> _Parser:
     )
     add_model(parser, required=False, or_else="; or a session file")
     parser.add_argument("--version", action="version", version=f"%(prog)s {importlib.metadata.version('gguf-tuner')}")
-    parser.set_defaults(run=_open_window)
+    parser.set_defaults(run=None)  # app.main then opens the window.
     return parser
-
-
-def _open_window(arguments: argparse.Namespace) -> int:
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
-        raise JobError("There is no display for the window. Use `gguf-tuner tune`, which needs none.")
-    try:
-        from app.gui.application import run
-    except ImportError as error:
-        raise JobError(f"The window cannot start: {error}. Install the system packages in the README.") from None
-    return run(arguments.model, arguments.sample)

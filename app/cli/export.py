@@ -31,7 +31,7 @@ def add_force(parser: ArgumentParser) -> None:
 def export(arguments: Namespace) -> int:
     output = arguments.output or ""
     if arguments.format == _PLOTS or (not arguments.format and output.lower().endswith(f".{_PLOTS}")):
-        return _export_plots(arguments.id, output, arguments.force)
+        return _export_plots(arguments)
     session = Store().load(arguments.id, telemetry=False)
     form = arguments.format or format_of(output) or native_shell()
     if output:
@@ -49,12 +49,10 @@ def export(arguments: Namespace) -> int:
     return 0
 
 
-def _export_plots(session_id: str, output: str, force: bool) -> int:
-    if not output:
+def _export_plots(arguments: Namespace) -> int:
+    if not arguments.output:
         raise InputError("Plots need a file. Add -o plots.png.")
-    session = Store().load(session_id)
-    require_writable(output, force=force)
-    from app.gui.pictures import save_without_a_window  # the only part of the command line that loads Qt
-
-    save_without_a_window(session, output, force)
+    session = Store().load(arguments.id)
+    require_writable(arguments.output, force=arguments.force)
+    arguments.save_plots(session, arguments.output, arguments.force)  # Drawing needs Qt, so app.main supplies this.
     return 0

@@ -6,7 +6,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from app.main import main
+from gguf_tuner_app import main
 
 _ERROR_ICON = 0x10
 

@@ -15,7 +15,7 @@ _QT_PLUGINS = re.compile(
 )
 _UNUSED_IN_PYTHON = ("config-*", "curses", "ensurepip", "idlelib", "lib2to3", "test", "tkinter", "turtledemo", "venv")
 _UNUSED_EXTENSIONS = ("*test*", "_curses*", "_tkinter*", "readline*", "xx*", "*.ico")  # readline is under the GPL
-_UNUSED_IN_PACKAGES = ("bin", ".lock", "pyqtgraph/examples", "**/tests", "**/*.pyi", "**/*.lib", "**/*.a", "*/RECORD")
+_UNUSED_IN_PACKAGES = ("bin", ".lock", "pyqtgraph/examples", "**/tests", "**/*.lib", "**/*.a", "*/RECORD")
 _BINARY = re.compile(r"\.(dll|pyd|exe|so(\.\d+)*)$")
 _NEEDED = re.compile(r"^\s*(?:NEEDED|DLL Name:)\s+(\S+)$", re.MULTILINE)
 
@@ -55,6 +55,8 @@ def trim(runtime: Path, site: Path) -> None:
     for folder in (python / "lib-dynload", runtime / "DLLs"):
         remove(path for pattern in _UNUSED_EXTENSIONS for path in folder.glob(pattern))
     remove(path for pattern in _UNUSED_IN_PACKAGES for path in site.glob(pattern))
+    # A package that uses lazy_loader reads its __init__.pyi when it is imported.
+    remove(path for path in site.rglob("*.pyi") if path.name != "__init__.pyi")
     remove(path for path in qt.rglob("*") if path.is_file() and not is_used_by_qt(path.relative_to(qt).as_posix()))
 
     binaries = {path for path in runtime.rglob("*") if _BINARY.search(path.name) and path.is_file()}

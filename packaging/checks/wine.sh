@@ -74,7 +74,7 @@ x86_64-w64-mingw32-gcc -shared -x c /dev/null -o ggml.dll
 tuned embedded app tune "${small[@]}"
 
 say "Running the exported script against a stand-in"
-x86_64-w64-mingw32-gcc -municode "$project/tests/commands/record_arguments.c" -o llama-server.exe
+x86_64-w64-mingw32-gcc -municode "$project/tests/tuner/llamacpp/record_arguments.c" -o llama-server.exe
 app export "$(reported .session)" --output serve.cmd
 WINEPATH='C:\llama' RECORD_FILE='C:\record' RECORD_EXIT_CODE=0 on_wine cmd /d /c serve.cmd
 diff <(reported '.argv[1:] | length, .[]') <(tr '\0' '\n' <"$drive/record")
