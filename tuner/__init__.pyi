@@ -43,6 +43,7 @@ from .records.trials import Trial as Trial
 from .sessions.archive import export_session as export_session
 from .sessions.archive import import_session as import_session
 from .sessions.session import Session as Session
+from .sessions.store import SessionEntry as SessionEntry
 from .sessions.store import Store as Store
 from .tuning.attribution import attribute as attribute
 from .tuning.attribution_records import Attribution as Attribution

@@ -1,6 +1,7 @@
-"""A tuning run is a stream of these. The window, the command line and the store consume the same ones.
+"""A tuning run is a stream of these events. The window, the command line and the store all consume the same ones.
 
-`at` counts seconds of tuning since the session began; a resumed session counts on from where it was.
+Every event has `at`, the seconds of tuning since the session began. A resumed session counts on from where it was.
+Events are stored, so fields may be added but never changed.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,12 @@ from tuner.records.trials import Phase, Result, Role, Speeds, Trial
 
 @dataclass(frozen=True)
 class Started:
-    """Opens a session, and each resumption of it."""
+    """The first event of a session, and of each resumption of it.
+
+    Attributes:
+        session: The session's id, as `Store.load` and `resume` take it.
+        setup: The model, machine, engine, workload and fixed flags with which it runs.
+    """
 
     at: float
     session: str
@@ -23,6 +29,8 @@ class Started:
 
 @dataclass(frozen=True)
 class Notice:
+    """Something that the user should read, in whole sentences. `level` is "info" or "warning"."""
+
     at: float
     level: Literal["info", "warning"]
     text: str
@@ -30,13 +38,15 @@ class Notice:
 
 @dataclass(frozen=True)
 class Planned:
+    """The run expects to end at `ends_at`, on the same clock as `at`. It may end sooner."""
+
     at: float
-    ends_at: float  # the run may end sooner
+    ends_at: float
 
 
 @dataclass(frozen=True)
 class Paused:
-    """No event follows until the pause ends with another of these."""
+    """The run was paused, or goes on if `paused` is False. No other event comes between the two."""
 
     at: float
     paused: bool
@@ -44,6 +54,8 @@ class Paused:
 
 @dataclass(frozen=True)
 class TrialStarted:
+    """A trial has begun. Its fields mean the same as those of the `Trial` that `TrialEnded` then brings."""
+
     at: float
     number: int
     role: Role
@@ -53,13 +65,15 @@ class TrialStarted:
 
 @dataclass(frozen=True)
 class Sampled:
+    """A reading of the RAM and VRAM that are in use."""
+
     at: float
     usage: Usage
 
 
 @dataclass(frozen=True)
 class SpeedSeen:
-    """The live rate from `since` to `at`, per user."""
+    """The speed of each user's prompt ("pp") or generation ("tg") between the times `since` and `at`."""
 
     at: float
     since: float
@@ -69,13 +83,23 @@ class SpeedSeen:
 
 @dataclass(frozen=True)
 class TrialEnded:
+    """A trial is over, whatever its outcome. It is in the store by the time this event is seen."""
+
     at: float
     trial: Trial
 
 
 @dataclass(frozen=True)
 class BestSoFar:
-    """Not yet confirmed, so the difference from the baseline is no gain to claim."""
+    """The best setting that the run has found so far. It is unconfirmed, so its lead is not yet a gain to claim.
+
+    Attributes:
+        trial: The number of a trial that ran this setting.
+        config: The setting.
+        argv: The command to export if the run ends now.
+        speeds: Its speeds.
+        baseline: The speeds of llama-server's defaults, or None if they have not run.
+    """
 
     at: float
     trial: int
@@ -87,13 +111,15 @@ class BestSoFar:
 
 @dataclass(frozen=True)
 class Finished:
+    """The run is over, and `result` holds the command to export."""
+
     at: float
     result: Result
 
 
 @dataclass(frozen=True)
 class Ended:
-    """The run is over with nothing to export."""
+    """The run is over without a result. `status` is "stopped" or "failed", and `reason` says why."""
 
     at: float
     status: Literal["stopped", "failed"]

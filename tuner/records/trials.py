@@ -25,6 +25,7 @@ HOST = "Host"
 
 
 def is_host_buffer(name: str) -> bool:
+    """Returns whether a buffer that llama.cpp's log names, such as CPU_Mapped or CUDA_Host, lies in RAM."""
     return name.startswith("CPU") or name.endswith("_Host")
 
 
@@ -43,18 +44,20 @@ class Buffers:
 
 @dataclass(frozen=True)
 class Timing:
-    """One timed stretch of prompt or generation. Token counts are per user."""
+    """How long one segment of prompt or generation took. Token counts are per user."""
 
     phase: Phase
     tokens: int
     depth: int  # tokens in the cache before it
     seconds: float
-    at: float = 0.0
-    request: int | None = None  # which of the workload's requests it stands for
+    at: float = 0.0  # when it ended, in seconds since the session began
+    request: int | None = None  # the index of the workload's request that it stands for
 
 
 @dataclass(frozen=True)
 class RequestTime:
+    """How long one of the workload's requests takes."""
+
     name: str
     prompt_seconds: float
     gen_seconds: float
@@ -66,45 +69,75 @@ class RequestTime:
 
 @dataclass(frozen=True)
 class Speeds:
-    """For the typical request, per user."""
+    """The tokens per second that each user gets, and the seconds that the typical request takes."""
 
     pp: float
     tg: float
     seconds: float
     requests: tuple[RequestTime, ...]
-    # "measured": the whole prompt was run. "scaled": shorter probes were, and the speed model stretched them.
+    # "measured": the whole prompt was run. "scaled": shorter probes were, and the speed model scaled them up.
     basis: Literal["measured", "scaled"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
+    """One run of one setting, and what came of it.
+
+    Attributes:
+        number: Its place in the session, counted from 1.
+        role: "baseline" for the defaults or the user's own command, "search", "proof" at full context, or "confirm".
+        config: The setting that was asked for.
+        effective: The setting that ran. Where llama.cpp chose for itself, this is the nearest explicit setting.
+        why: A sentence on why it was tried.
+        outcome: "ok", or how it failed. `OUTCOME_TEXT` has the words for each.
+        detail: The cause of a failure.
+        started: When it began, in seconds since the session began.
+        ended: When it ended, on the same clock.
+        load_seconds: How long the weights took to load, or None if none were loaded.
+        timings: Each timed segment of prompt or generation.
+        pp: The prompt speed of its own probe in tokens per second, or None if it got no reading.
+        tg: The same for generation.
+        speeds: Its speeds for the typical request, or None if they are unknown.
+        depth: The most tokens that each slot held.
+        buffers: What llama.cpp allocated, by device.
+        room_mib: The VRAM that other programs left for llama.cpp, on each device that can be watched.
+        least_free_mib: The VRAM that was free at the peak, on each device that can be watched.
+        others_moved: Whether another program took or freed VRAM meanwhile, so that the peak is not the trial's own.
+        peak_ram_mib: The most RAM that the engine held, or None if that is unknown.
+        argv: Its command, which ran with the variables of `setup.environment_for(config)`.
+        log: The end of llama.cpp's log.
+        yours: Whether it ran the user's own command.
+        sitting: A number that goes up at each pause and each resumption.
+        crowded: Whether other programs competed for the cores while it was timed.
+        displaced: Whether it was stopped because another program had taken the VRAM that it needed.
+    """
+
     number: int
     role: Role
-    config: Config  # as asked for
-    effective: Config  # as run: where llama.cpp chose for itself, the nearest explicit setting
+    config: Config
+    effective: Config
     why: str
     outcome: Outcome
     detail: str = ""
     started: float
     ended: float
-    load_seconds: float | None = None  # None if no weights were loaded
+    load_seconds: float | None = None
     timings: tuple[Timing, ...] = ()
-    pp: float | None = None  # of the probe itself
+    pp: float | None = None
     tg: float | None = None
     speeds: Speeds | None = None
-    depth: int = 0  # the most tokens that each slot held
+    depth: int = 0
     buffers: dict[str, Buffers] = field(default_factory=dict)
-    # By device, and only for those that can be watched.
-    room_mib: dict[str, float] = field(default_factory=dict)  # what other programs left for llama.cpp's buffers
+    room_mib: dict[str, float] = field(default_factory=dict)
     least_free_mib: dict[str, float] = field(default_factory=dict)
-    others_moved: bool = False  # another program took or freed VRAM meanwhile, so the peak is not the trial's own
+    others_moved: bool = False
     peak_ram_mib: float | None = None
     argv: tuple[str, ...] = ()
-    log: str = ""  # its end
-    yours: bool = False  # it ran the user's own command
-    sitting: int = 0  # goes up at each pause and each resumption
-    crowded: bool = False  # other programs competed for the cores while it was timed
-    displaced: bool = False  # it was stopped because another program had taken the VRAM that it needed
+    log: str = ""
+    yours: bool = False
+    sitting: int = 0
+    crowded: bool = False
+    displaced: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +149,7 @@ class Gain:
     high: float
 
     def verdict(self, negligible: float = NEGLIGIBLE_GAIN) -> Verdict:
+        """Returns "gain" if the interval lies above 1, "none" if it lies below `negligible`, or "inconclusive"."""
         if self.low > 1:
             return "gain"
         return "none" if self.high < negligible else "inconclusive"
@@ -123,37 +157,67 @@ class Gain:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The command that a run recommends, and how far it was checked.
+
+    Attributes:
+        config: The recommended setting.
+        argv: The command to export. It is to be run with the variables of `Session.environment`.
+        best: Its speeds.
+        baseline: The speeds of llama-server's defaults, or None if they do not run.
+        gain: How many times as fast as the defaults it is, or None until that is confirmed. If the defaults are
+            recommended, it is the gain of the best other setting.
+        verified: Whether it was proved at full context on a llama-server.
+        proved_tokens: How much of each user's context the proof filled.
+        full_depth: Whether the proof filled the whole context, on either engine.
+        free_vram_mib: The VRAM that was free at the peak, by device.
+        headline: The result in a sentence or two.
+        notes: Further sentences on the result.
+        warnings: Sentences on what the user should know before relying on it.
+        complete: False if resuming has more to do.
+        stopped: Whether the user stopped the run.
+        trials: How many trials the session has run.
+        elapsed_s: The seconds of tuning, over all of the session's runs.
+        yours: The speeds of the user's own command, if there is one and it runs.
+        gain_over_yours: The same as `gain`, with the user's command as the baseline.
+        verdict: "gain", "none" or "inconclusive" against the defaults, or None if they do not run.
+        verdict_over_yours: The same against the user's command.
+        chosen: Whether the user chose the setting, rather than the search.
+    """
+
     config: Config
     argv: tuple[str, ...]
     best: Speeds
-    baseline: Speeds | None  # None where the defaults do not run
-    # Of this command over the defaults, or of the best other setting if this is the defaults. None until confirmed.
+    baseline: Speeds | None
     gain: Gain | None
-    verified: bool  # proved at full depth on a llama-server
+    verified: bool
     proved_tokens: int
-    full_depth: bool  # on either engine
-    free_vram_mib: dict[str, float]  # at the peak
+    full_depth: bool
+    free_vram_mib: dict[str, float]
     headline: str
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    complete: bool  # False: resuming has more to do
-    stopped: bool = False  # by the user
+    complete: bool
+    stopped: bool = False
     trials: int
     elapsed_s: float
-    yours: Speeds | None = None  # of the user's own command, if there is one and it runs
-    gain_over_yours: Gain | None = None  # as `gain`, with the user's command as the baseline
-    verdict: Verdict | None = None  # None where the defaults do not run
+    yours: Speeds | None = None
+    gain_over_yours: Gain | None = None
+    verdict: Verdict | None = None
     verdict_over_yours: Verdict | None = None
-    chosen: bool = False  # by the user, rather than by the search
+    chosen: bool = False
 
     def __post_init__(self) -> None:
-        """A result that was stored without verdicts gets those that its intervals imply."""
+        """Gives a result that was stored without verdicts those that its intervals imply."""
         if self.verdict is None and self.baseline:
-            object.__setattr__(self, "verdict", self.gain.verdict() if self.gain else "inconclusive")
+            object.__setattr__(self, "verdict", _implied_verdict(self.gain))
         if self.verdict_over_yours is None and self.yours:
-            gain = self.gain_over_yours
-            object.__setattr__(self, "verdict_over_yours", gain.verdict() if gain else "inconclusive")
+            object.__setattr__(self, "verdict_over_yours", _implied_verdict(self.gain_over_yours))
 
     @property
     def is_inconclusive(self) -> bool:
+        """Whether either comparison needs more rounds to decide."""
         return "inconclusive" in (self.verdict, self.verdict_over_yours)
+
+
+def _implied_verdict(gain: Gain | None) -> Verdict:
+    return gain.verdict() if gain else "inconclusive"

@@ -9,25 +9,40 @@ from tuner.sessions.session import Session
 
 
 def needs_acceptance(session: Session, argv: Sequence[str] | None = None) -> str | None:
-    """For an imported session, what would run, with nothing in it that could hide a part.
+    """Returns the command that the user must accept, or None if the session was not imported.
 
-    Without `argv`, it is what the session's trials run, to which the tuner adds only its own knobs.
+    `argv` is the exported command, if that is what would run. Without it, the text shows what the session's trials
+    run, to which the tuner adds only its own knobs.
     """
     if not session.imported:
         return None
-    words = _named(session.setup) if argv is None else argv
-    visible = ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in word) for word in words]
-    variables = ", ".join(ascii(f"{name}={value}") for name, value in session.setup.fixed.environment.items() if value)
-    return command_line(visible, native_shell()) + (f" with {variables}" if variables else "")
+    if argv is None:
+        words: Sequence[str] = _words_of_trials(session.setup)
+        environment = session.setup.fixed.environment
+    else:
+        words = argv
+        environment = session.environment
+    command = command_line([_made_visible(word) for word in words], native_shell())
+    variables = [ascii(f"{name}={value}") for name, value in environment.items() if value]
+    return f"{command} with {', '.join(variables)}" if variables else command
 
 
 def require_acceptance(session: Session, accept: bool, argv: Sequence[str] | None = None) -> None:
-    if not accept and (command := needs_acceptance(session, argv)):
+    """Raises InputError if the session was imported and the user has not accepted its command."""
+    command = needs_acceptance(session, argv)
+    if command and not accept:
         raise InputError(f"Session {session.id} was imported, and would run {command}. Add --accept to allow that.")
 
 
-def _named(setup: Setup) -> list[str]:
+def _words_of_trials(setup: Setup) -> list[str]:
+    """Returns the program, the model and the user's flags."""
     flags = setup.options.fixed_flags
     if setup.options.command:
-        flags = *(setup.yours.flags if setup.yours else setup.fixed.kept), *setup.fixed.export_only
+        own_flags = setup.yours.flags if setup.yours else setup.fixed.kept
+        flags = (*own_flags, *setup.fixed.export_only)
     return [*setup.engine.dialect.start, "-m", setup.model.path, *flags]
+
+
+def _made_visible(word: str) -> str:
+    """Writes unprintable characters as escapes, so that none can hide a part of the command."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in word)

@@ -3,9 +3,9 @@
 import codecs
 import contextlib
 import functools
-import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -30,21 +30,26 @@ MAX_FILE_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
 MAX_EVENTS = 45_000
 MAX_VALUES = 400_000
-MAX_EXPORTED_SAMPLES = 36_000  # an hour's; more would make a file that cannot be imported
+MAX_EXPORTED_SAMPLES = 36_000  # about an hour of them; more would make a file that cannot be imported
 _FORMAT = "GGUF Tuner session"
 _AGAIN = "Export it again where it was tuned."
+_FORMAT_WITHIN_BYTES = 64  # a title line begins with the format's name
+_PLAUSIBLE_YEARS = range(2000, 3000)
+_LONGEST_CAUSE = 120
 
 
 @dataclass(frozen=True)
-class _Stamp:
-    """All that every version's title line has."""
+class _Signature:
+    """The fields that the title line has in every version of the format."""
 
     format: str
     version: int
 
 
 @dataclass(frozen=True)
-class _Title(_Stamp):
+class _Title(_Signature):
+    """The first line of a session file."""
+
     name: str
     created: datetime
     events: int
@@ -52,43 +57,58 @@ class _Title(_Stamp):
 
 
 def is_session_file(path: AnyPath) -> bool:
-    """By its ending, or by its first bytes if it was renamed."""
+    """Returns whether a file is a session file, going by its ending or, if it was renamed, by its first bytes."""
     path = user_path(path)
+    if path.suffix.lower() == SUFFIX:
+        return True
     with contextlib.suppress(OSError, ValueError):
-        if path.is_file() and path.suffix.lower() != SUFFIX:
+        if path.is_file():
             with path.open("rb") as file:
-                return f'"{_FORMAT}"'.encode() in file.read(64)
-    return path.suffix.lower() == SUFFIX
+                return f'"{_FORMAT}"'.encode() in file.read(_FORMAT_WITHIN_BYTES)
+    return False
 
 
 def export_session(session_id: str, path: AnyPath, *, keep_names: bool = False, force: bool = False) -> None:
-    """Without the names of users and of other programs, unless `keep_names`.
+    """Saves a stored session as one file, which `import_session` reads.
 
-    It replaces a file that GGUF Tuner did not write, or that was changed since, only with `force`.
+    Args:
+        session_id: The session's id, or the start of it.
+        path: The file to write. By custom, it ends in .gguf-session.
+        keep_names: Leave in the names of users in paths, and the names of other programs.
+        force: Replace the file even if GGUF Tuner did not write it, or it was changed since.
+
+    Raises:
+        InputError: There is no such session, or the file exists and `force` is needed.
+        JobError: The session is damaged, or the file cannot be written.
     """
     entry, rows = Store().rows(session_id)
-    name, rows = entry.name, _thinned(rows)
+    name = entry.name
     try:
-        lines = [(kind, msgspec.json.decode(body)) for kind, body in rows]
+        lines = [(kind, msgspec.json.decode(body)) for kind, body in _thinned(rows)]
     except codec.UNREADABLE as error:
         raise JobError(f"Session {entry.id} is damaged ({error}), so it cannot be exported.") from None
     if not keep_names:
         name, lines = _anonymised(name, lines)
-    title = _Title(_FORMAT, FORMAT_VERSION, name, datetime.fromisoformat(entry.created), len(lines), not keep_names)
+    created = datetime.fromisoformat(entry.created)
+    title = _Title(_FORMAT, FORMAT_VERSION, name, created, events=len(lines), anonymised=not keep_names)
     save(msgspec.json.Encoder().encode_lines([title, *lines]), path, force=force)
 
 
 def _anonymised(name: str, lines: list[tuple[str, Any]]) -> tuple[str, list[tuple[str, Any]]]:
-    hide = functools.cache(anonymiser({name, *texts_in(lines)}, numbered=True))  # every trial repeats the same words
+    """Returns the session's name and its lines without the names of users and of other programs."""
+    # It is cached because every trial repeats the same words.
+    hide = functools.cache(anonymiser({name, *texts_in(lines)}, numbered=True))
     hidden = [(kind, rewritten(fields, hide)) for kind, fields in lines]
     for kind, fields in hidden:
-        if kind == Started.__name__ and (command := fields["setup"]["options"].get("command")):
-            command["folders"] = []  # where the user's script lies; the files that it names have full paths by now
+        command = fields["setup"]["options"].get("command") if kind == Started.__name__ else None
+        if command:
+            # These say where the user's script lies. The files that it names have full paths by now.
+            command["folders"] = []
     return hide(name), hidden
 
 
 def _with_names_restored(events: list[Event]) -> list[Event]:
-    """So that a session that comes back to its machine names its files again."""
+    """Fills in the user names with which the paths lead to files, for a session that is back on its own machine."""
     setup = next(event.setup for event in reversed(events) if isinstance(event, Started))
 
     def is_the_model(path: str) -> bool:
@@ -104,29 +124,49 @@ def _with_names_restored(events: list[Event]) -> list[Event]:
             return event
         return msgspec.convert(rewritten(msgspec.to_builtins(event), restore), type(event))
 
-    return list(map(restored, events))
+    return [restored(event) for event in events]
 
 
 def _thinned(rows: list[codec.Row]) -> list[codec.Row]:
-    counters = {kind.__name__: itertools.count() for kind in codec.TELEMETRY}
-    step = math.ceil(sum(kind in counters for kind, _ in rows) / MAX_EXPORTED_SAMPLES)
-    return [(kind, body) for kind, body in rows if kind not in counters or next(counters[kind]) % step == 0]
+    """Drops telemetry evenly until a file can hold it. Every other event is kept."""
+    telemetry = [kind.__name__ for kind in codec.TELEMETRY]
+    samples = sum(kind in telemetry for kind, _ in rows)
+    step = math.ceil(samples / MAX_EXPORTED_SAMPLES)
+    seen: Counter[str] = Counter()
+    kept = []
+    for kind, body in rows:
+        if kind not in telemetry or seen[kind] % step == 0:
+            kept.append((kind, body))
+        seen[kind] += 1
+    return kept
 
 
 def import_session(path: AnyPath) -> str:
-    """Returns the new session's id. Nothing is stored unless all of the file is sound."""
+    """Adds the session in a file to the store. It starts no program, and stores nothing unless all of it is sound.
+
+    Args:
+        path: A file that `export_session` wrote.
+
+    Returns:
+        The id of the new session.
+
+    Raises:
+        InputError: The file cannot be read, is damaged, comes from a newer version, or holds something impossible.
+    """
     path = user_path(path)
     content = _read(path).removeprefix(codecs.BOM_UTF8).strip()
-    title = _title(path, content.partition(b"\n")[0])
+    title = _parse_title(path, content.partition(b"\n")[0])
     try:
-        events = _events(content, title.events)
+        _check_size(content)
+        events = _parse_events(content, title.events)
         check_events(events)
         if title.anonymised:
             events = _with_names_restored(events)
-            check_events(events)  # what is stored is what was checked
+            check_events(events)  # what is stored must be what was checked
     except Implausible as cause:
         raise InputError(f"{path} cannot be imported: {cause}. {_AGAIN}") from None
-    return Store().add_imported(title.name, title.created.astimezone(UTC).isoformat(timespec="seconds"), events)
+    created = title.created.astimezone(UTC).isoformat(timespec="seconds")
+    return Store().add_imported(title.name, created, events)
 
 
 def _read(path: Path) -> bytes:
@@ -139,40 +179,47 @@ def _read(path: Path) -> bytes:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
 
 
-def _title(path: Path, line: bytes) -> _Title:
+def _parse_title(path: Path, line: bytes) -> _Title:
+    line = line[:MAX_LINE_BYTES]
     with contextlib.suppress(*codec.UNREADABLE):
-        stamp = msgspec.json.decode(line[:MAX_LINE_BYTES], type=_Stamp)
-        if stamp.format == _FORMAT and stamp.version > FORMAT_VERSION:
+        signature = msgspec.json.decode(line, type=_Signature)
+        if signature.format == _FORMAT and signature.version > FORMAT_VERSION:
             raise InputError(f"{path} was saved by a newer GGUF Tuner and is left untouched. Update the app.")
-        title = msgspec.json.decode(line[:MAX_LINE_BYTES], type=_Title)
-        if stamp.format == _FORMAT and stamp.version > 0 and 2000 <= title.created.year < 3000:
+        title = msgspec.json.decode(line, type=_Title)
+        if title.format == _FORMAT and title.version > 0 and title.created.year in _PLAUSIBLE_YEARS:
             return title
     raise InputError(f"{path} is not a session file, or was saved again by another program. {_AGAIN}")
 
 
-def _events(content: bytes, expected: int) -> list[Event]:
-    # Counting bytes costs next to nothing, and bounds the work of all that follows.
+def _check_size(content: bytes) -> None:
+    """Refuses a file that is past a limit. Counting bytes costs next to nothing, and bounds the work of parsing."""
+    values = content.count(b",") + content.count(b"[") + content.count(b"{")
     for count, limit, what in (
         (len(content), MAX_FILE_BYTES, "bytes"),
         (content.count(b"\n"), MAX_EVENTS, "events"),
-        (sum(map(content.count, (b",", b"[", b"{"))), MAX_VALUES, "values"),
+        (values, MAX_VALUES, "values"),
     ):
         if count > limit:
             raise Implausible(f"it has more than the limit of {limit:,} {what}")
+
+
+def _parse_events(content: bytes, expected: int) -> list[Event]:
     read_line = msgspec.json.Decoder(tuple[str, msgspec.Raw]).decode
     events = []
-    for number, line in enumerate(content.split(b"\n")[1:], 2):
+    for number, line in enumerate(content.split(b"\n")[1:], start=2):
         if len(line) > MAX_LINE_BYTES:
             raise Implausible(f"line {number} is longer than the limit of {MAX_LINE_BYTES:,} bytes")
         if not line.strip():
             continue
         try:
-            kind, raw = read_line(line)
-            event = codec.decode(kind, body := bytes(raw).decode())
-            whole = codec.is_whole(event, body)
+            kind, raw_body = read_line(line)
+            body = bytes(raw_body).decode()
+            event = codec.decode(kind, body)
+            is_whole = codec.is_whole(event, body)
         except codec.UNREADABLE as error:
-            raise Implausible(f"line {number} is damaged ({ascii(str(error))[1:-1][:120]})") from None
-        if not (event and whole):
+            cause = ascii(str(error))[1:-1]  # the error may quote the file, so it is escaped
+            raise Implausible(f"line {number} is damaged ({cause[:_LONGEST_CAUSE]})") from None
+        if event is None or not is_whole:
             raise Implausible(f"line {number} holds something that only a newer GGUF Tuner knows, so update this one")
         events.append(event)
     if len(events) != expected:

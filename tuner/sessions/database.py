@@ -33,7 +33,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     ),
 )
 SCHEMA_VERSION = len(MIGRATIONS)
+SESSION_COLUMNS = ("id", "created", "name", "model", "status", "trials", "summary", "imported", "deleted")
 _SIGNS_OF_DAMAGE = ("malformed", "not a database", "unsupported file format", "no such ", "Could not decode")
+_BUSY_SECONDS = 10  # how long to wait while another instance writes
 
 
 class Damaged(JobError):
@@ -45,10 +47,10 @@ class Damaged(JobError):
 
 @contextlib.contextmanager
 def transaction(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection for one transaction, so that any thread may use the store and nothing is left open."""
+    """Opens a connection for one transaction, so that any thread may use the store and nothing is left open."""
     try:
         _make_file(path)
-        with contextlib.closing(sqlite3.connect(path, timeout=10)) as connection:
+        with contextlib.closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as connection:
             if _version(connection, path) < len(MIGRATIONS):
                 _migrate(connection, path)
             connection.execute("PRAGMA foreign_keys = ON")
@@ -56,7 +58,7 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
             with connection:
                 yield connection
     except (OSError, sqlite3.Error) as error:
-        if any(sign in str(error) for sign in _SIGNS_OF_DAMAGE) and isinstance(error, sqlite3.Error):
+        if isinstance(error, sqlite3.Error) and any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
             raise Damaged(path) from None
         raise unusable(path, error) from None
     except UnicodeDecodeError:  # SQLite's own message quotes the damaged schema
@@ -64,6 +66,7 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def unusable(path: Path, error: Exception) -> JobError:
+    """Returns the error to raise when the folder that holds `path` cannot be read or written."""
     cause = error.strerror if isinstance(error, OSError) else error
     return JobError(
         f"Saved sessions in {path.parent} cannot be used: {cause}. "
@@ -72,7 +75,7 @@ def unusable(path: Path, error: Exception) -> JobError:
 
 
 def _make_file(path: Path) -> None:
-    """For its owner only. A store that the user keeps elsewhere stays as open as they have made it."""
+    """Creates the file for its owner only. An existing store outside the data folder keeps its permissions."""
     if path.parent == data_dir():
         make_data_dir()
         make_private(path)
@@ -82,17 +85,18 @@ def _make_file(path: Path) -> None:
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """Returns the version of the schema, which is 0 for a new file. Refuses a store from a newer release."""
     query = "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
     version, tables = connection.execute(query).fetchone()
     if version > len(MIGRATIONS):
         raise JobError(f"{path} was saved by a newer GGUF Tuner and is left untouched. Update the app.")
-    if version <= 0 and (version or tables):
+    if version < 0 or (version == 0 and tables):
         raise sqlite3.DatabaseError("its version is malformed")
     return int(version)
 
 
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
-    """All steps or none."""
+    """Backs the store up, and brings its schema up to date in one transaction."""
     if not path.stat().st_size:
         connection.execute("PRAGMA auto_vacuum = FULL")  # so that erasing a session gives its space back
     with connection:
@@ -104,7 +108,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
             for statement in itertools.chain.from_iterable(MIGRATIONS[version:]):
                 connection.execute(statement)
         except sqlite3.Error as error:
-            if not version:
+            if version == 0:
                 raise
             raise JobError(
                 f"{path} cannot be brought up to date ({error}) and is left as it was. "
@@ -124,5 +128,6 @@ def _back_up(path: Path, copy: Path) -> None:
 
 
 def unused_name(path: Path, label: str) -> Path:
+    """Returns a path beside `path` that no file has yet, such as sessions.damaged.1.sqlite3."""
     names = (path.with_stem(f"{path.stem}.{label}.{number}") for number in itertools.count(1))
     return next(name for name in names if not name.exists())

@@ -1,4 +1,7 @@
-"""One run at a time, as two would spoil each other's measurements. The lock dies with the process that holds it."""
+"""The lock that allows one run at a time, since two would spoil each other's measurements.
+
+It is a file lock, so it dies with the process that holds it.
+"""
 
 import contextlib
 import secrets
@@ -14,28 +17,29 @@ from tuner.core.paths import data_dir, make_data_dir
 from tuner.hardware.awake import staying_awake
 from tuner.sessions.database import unusable
 
-_GLANCE_SECONDS = 1.0  # _is_locked() holds the lock for a moment
-_PRIVATE_PREFIX, _PRIVATE_DIGITS = "private-", 32
-_held_here: set[Path] = set()
-_glancing = threading.Lock()  # else one thread could take the glance of another for a run
+_WAIT_SECONDS = 1.0  # long enough to outlast _is_locked(), which takes the lock for a moment
+_PRIVATE_PREFIX = "private-"
+_PRIVATE_DIGITS = 32
+_held_here: set[Path] = set()  # the lock files that this process holds
+_checking = threading.Lock()  # without it, one thread could mistake another's _is_locked() for a run
 
 
-def _path() -> Path:
+def _run_lock_path() -> Path:
     return data_dir() / "tuning.lock"
 
 
-def _serving_path() -> Path:
+def _server_lock_path() -> Path:
     return data_dir() / "serving.lock"
 
 
 @contextlib.contextmanager
 def sole_run() -> Iterator[None]:
-    """Also keeps the PC awake."""
-    path = _path()
+    """Holds the lock and keeps the PC awake. Raises JobError if another run has the lock."""
+    path = _run_lock_path()
     lock = FileLock(path, thread_local=False)
     try:
         make_data_dir()
-        lock.acquire(_GLANCE_SECONDS)
+        lock.acquire(_WAIT_SECONDS)
     except Timeout:
         raise JobError(f"{occupation()}, and two jobs would spoil the measurements. Wait for it, or stop it.") from None
     except OSError as error:
@@ -52,7 +56,7 @@ def sole_run() -> Iterator[None]:
 
 @contextlib.contextmanager
 def private_folder() -> Iterator[Path]:
-    """For whoever holds the run, to keep what must not outlast it. After a kill, the next run removes it."""
+    """Gives the lock's holder a folder for files that must not outlast the run. The next run removes any leftovers."""
     folder = data_dir() / f"{_PRIVATE_PREFIX}{secrets.token_hex(_PRIVATE_DIGITS // 2)}"
     try:
         folder.mkdir(mode=0o700)
@@ -71,38 +75,46 @@ def _sweep_private_folders() -> None:
 
 @contextlib.contextmanager
 def sole_server() -> Iterator[None]:
-    """A run that lets its server be probed."""
-    with sole_run(), FileLock(_serving_path(), thread_local=False):
+    """Holds the lock for a server that the user runs, and lets other jobs see that they may probe it."""
+    with sole_run(), FileLock(_server_lock_path(), thread_local=False):
         yield
 
 
 def is_serving() -> bool:
-    return _is_locked(_serving_path())
+    """Returns whether the lock is held for a server that the user runs."""
+    return _is_locked(_server_lock_path())
 
 
 def is_occupied() -> bool:
-    """Whether the run is held, by this process or another."""
-    return _is_locked(_path())
+    """Returns whether the lock is held, by this process or by another."""
+    return _is_locked(_run_lock_path())
 
 
 def is_tuning_elsewhere() -> bool:
-    """Whether another process holds the run."""
-    path = _path()
-    return path not in _held_here and _is_locked(path) and path not in _held_here
+    """Returns whether another process holds the lock."""
+    path = _run_lock_path()
+    if path in _held_here:
+        return False
+    # Another thread of this process may take the lock during the check.
+    return _is_locked(path) and path not in _held_here
 
 
 def occupation() -> str:
-    """What holds the run, as the start of a sentence."""
+    """Returns what holds the lock, as the start of a sentence."""
     if is_serving():
         return "GGUF Tuner is running a server"
-    return "GGUF Tuner is already measuring" if _path() in _held_here else "Another GGUF Tuner is tuning"
+    if _run_lock_path() in _held_here:
+        return "GGUF Tuner is already measuring"
+    return "Another GGUF Tuner is tuning"
 
 
 def _is_locked(path: Path) -> bool:
     if not path.exists():
         return False
     try:
-        with _glancing, FileLock(path, timeout=0):
+        with _checking, FileLock(path, timeout=0):
             return False
-    except OSError as error:
-        return isinstance(error, Timeout)
+    except Timeout:
+        return True
+    except OSError:
+        return False

@@ -14,24 +14,27 @@ from tuner.core.files import replacing
 from tuner.core.text import printable
 from tuner.events import BestSoFar, Ended, Event, Finished, Started, TrialEnded
 from tuner.sessions import codec
-from tuner.sessions.database import transaction, unused_name
+from tuner.sessions.database import SESSION_COLUMNS, transaction, unused_name
 from tuner.sessions.session import status_and_summary
 
-_ENTRY = ("id", "created", "name", "model", "status", "trials", "summary", "imported", "deleted")
-_MOST_UNREADABLE_ROWS = 50_000  # one after another; then the rest of the table is taken for lost
-_Stored = tuple[codec.Row, Event | None]  # None for a kind that only a newer version knows
+_MOST_UNREADABLE_ROWS = 50_000  # after this many in a row, the rest of the table counts as lost
+_PLACEHOLDERS = ", ".join(f":{column}" for column in SESSION_COLUMNS)
+_INSERT_ENTRY = f"INSERT INTO sessions ({', '.join(SESSION_COLUMNS)}) VALUES ({_PLACEHOLDERS})"
+_Stored = tuple[codec.Row, Event | None]  # the event is None if only a newer version knows its kind
 
 
 @dataclass
 class _Outcome:
+    """Which sessions were recovered whole, in part, or not at all."""
+
     whole: list[str] = field(default_factory=list)
     in_part: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
-    has_lost_entries: bool = False
+    has_lost_entries: bool = False  # whether any session's name and date were lost
 
 
 def salvage(path: Path) -> str:
-    """Says what was kept and what was lost. If it fails, the store is as it was."""
+    """Replaces the store, and returns a notice of what was kept and lost. If it fails, the store is as it was."""
     aside = unused_name(path, "damaged")
     try:
         entries, events = _read(path)
@@ -50,11 +53,13 @@ def salvage(path: Path) -> str:
 
 
 def _read(path: Path) -> tuple[dict[str, dict[str, Any]], dict[str, list[_Stored]]]:
+    """Returns the readable rows of the sessions table and the readable events, both by session id."""
     events: dict[str, list[_Stored]] = defaultdict(list)
     with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
         database.text_factory = lambda text: text.decode(errors="replace")
         database.execute("PRAGMA writable_schema = ON")  # without it, SQLite reads nothing of a file that is cut short
-        entries = {row[0]: dict(zip(_ENTRY, row, strict=True)) for row in _rows(database, "sessions", _ENTRY)}
+        rows = _rows(database, "sessions", SESSION_COLUMNS)
+        entries = {row[0]: dict(zip(SESSION_COLUMNS, row, strict=True)) for row in rows}
         for session_id, kind, body in _rows(database, "events", ("session", "kind", "body")):
             with contextlib.suppress(*codec.UNREADABLE):
                 if isinstance(session_id, str) and isinstance(kind, str) and isinstance(body, str):
@@ -63,33 +68,41 @@ def _read(path: Path) -> tuple[dict[str, dict[str, Any]], dict[str, list[_Stored
 
 
 def _rows(database: sqlite3.Connection, table: str, columns: tuple[str, ...]) -> Iterator[list[Any]]:
-    """One query for each row, so that a bad page costs only the rows on it."""
-    query = f"SELECT rowid, {', '.join(columns)} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
-    exact = f"SELECT rowid, {', '.join(columns)} FROM {table} WHERE rowid = ? + 1"
+    """Yields the rows that can be read. Each has a query of its own, so that a bad page costs only its own rows."""
+    select = f"SELECT rowid, {', '.join(columns)} FROM {table}"
+    next_id = f"{select} WHERE rowid = ? + 1"
+    any_later_id = f"{select} WHERE rowid > ? ORDER BY rowid LIMIT 1"
     try:
-        database.execute(f"EXPLAIN {query}", (0,))
+        database.execute(f"EXPLAIN {any_later_id}", (0,))
     except (sqlite3.Error, UnicodeDecodeError):  # the schema is lost, and with it the way to any row
         return
-    last, failures = 0, 0
+    last_id = 0
+    failures = 0
     while failures < _MOST_UNREADABLE_ROWS:
         try:
-            # Looking for a greater id starts on the page of the last one, which may be the bad page.
-            row = database.execute(exact, (last,)).fetchone() or database.execute(query, (last,)).fetchone()
+            # The exact id is tried first, because a search for a later one starts on a page that may be the bad one.
+            row = database.execute(next_id, (last_id,)).fetchone()
+            if row is None:
+                row = database.execute(any_later_id, (last_id,)).fetchone()
         except (sqlite3.Error, UnicodeDecodeError):
-            last, failures = last + 1, failures + 1
+            last_id += 1
+            failures += 1
             continue
         if row is None:
             return
-        last, failures = max(last + 1, row[0]), 0
+        last_id = max(last_id + 1, row[0])
+        failures = 0
         yield list(row[1:])
 
 
 def _copy(
     entries: dict[str, dict[str, Any]], events: dict[str, list[_Stored]], database: sqlite3.Connection
 ) -> _Outcome:
+    """Writes what was read into the new store."""
     outcome = _Outcome()
     for session_id in dict.fromkeys([*events, *entries]):
-        entry, readable = entries.get(session_id), events.get(session_id, [])
+        entry = entries.get(session_id)
+        readable = events.get(session_id, [])
         title = printable(f"{session_id} ({entry['name']})" if entry else session_id)
         kept = _consistent(readable)
         if not kept:
@@ -102,18 +115,26 @@ def _copy(
             rebuilt |= {name: entry[name] for name in ("created", "name", "imported", "deleted")}
         else:
             outcome.has_lost_entries = True
-        (outcome.whole if is_whole else outcome.in_part).append(title)
-        database.execute(f"INSERT INTO sessions ({', '.join(_ENTRY)}) VALUES (:{', :'.join(_ENTRY)})", rebuilt)
+        if is_whole:
+            outcome.whole.append(title)
+        else:
+            outcome.in_part.append(title)
+        database.execute(_INSERT_ENTRY, rebuilt)
         rows = [(session_id, *row) for row, _ in kept]
         database.executemany("INSERT INTO events (session, kind, body) VALUES (?, ?, ?)", rows)
     return outcome
 
 
 def _consistent(readable: list[_Stored]) -> list[_Stored]:
-    """Trials are numbered without gaps, so after a missing one only the starts and the ends of runs are kept."""
+    """Returns the events that still make a sound session.
+
+    Trials are numbered without gaps, so after a missing one only the starts and the ends of runs are kept.
+    """
     if not readable or not isinstance(readable[0][1], Started):
         return []
-    kept, trials, has_gap = [], 0, False
+    kept = []
+    trials = 0
+    has_gap = False
     for row, event in readable:
         if isinstance(event, TrialEnded):
             trials += 1
@@ -126,8 +147,12 @@ def _consistent(readable: list[_Stored]) -> list[_Stored]:
 
 
 def _entry_for(session_id: str, events: list[Event]) -> dict[str, Any]:
-    """Events do not tell whether a session was imported, so it is taken for one, which runs nothing unasked."""
-    first, (status, summary) = events[0], status_and_summary(events)
+    """Rebuilds a row of the sessions table from a session's events.
+
+    Events do not tell whether the session was imported. It is marked as imported, so that it runs nothing unasked.
+    """
+    status, summary = status_and_summary(events)
+    first = events[0]
     assert isinstance(first, Started)
     return {
         "id": session_id,

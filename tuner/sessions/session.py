@@ -9,17 +9,42 @@ from tuner.core.knobs import Config
 from tuner.records.setup import Setup
 from tuner.records.trials import Result, Trial
 
-Status = Literal["finished", "incomplete", "stopped", "failed", "unfinished"]  # incomplete: resuming has more to do
+Status = Literal["finished", "incomplete", "stopped", "failed", "unfinished"]
 
 
 @dataclass
 class Session:
+    """One tuning, with all its resumptions.
+
+    `Store.load` returns a saved one. To follow a run, make `Session(started.session, started.setup)` from its first
+    event, and pass every event to `apply`.
+
+    Attributes:
+        id: The session's id in the store.
+        setup: The model, machine, engine, workload and fixed flags of its latest run.
+        at: The seconds of tuning so far.
+        ends_at: When the run expects to end, on the same clock, or None if it has not said.
+        status: "finished"; "incomplete" if it has a result but resuming has more to do; "stopped" by the user;
+            "failed"; or "unfinished" if it still runs, or was killed, and has had no result.
+        reason: Why the latest run ended without a result, if it did.
+        paused: Whether the run is paused.
+        running: The trial under way, or None.
+        trials: The trials that have ended, in order.
+        samples: Every reading of memory.
+        speeds: Every reading of the live speed.
+        notices: What the user was told, with each text once.
+        bests: Each setting that was the best in its time.
+        result: The latest result, or None. It stays while the session is resumed, until there is another.
+        name: The model's name, until the user gives the session another.
+        imported: Whether it came from a session file.
+    """
+
     id: str
     setup: Setup
     at: float = 0.0
     ends_at: float | None = None
-    status: Status = "unfinished"  # also while it runs, until it first has a result
-    reason: str = ""  # why the last run ended without a result
+    status: Status = "unfinished"
+    reason: str = ""
     paused: bool = False
     running: events.TrialStarted | None = None
     trials: list[Trial] = field(default_factory=list)
@@ -27,38 +52,49 @@ class Session:
     speeds: list[events.SpeedSeen] = field(default_factory=list)
     notices: list[events.Notice] = field(default_factory=list)
     bests: list[events.BestSoFar] = field(default_factory=list)
-    result: Result | None = None  # it stays while the session is resumed, until there is another
-    name: str = ""  # the model's, until the user gives another
+    result: Result | None = None
+    name: str = ""
     imported: bool = False
 
     def __post_init__(self) -> None:
         self.name = self.name or self.setup.model.name
+        self._notice_texts = {notice.text for notice in self.notices}
 
     @property
     def best(self) -> events.BestSoFar | None:
+        """The best setting so far, or None if no trial has succeeded."""
         return self.bests[-1] if self.bests else None
 
     @property
+    def config(self) -> Config | None:
+        """The setting to export: the result's, or else the best so far. None if there is neither."""
+        chosen = self.result or self.best
+        return chosen.config if chosen else None
+
+    @property
     def argv(self) -> tuple[str, ...] | None:
-        """The command to export: the result's, or else the best so far."""
+        """The command to export: the result's, or else that of the best so far. None if there is neither."""
         chosen = self.result or self.best
         return chosen.argv if chosen else None
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables with which `argv` is run. An empty value unsets one."""
-        chosen = self.result or self.best
-        return self.setup.environment_for(chosen.config if chosen else Config())
+        """The variables with which `argv` is to be run. An empty value unsets one."""
+        return self.setup.environment_for(self.config or Config())
 
     def apply(self, event: events.Event) -> None:
+        """Brings the session up to date with `event`, the next event of its run."""
         self.at = event.at
         match event:
             case events.Started():
-                self.setup, self.running, self.reason = event.setup, None, ""
+                self.setup = event.setup
+                self.running = None
+                self.reason = ""
                 self.paused = False
                 self.status = _status_of(self.result) if self.result else "unfinished"
             case events.Notice():
-                if all(notice.text != event.text for notice in self.notices):
+                if event.text not in self._notice_texts:
+                    self._notice_texts.add(event.text)
                     self.notices.append(event)
             case events.Planned():
                 self.ends_at = event.ends_at
@@ -76,15 +112,19 @@ class Session:
             case events.BestSoFar():
                 self.bests.append(event)
             case events.Finished():
-                self.result, self.status = event.result, _status_of(event.result)
+                self.result = event.result
+                self.status = _status_of(event.result)
             case events.Ended():
-                self.running, self.reason, self.status = None, event.reason, event.status
+                self.running = None
+                self.reason = event.reason
+                self.status = event.status
 
 
 def status_and_summary(history: Sequence[events.Event]) -> tuple[Status, str]:
-    """What a list shows of a session. While it runs, and after a kill, its last result still stands."""
-    if isinstance(history[-1], events.Ended):
-        return history[-1].status, history[-1].reason
+    """Returns what a list shows of a session. While it runs, and after a kill, its last result still stands."""
+    latest = history[-1]
+    if isinstance(latest, events.Ended):
+        return latest.status, latest.reason
     for event in reversed(history):
         if isinstance(event, events.Finished):
             return _status_of(event.result), event.result.headline
