@@ -25,6 +25,7 @@ CACHE_TYPES = tuple(_GGML_TYPES)
 
 _WHOLE_NUMBER = r"[0-9]{1,7}"
 _FRACTION = r"([0-9]{1,9}(\.[0-9]{0,9})?|\.[0-9]{1,9})"
+_EXPONENT = r"(e-[0-9]{1,2})?"  # Python writes a very small fraction with one
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Knob:
         value: Value = text
         if self.kind == "whole number" and re.fullmatch(_WHOLE_NUMBER, text):
             value = int(text)
-        elif self.kind == "fraction" and re.fullmatch(_FRACTION, text):
+        elif self.kind == "fraction" and re.fullmatch(_FRACTION + _EXPONENT, text):
             value = float(text)
         return value if self.allows(value) else None
 

@@ -30,6 +30,8 @@ class Candidates:
         # Copying the weights costs start-up time, so only a session that chose it does so, and then only to read.
         modes = dict.fromkeys([state.setup.fixed.pinned.load_mode, centre.load_mode])
         alike = [c for c in found if all(getattr(c, knob) == getattr(centre, knob) for knob in _SLOT_FORMAT)]
+        # The handoff's script sets one environment for both commands.
+        alike = [config for config in alike if config.environment() == centre.environment()]
         configs = dict.fromkeys(replace(config, load_mode=mode) for mode in modes for config in alike)
         self._configs = [
             c for c in configs if replace(c, load_mode=centre.load_mode) == centre or state.space.allows(c)

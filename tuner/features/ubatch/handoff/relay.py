@@ -59,7 +59,7 @@ class Relay:
         reader, seconds = yield from self._first_that_fits("pp", self._read)
         found = Handoff(
             session=session_id, reader=self._command(reader), writer=self._command(self._candidates.best("tg")),
-            environment=self._setup.fixed.environment,
+            environment=self._setup.environment_for(reader),
             ctx=self._setup.workload.ctx, prompt_tokens=len(self._prompt), prompt_seconds=seconds, slot_mib=0,
             cache_n=0, verdict="not_reused", warnings=(*self._setup.warnings, *self._reserve_eaten("The reader")),
         )  # fmt: skip
