@@ -14,8 +14,8 @@ from tuner import Options, open_model
 from tuner.core.workload import make_workload
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.hardware.cpu import Cpu
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
-from tuner.hardware.nvml import Gpu
 from tuner.records.engine_info import Device, EngineInfo
 from tuner.records.setup import FixedFlags, Setup
 

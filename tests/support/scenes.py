@@ -14,8 +14,8 @@ from tuner.core.knobs import Config
 from tuner.core.options import Options
 from tuner.core.workload import make_workload
 from tuner.hardware.cpu import Cpu
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
-from tuner.hardware.nvml import Gpu
 from tuner.hardware.telemetry import Usage
 from tuner.models.model import open_model
 from tuner.records.engine_info import Device, Dialect, EngineInfo

@@ -1,23 +1,21 @@
 """The cores that this process may use."""
 
 import contextlib
-import os
 import platform
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from tuner.hardware import windows_cores
-from tuner.hardware.cgroups import cpu_quota
-from tuner.hardware.sysfs import text_of
-from tuner.hardware.topology import Topology, read_sysfs
+from tuner.hardware.sysfs import cpu_quota, text_of
+from tuner.hardware.topology import Topology, find_topology
 
 
 @dataclass(frozen=True)
 class Cpu:
+    """A processor. On a hybrid one, the slow cores are the efficiency cores."""
+
     name: str
     fast_cores: int
     slow_cores: int
@@ -37,24 +35,34 @@ class Cpu:
 
 
 def find_cpu() -> Cpu:
-    listed = re.search(r"^model name\s*: (.*)$", text_of(Path("/proc/cpuinfo")), re.MULTILINE)
-    name, quota = listed[1] if listed else platform.processor() or "CPU", cpu_quota()
+    name = _cpu_name()
+    quota = cpu_quota()
     with contextlib.suppress(OSError, ValueError):
-        if (topology := _topology()).cores:
+        topology = find_topology()
+        if topology.cores:
             return cpu_of(name, topology, quota)
+    # Without a topology, psutil's counts must do. If only some cores have a second thread, those are the fast ones.
     threads = psutil.cpu_count() or 1
     cores = psutil.cpu_count(logical=False) or threads
-    # Where only some cores have a second thread, those are the fast ones.
-    fast = threads - cores if cores < threads < 2 * cores else cores
-    return Cpu(name, fast, cores - fast, threads, quota)
+    is_hybrid = cores < threads < 2 * cores
+    fast_cores = threads - cores if is_hybrid else cores
+    return Cpu(name, fast_cores, cores - fast_cores, threads, quota)
 
 
 def cpu_of(name: str, topology: Topology, quota: float | None = None) -> Cpu:
-    cores, slow = topology.cores, sum(core.slow for core in topology.cores)
-    return Cpu(name, len(cores) - slow, slow, sum(core.threads for core in cores), quota, topology.numa_nodes or 1)
+    slow_cores = sum(core.slow for core in topology.cores)
+    return Cpu(
+        name=name,
+        fast_cores=len(topology.cores) - slow_cores,
+        slow_cores=slow_cores,
+        threads=sum(core.threads for core in topology.cores),
+        quota=quota,
+        numa_nodes=topology.numa_nodes or 1,
+    )
 
 
-def _topology() -> Topology:
-    if sys.platform == "linux":
-        return read_sysfs(os.sched_getaffinity(0))
-    return windows_cores.find_topology()
+def _cpu_name() -> str:
+    listed = re.search(r"^model name\s*: (.*)$", text_of(Path("/proc/cpuinfo")), re.MULTILINE)
+    if listed:
+        return listed[1]
+    return platform.processor() or "CPU"

@@ -10,16 +10,16 @@ class Gpu:
     name: str
     pci: str | None
     total_mib: float | None
-    shared: bool  # drives a display or has other users, so its free memory can shrink at any time
-    unified: bool = False  # an APU or integrated GPU, whose memory is RAM
-    set_aside_mib: float = 0.0  # of unified memory: what the firmware keeps for the GPU, outside the system's RAM
-    tells_free: bool = True  # its total less its reading is what is free; otherwise the reading is only for graphs
+    shared: bool  # It drives a display or has other users, so its free memory can shrink at any time.
+    unified: bool = False  # It is an APU or an integrated GPU, whose memory is RAM.
+    set_aside_mib: float = 0.0  # the part of unified memory that the firmware keeps for the GPU, outside the RAM
+    tells_free: bool = True  # Its total less its gauge's reading is what is free. If not, that is only for graphs.
 
 
 @dataclass(frozen=True)
 class Gauge:
-    """What cannot be read is None, never zero."""
+    """The way to read one GPU's memory use. What cannot be read is None, and never zero."""
 
     gpu: Gpu
-    used_mib: Callable[[int | None], float | None]  # by anyone; is given the engine's process id
-    users: Callable[[], dict[int, float | None]]  # MiB by process id
+    used_mib: Callable[[int | None], float | None]  # Given the engine's process id, it returns what all programs use.
+    users: Callable[[], dict[int, float | None]]  # It returns MiB by process id.

@@ -3,7 +3,10 @@
 import re
 
 _MARKS = re.compile(r"\((r|tm)\)|[®™]")
-_CHIP = re.compile(r" \([^()]*\)$")  # Mesa adds one, as in (RADV NAVI31) or (DG2)
+_CHIP = re.compile(r" \([^()]*\)$")  # Mesa adds the chip's code name, as in (RADV NAVI31) or (DG2).
+_BRANDING = re.compile(r"\((R|TM|tm)\)|[®™]|NVIDIA |GeForce |AMD |Radeon (?=RX )")
+_NEEDLESS_INTEL = re.compile(r"^Intel (?=.+ )")  # It is needless before two or more words.
+_NEEDLESS_GRAPHICS = re.compile(r"(?:(?<=\d)|(?<=\d[A-Z])) Graphics$")  # It is needless after a model number.
 _VENDORS = {
     "NVIDIA": {"nvidia", "geforce", "quadro", "tesla", "rtx", "gtx"},
     "AMD": {"amd", "radeon", "instinct", "radv"},
@@ -22,24 +25,32 @@ def _words(text: str) -> list[str]:
 
 
 def plain(name: str) -> str:
-    """Lower-case words, without trade marks and the chip's code name."""
-    return " ".join(_words(_CHIP.sub("", _MARKS.sub("", name.lower()).strip())))
+    """Return a name in a form that can be compared: lower-case words, without trade marks or the chip's code name."""
+    unmarked = _MARKS.sub("", name.lower()).strip()
+    return " ".join(_words(_CHIP.sub("", unmarked)))
 
 
 def short(name: str) -> str:
-    """For a label with little room."""
-    bare = re.sub(r"\((R|TM|tm)\)|[®™]|NVIDIA |GeForce |AMD |Radeon (?=RX )", "", name)
-    return re.sub(r"^Intel (?=.+ )|(?:(?<=\d)|(?<=\d[A-Z])) Graphics$", "", _CHIP.sub("", bare)).strip() or name
+    """Return a name for a label that has little room, such as RTX 3060 or Arc A770."""
+    label = name
+    for needless in (_BRANDING, _CHIP, _NEEDLESS_INTEL, _NEEDLESS_GRAPHICS):
+        label = needless.sub("", label)
+    return label.strip() or name
 
 
 def vendor_of(name: str) -> str | None:
-    return next((vendor for vendor, words in _VENDORS.items() if words.intersection(_words(name))), None)
+    """Return NVIDIA, AMD or Intel, or None if the name does not tell."""
+    for vendor, brands in _VENDORS.items():
+        if brands.intersection(_words(name)):
+            return vendor
+    return None
 
 
 def model_numbers(name: str) -> set[str]:
+    """Return the words of a name that hold a digit, such as 3060 or a770."""
     return {word for word in plain(name).split() if not word.isalpha()}
 
 
 def sounds_integrated(name: str) -> bool:
-    """For where the system does not say."""
+    """Guess from the name whether a GPU is integrated, for when the system does not say."""
     return bool(_INTEGRATED.search(" ".join(_words(name))))

@@ -1,4 +1,4 @@
-"""The one gateway to NVIDIA's management library. What it cannot tell is None, never zero."""
+"""The one gateway to NVIDIA's management library. What it cannot tell is None, and never zero."""
 
 import functools
 import os
@@ -10,7 +10,9 @@ import pynvml
 from tuner.core.units import MIB
 from tuner.hardware.gpu import Gpu
 
-_THROTTLING = 0xE8  # heat or a power brake; merely reaching the power cap is normal
+# These are NVML's bits for a hardware slowdown, a thermal slowdown (by software or hardware) and a power brake.
+# Merely reaching the power cap is normal.
+_THROTTLING = 0x08 | 0x20 | 0x40 | 0x80
 
 
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -23,12 +25,15 @@ def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
 @functools.cache
 def _handles() -> tuple[Any, ...]:
     _ask(pynvml.nvmlInit)
-    return tuple(_ask(pynvml.nvmlDeviceGetHandleByIndex, i) for i in range(_ask(pynvml.nvmlDeviceGetCount) or 0))
+    count = _ask(pynvml.nvmlDeviceGetCount) or 0
+    return tuple(_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count))
 
 
 def _ask_gpu(index: int, function: Callable[..., Any]) -> Any:
     handles = _handles()
-    return _ask(function, handles[index]) if index < len(handles) and handles[index] else None
+    if index >= len(handles) or not handles[index]:
+        return None
+    return _ask(function, handles[index])
 
 
 def driver_version() -> str | None:
@@ -40,14 +45,16 @@ def find_gpus() -> tuple[Gpu, ...]:
 
 
 def _gpu(index: int) -> Gpu:
-    pci, memory = _ask_gpu(index, pynvml.nvmlDeviceGetPciInfo), _ask_gpu(index, pynvml.nvmlDeviceGetMemoryInfo)
+    pci = _ask_gpu(index, pynvml.nvmlDeviceGetPciInfo)
+    memory = _ask_gpu(index, pynvml.nvmlDeviceGetMemoryInfo)
     display = _ask_gpu(index, pynvml.nvmlDeviceGetDisplayActive)
+    may_drive_a_display = display is None or bool(display)
     return Gpu(
         index=index,
         name=_ask_gpu(index, pynvml.nvmlDeviceGetName) or "NVIDIA GPU",
         pci=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci else None,
         total_mib=memory.total / MIB if memory and memory.total else None,
-        shared=display is None or bool(display) or bool(users_of(index)),
+        shared=may_drive_a_display or bool(users_of(index)),
     )
 
 
@@ -57,22 +64,28 @@ def free_mib(index: int) -> float | None:
 
 
 def is_throttling(index: int) -> bool:
-    return bool((_ask_gpu(index, pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0) & _THROTTLING)
+    reasons = _ask_gpu(index, pynvml.nvmlDeviceGetCurrentClocksEventReasons) or 0
+    return bool(reasons & _THROTTLING)
 
 
 def users_of(index: int) -> dict[int, float | None]:
-    """MiB held by each other process. Windows tells only who, not how much."""
-    lists = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses)
-    processes = [process for listing in lists for process in _ask_gpu(index, listing) or ()]
-    return {p.pid: p.usedGpuMemory / MIB if p.usedGpuMemory else None for p in processes if p.pid != os.getpid()}
+    """Return the MiB that each other process holds, by process id. Windows tells only who, and not how much."""
+    users = {}
+    for listing in (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses):
+        for process in _ask_gpu(index, listing) or ():
+            if process.pid != os.getpid():
+                users[process.pid] = process.usedGpuMemory / MIB if process.usedGpuMemory else None
+    return users
 
 
 def cuda_version() -> tuple[int, int] | None:
-    """The newest CUDA that the driver fully supports."""
+    """Return the newest CUDA that the driver fully supports."""
     number = _ask(pynvml.nvmlSystemGetCudaDriverVersion) if _handles() else None
-    return (number // 1000, number % 1000 // 10) if number else None
+    if not number:
+        return None
+    return number // 1000, number % 1000 // 10  # 12.4 is written as 12040.
 
 
 def compute_capabilities() -> tuple[tuple[int, int] | None, ...]:
-    """One for each NVIDIA GPU."""
+    """Return the compute capability of each NVIDIA GPU."""
     return tuple(_ask_gpu(index, pynvml.nvmlDeviceGetCudaComputeCapability) for index in range(len(_handles())))

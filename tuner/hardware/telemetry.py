@@ -12,14 +12,18 @@ from tuner.hardware.machine import Machine
 
 @dataclass(frozen=True)
 class Usage:
-    vram_mib: tuple[float | None, ...]  # in use by anyone, for each of Machine.gpus
-    ram_mib: float  # in use by anyone; weights mapped from disk count as cache, so they are not in it
+    """The memory in use at one moment. What cannot be read is None."""
+
+    vram_mib: tuple[float | None, ...]  # by all programs, for each of Machine.gpus
+    ram_mib: float  # by all programs, without weights that are mapped from disk, which count as cache
     engine_ram_mib: float | None  # resident in llama.cpp, mapped weights included
 
 
 def free_of(gpu: Gpu, used: float | None) -> float | None:
-    """None unless the reading can be trusted to tell it."""
-    return max(0.0, gpu.total_mib - used) if gpu.tells_free and gpu.total_mib and used is not None else None
+    """Return the MiB that are free by a reading of what is used, or None if the reading cannot tell that."""
+    if not gpu.tells_free or not gpu.total_mib or used is None:
+        return None
+    return max(0.0, gpu.total_mib - used)
 
 
 def free_vram_mib(gpu: Gpu) -> float | None:
@@ -27,10 +31,17 @@ def free_vram_mib(gpu: Gpu) -> float | None:
 
 
 def read_usage(machine: Machine, engine_pid: int | None) -> Usage:
-    vram = [None if (used := used_mib(gpu, engine_pid)) is None else round(used, 1) for gpu in machine.gpus]
+    readings = [used_mib(gpu, engine_pid) for gpu in machine.gpus]
     memory = psutil.virtual_memory()
+    return Usage(
+        vram_mib=tuple(None if mib is None else round(mib, 1) for mib in readings),
+        ram_mib=round((memory.total - memory.available) / MIB),
+        engine_ram_mib=_resident_mib(engine_pid) if engine_pid else None,
+    )
+
+
+def _resident_mib(pid: int) -> int | None:
     try:
-        engine = round(psutil.Process(engine_pid).memory_info().rss / MIB) if engine_pid else None
+        return round(psutil.Process(pid).memory_info().rss / MIB)
     except psutil.Error:
-        engine = None
-    return Usage(tuple(vram), round((memory.total - memory.available) / MIB), engine)
+        return None

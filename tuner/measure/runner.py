@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tuner.core.control import Control
 from tuner.core.knobs import Config
 from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure
-from tuner.hardware.core_watch import CoreWatch
+from tuner.hardware.disturbances import CoreWatch
 from tuner.hardware.telemetry import free_vram_mib
 from tuner.llamacpp.argv import server_argv
 from tuner.llamacpp.log import LoadReport

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tuner.hardware.core_watch import CoreWatch
 from tuner.hardware.cpu import Cpu, find_cpu
+from tuner.hardware.disturbances import CoreWatch
 
 
 def test_real_busy_loops_on_every_core_are_noticed():

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tuner.hardware.cgroups import cpu_quota, memory_limit_bytes
 from tuner.hardware.gpu import Gpu
+from tuner.hardware.sysfs import cpu_quota, memory_limit_bytes
 from tuner.llamacpp.matching import match_gpus
 from tuner.records.engine_info import Device
 

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tuner.hardware.trees import MIB, add_amd_apu, add_amd_card, add_client, add_gpu, add_intel, write
-from tuner.hardware.drm_clients import held_mib
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.linux_gpus import find_gauges
+from tuner.hardware.linux_gpus import find_gauges, held_mib
 
 ARC = "0000:05:00.0"
 

@@ -14,7 +14,7 @@ from tuner.engines.embedded import EmbeddedEngine
 from tuner.hardware import gauges, linux_gpus, nvml, windows_gpus
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.telemetry import Usage, free_vram_mib
-from tuner.hardware.windows_adapters import Adapter
+from tuner.hardware.windows_api import Adapter
 from tuner.measure.clock import Clock
 from tuner.measure.runner import Runner, TrialRequest
 from tuner.records.engine_info import Device

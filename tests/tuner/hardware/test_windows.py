@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tuner.hardware.cpu import Cpu, cpu_of
 from tuner.hardware.gpu import Gpu
-from tuner.hardware.windows_adapters import Adapter
-from tuner.hardware.windows_cores import read_topology
+from tuner.hardware.topology import read_windows_records
+from tuner.hardware.windows_api import Adapter
 from tuner.hardware.windows_gpus import find_gauges
 
 CARD = Adapter("AMD Radeon RX 7800 XT", 0x1_0000F3A8, "0000:03:00.0", 16176, 32000, False)
@@ -76,9 +76,9 @@ TWO_SOCKETS = b"".join(
     ids=["hybrid", "slow cores only", "two groups", "part of the second group"],
 )
 def test_cores_follow_efficiency_classes_groups_and_affinity(records, allowed, expected):
-    assert cpu_of("", read_topology(records, allowed)) == expected
+    assert cpu_of("", read_windows_records(records, allowed)) == expected
 
 
 @given(st.integers(0, len(HYBRID)), st.binary(max_size=40))
 def test_damaged_records_lose_no_core_before_the_damage(cut, noise):
-    assert len(read_topology(HYBRID[:cut] + noise, None).cores) >= cut // len(core(1) + CACHE)
+    assert len(read_windows_records(HYBRID[:cut] + noise, None).cores) >= cut // len(core(1) + CACHE)

@@ -72,7 +72,7 @@ import time
 from tuner.hardware.disturbances import Disturbances
 from tuner.hardware.machine import find_machine
 import tuner.hardware.disturbances as module
-module._BUSY_CORES, module._MOST_NAMED = 0.05, 50  # other tests may be taking the cores
+module._BUSY_PROGRAM_CORES, module._MAX_PROGRAMS_NAMED = 0.05, 50  # other tests may be taking the cores
 disturbances = Disturbances(find_machine())
 time.sleep(2.5)
 disturbances.note_throttling()
