@@ -15,6 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     began = time.monotonic()  # before the imports, since a time budget covers them too
     from app.cli.arguments import parse
     from tuner import InputError, Store, TunerError
+    from tuner.core.logs import logging_to_file
 
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a narrow console must not turn a model's name into a traceback
@@ -24,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.began = began
         arguments.save_plots = _save_plots
         run = arguments.run or _open_window
-        return int(run(arguments))
+        with logging_to_file(debug="debug" in arguments):
+            return int(run(arguments))
     except TunerError as error:
         print("gguf-tuner:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

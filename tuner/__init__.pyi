@@ -27,6 +27,7 @@ from .features.probe.sweep import probe as probe
 from .features.threads.measuring import measure_threads as measure_threads
 from .features.threads.records import ThreadScaling as ThreadScaling
 from .features.ubatch.analysis import ubatch_chain as ubatch_chain
+from .features.ubatch.chain import UbatchChain as UbatchChain
 from .features.ubatch.handoff.records import Handoff as Handoff
 from .features.ubatch.handoff.records import HandoffOptions as HandoffOptions
 from .features.ubatch.handoff.running import hand_off as hand_off

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import importlib.metadata
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from app.cli.common import add_model
 from tuner import InputError
@@ -27,11 +27,20 @@ _TAKE_SERVER_FLAGS = ("tune", "plan", "threads")  # after --
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # With a default, the parser of a verb such as `sessions list` would undo a --debug that came before it.
+        self.add_argument(
+            "--debug", action="store_true", default=argparse.SUPPRESS, help="log more, and show the log on stderr"
+        )
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
+    if len(words) > 1 and words[0] == "--debug" and words[1] in _COMMANDS:
+        words = [words[1], "--debug", *words[2:]]
     if not words or words[0] not in _COMMANDS:
         return _window().parse_args(words)
     name, own, fixed = words[0], list(words[1:]), []

@@ -1,4 +1,4 @@
-"""Errors that nobody expected, from any thread: each goes to a rotating log, and to a dialog."""
+"""Errors that nobody expected, from any thread: each goes to the log, and to a dialog."""
 
 import contextlib
 import importlib.metadata
@@ -7,17 +7,14 @@ import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from logging.handlers import RotatingFileHandler
 from types import TracebackType
 
 from PySide6.QtCore import Qt
 
-from tuner.core.paths import data_dir, make_data_dir
-from tuner.core.privacy import anonymous
+from tuner.core.logs import log_path
 from widgets.common.fault_dialog import FaultDialog
 
-LOG = logging.getLogger("gguf-tuner")
-LOG_BYTES, OLDER_LOGS = 500_000, 2
+LOG = logging.getLogger(__name__)
 
 
 class _Telling(logging.Handler):
@@ -30,34 +27,20 @@ class _Telling(logging.Handler):
         self._tell(f"GGUF Tuner {version}, Python {platform.python_version()}, {sys.platform}\n{self.format(record)}")
 
 
-class _LogFile(RotatingFileHandler):
-    def format(self, record: logging.LogRecord) -> str:
-        return anonymous(super().format(record))  # people attach it to their reports
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):  # on a full or read-only disk, the dialog still has the details
-            make_data_dir()
-            super().emit(record)
-
-
 @contextlib.contextmanager
 def reporting_faults(dialog: FaultDialog) -> Iterator[None]:
-    file = _LogFile(data_dir() / "window.log", "a", LOG_BYTES, OLDER_LOGS, "utf-8", True, "backslashreplace")
-    file.setFormatter(logging.Formatter("%(asctime)s %(threadName)s: %(message)s"))
-    dialog.name_log(file.baseFilename)
+    dialog.name_log(str(log_path()))
     dialog.fault_arrived.connect(dialog.show_fault, Qt.ConnectionType.QueuedConnection)
-    handlers, hooks = (file, _Telling(dialog.fault_arrived.emit)), (sys.excepthook, threading.excepthook)
-    for handler in handlers:
-        LOG.addHandler(handler)
+    handler = _Telling(dialog.fault_arrived.emit)
+    hooks = sys.excepthook, threading.excepthook
+    LOG.addHandler(handler)
     sys.excepthook = _log_uncaught
     threading.excepthook = lambda fault: log_fault(fault.exc_value)
     try:
         yield
     finally:
         sys.excepthook, threading.excepthook = hooks
-        for handler in handlers:
-            LOG.removeHandler(handler)
-            handler.close()
+        LOG.removeHandler(handler)
 
 
 def log_fault(error: BaseException | None) -> None:

@@ -69,7 +69,11 @@ start_display() {
   export DISPLAY
 }
 
-no_fault_in() { [ ! -s "$1/gguf-tuner/window.log" ] || fail "$(cat "$1/gguf-tuner/window.log")"; }
+no_fault_in() {
+  local log=$1/gguf-tuner/gguf-tuner.log
+  grep -q ' INFO tuner.engines.process ' "$log" || fail "The log names no child, so it would not show a fault either."
+  ! grep -h -A 40 -E '^[-0-9]+ [:,0-9]+ (ERROR|CRITICAL) ' "$log"* || fail "The log holds an unexpected error."
+}
 
 window() { xdotool search --onlyvisible --name '^GGUF Tuner$'; }
 

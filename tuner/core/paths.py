@@ -15,7 +15,7 @@ AnyPath = str | os.PathLike[str]
 _FOR_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _OUR_ENTRY = re.compile(
     r"sessions\..*|window\.(log|ini).*|\w+\.lock|sample-moe-.*|model-folders\..*|llama\.cpp|written-files|handoff"
-    r"|private-[0-9a-f]+|\..*\.partial"
+    r"|gguf-tuner\.log.*|private-[0-9a-f]+|\..*\.partial"
 )
 
 

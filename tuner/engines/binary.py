@@ -14,7 +14,7 @@ from tuner.llamacpp.hidden import check_config_files
 from tuner.llamacpp.log import error_line
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 
-_LOG = logging.getLogger("gguf-tuner.engines")  # reaches stderr unless the program has a log
+_LOG = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 180  # enough for a first launch
 _OPTION = re.compile(r"^(-{1,2}[A-Za-z][\w.-]*(?:, +-{1,2}[A-Za-z][\w.-]*)*)( \S)?", re.MULTILINE)
 _DEVICE = re.compile(r"^ +(\S+): (.*) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)$", re.MULTILINE)

@@ -34,7 +34,7 @@ def _start_worker(environment: Environment | None) -> Child:
     python = python.with_name("python.exe") if python.name == "pythonw.exe" else python
     # Windows looks for DLLs in the working folder, and the user's may hold another llama.cpp.
     folder = sys.prefix if sys.platform == "win32" else None
-    return Child([str(python), "-P", "-m", "tuner.engines.worker"], environment, converses=True, folder=folder)
+    return Child([str(python), "-P", "-m", "tuner.engines.worker"], environment, interactive=True, folder=folder)
 
 
 def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:

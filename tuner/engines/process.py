@@ -1,6 +1,7 @@
 """A child process that cannot outlive the app, however the app ends."""
 
 import contextlib
+import logging
 import os
 import queue
 import signal
@@ -15,48 +16,81 @@ from typing import IO, Any
 
 import psutil
 
+from tuner.core.logs import command_for_log, secrets_of, without_secrets
+
 # The variables that a child gets on top of this process's own. An empty value unsets one.
 Environment = Mapping[str, str]
 
+_LOG = logging.getLogger(__name__)
 _KEPT_LINES = 4000
+_LOGGED_LINES = 20
+_LOGGED_LINES_WITH_DEBUG = 400
 _LONGEST_LINE = 2000
-# A watcher waits on a pipe that only the app holds open. The kernel closes it even after SIGKILL, and the watcher
-# then ends its whole process group, which covers servers behind wrapper scripts too.
-_WATCHED = '(read -r _ <"$0"; kill -s KILL 0) >/dev/null 2>&1 & exec "$@"'
+_LARGEST_READ_BYTES = 1 << 20
+# A process that is stuck in a driver cannot be ended, so the wait for it has a limit.
+_EXIT_WAIT_SECONDS = 30
+_READER_WAIT_SECONDS = 2
+# This script leaves a watchdog behind, and then becomes the child. The watchdog waits on a pipe that only the app
+# holds open. The kernel closes that pipe even after SIGKILL, and the watchdog then ends its whole process group,
+# which covers servers behind wrapper scripts too.
+_WATCHDOG_SCRIPT = '(read -r _ <"$0"; kill -s KILL 0) >/dev/null 2>&1 & exec "$@"'
 
 
 class Child:
-    """What it prints goes to `log`. With `converses`, its standard output goes to `replies` instead.
+    """A running program whose output is collected. Whoever starts one calls kill() in the end, even if it has exited.
 
-    `log` holds only the last lines. `on_line` is given each one, on another thread.
+    Args:
+        argv: The program and its arguments.
+        environment: Its variables, on top of this process's own.
+        interactive: Whether it takes lines from send(). Its standard output then goes to `replies`, and only its
+            standard error to `log`.
+        folder: Its working folder.
+        on_line: Is called with each line of its log, on another thread.
+
+    Attributes:
+        is_output_private: Set this if it may print a user's prompt. Its last lines then stay out of the log file.
     """
 
     def __init__(
         self,
         argv: Sequence[str],
         environment: Environment | None = None,
-        converses: bool = False,
+        interactive: bool = False,
         folder: str | None = None,
         on_line: Callable[[str], None] | None = None,
     ) -> None:
+        self.replies: queue.Queue[str] = queue.Queue()
+        self.is_output_private = False
         self._on_line = on_line
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
-        self.replies: queue.Queue[str] = queue.Queue()
-        self._ties = contextlib.ExitStack()
-        self._process = _spawn(
-            argv,
-            self._ties,
-            env=_without_own_libraries(_whole_environment(environment or {})),
-            cwd=folder,
-            stdin=subprocess.PIPE if converses else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if converses else subprocess.STDOUT,
-        )
-        output, errors = self._process.stdout, self._process.stderr
-        sinks = [(output, self.replies.put), (errors, self._note)] if converses else [(output, self._note)]
-        self._readers = [threading.Thread(target=_drain, args=sink, daemon=True) for sink in sinks]
-        for reader in self._readers:
-            reader.start()
+        self._is_killed = False
+        self._cleanup = contextlib.ExitStack()
+
+        environment = environment or {}
+        self._secrets = secrets_of(argv, environment)
+        command = command_for_log(argv, environment)
+        try:
+            self._process = _spawn(
+                argv,
+                self._cleanup,
+                env=_whole_environment(environment),
+                cwd=folder,
+                stdin=subprocess.PIPE if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if interactive else subprocess.STDOUT,
+            )
+        except OSError as error:
+            _LOG.info("Could not start (%s): %s", error.strerror, command)
+            raise
+
+        if interactive:
+            self._readers = [
+                _start_reader(self._process.stdout, self.replies.put),
+                _start_reader(self._process.stderr, self._add_line),
+            ]
+        else:
+            self._readers = [_start_reader(self._process.stdout, self._add_line)]
+        _LOG.info("Child %d started: %s", self.pid, command)
 
     @property
     def pid(self) -> int:
@@ -64,43 +98,71 @@ class Child:
 
     @property
     def log(self) -> str:
+        """The last few thousand lines that it printed."""
         return "\n".join(self._lines.copy())
 
     def is_busy(self) -> bool:
-        """Whether it wants a core or waits for the disk. Other systems call every process running."""
-        with contextlib.suppress(psutil.Error):
-            busy = psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP
-            return sys.platform == "linux" and psutil.Process(self.pid).status() in busy
-        return False
-
-    def _note(self, line: str) -> None:
-        self._lines.append(line[:_LONGEST_LINE])
-        if self._on_line:
-            self._on_line(line[:_LONGEST_LINE])
+        """Return whether it wants a core or waits for the disk. Only Linux can tell, so elsewhere it never is."""
+        if sys.platform != "linux":
+            return False
+        try:
+            return psutil.Process(self.pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+        except psutil.Error:
+            return False
 
     def send(self, line: str) -> None:
+        """Write a line to an interactive child. If it has died, whoever waits for its reply will notice."""
         assert self._process.stdin
-        with contextlib.suppress(OSError):  # a dead child is noticed by whoever waits for its reply
+        with contextlib.suppress(OSError):
             self._process.stdin.write(line.encode() + b"\n")
             self._process.stdin.flush()
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code, or None if it still runs after that long."""
+        """Return the exit code, or None if it still runs after that long."""
         try:
             return self._process.wait(seconds)
         except subprocess.TimeoutExpired:
             return None
 
     def kill(self) -> None:
-        """Returns once the memory is released and the log is complete."""
-        self._ties.close()
+        """End it and all that it started. This returns once its memory is released and `log` is complete."""
+        own_exit_code = self._process.poll()
+        self._cleanup.close()
         self._process.kill()
-        self.wait(30)  # a process stuck in a driver cannot be ended; do not join it there
+        self.wait(_EXIT_WAIT_SECONDS)
         if self._process.stdin:
             with contextlib.suppress(OSError):
                 self._process.stdin.close()
         for reader in self._readers:
-            reader.join(2)
+            reader.join(_READER_WAIT_SECONDS)
+        if not self._is_killed:
+            self._is_killed = True
+            self._log_exit(own_exit_code)
+
+    def _add_line(self, line: str) -> None:
+        line = line[:_LONGEST_LINE]
+        self._lines.append(line)
+        if self._on_line:
+            self._on_line(line)
+
+    def _log_exit(self, own_exit_code: int | None) -> None:
+        ending = "was stopped" if own_exit_code is None else f"ended with {describe_exit(own_exit_code)}"
+        if self.is_output_private:
+            _LOG.info("Child %d %s. Its output is left out, as it may quote a prompt.", self.pid, ending)
+            return
+        count = _LOGGED_LINES_WITH_DEBUG if _LOG.isEnabledFor(logging.DEBUG) else _LOGGED_LINES
+        last_lines = "\n".join(list(self._lines.copy())[-count:]) or "(none)"
+        _LOG.info("Child %d %s. Its last lines:\n%s", self.pid, ending, without_secrets(last_lines, self._secrets))
+
+
+def describe_exit(code: int) -> str:
+    """Return an exit code in words: a signal's name, a Windows status in hexadecimal, or the plain number."""
+    if code < 0:
+        with contextlib.suppress(ValueError):
+            return signal.Signals(-code).name
+    if code > 255:
+        return f"exit code {code:#x}"
+    return f"exit code {code}"
 
 
 def _whole_environment(environment: Environment) -> dict[str, str]:
@@ -111,41 +173,48 @@ def _whole_environment(environment: Environment) -> dict[str, str]:
             whole[name] = value
         else:
             whole.pop(name, None)
+    if "PATH" in whole:
+        whole["PATH"] = _without_pyside(whole["PATH"])
     return whole
 
 
-def _without_own_libraries(env: Mapping[str, str]) -> dict[str, str]:
-    """On Windows, PySide6 adds itself to PATH. A llama-server could start on its DLLs here, and nowhere else."""
-    if "PATH" not in env:
-        return dict(env)
-    packages = Path(sysconfig.get_path("platlib")).resolve()
-    kept = [entry for entry in env["PATH"].split(os.pathsep) if Path(entry) != packages / "PySide6"]
-    return {**env, "PATH": os.pathsep.join(kept)}
+def _without_pyside(search_path: str) -> str:
+    """On Windows, PySide6 adds itself to PATH. A llama-server could then start on its DLLs here, and nowhere else."""
+    pyside = Path(sysconfig.get_path("platlib")).resolve() / "PySide6"
+    return os.pathsep.join(entry for entry in search_path.split(os.pathsep) if Path(entry) != pyside)
 
 
-def _drain(pipe: IO[bytes], take: Callable[[str], None]) -> None:
-    with pipe:
-        while line := pipe.readline(1 << 20):
-            take(line.decode(errors="replace").rstrip())
+def _start_reader(pipe: IO[bytes] | None, on_line: Callable[[str], None]) -> threading.Thread:
+    """Start a thread that passes on each line from the pipe, until the pipe ends."""
+
+    def read_lines() -> None:
+        assert pipe
+        with pipe:
+            while line := pipe.readline(_LARGEST_READ_BYTES):
+                on_line(line.decode(errors="replace").rstrip())
+
+    reader = threading.Thread(target=read_lines, daemon=True)
+    reader.start()
+    return reader
 
 
-def _spawn(argv: Sequence[str], ties: contextlib.ExitStack, **options: Any) -> "subprocess.Popen[bytes]":
-    """Closing `ties` ends the process and all that it started."""
+def _spawn(argv: Sequence[str], cleanup: contextlib.ExitStack, **options: Any) -> "subprocess.Popen[bytes]":
+    """Start the process. Closing `cleanup` ends it and all that it started."""
     if sys.platform == "win32":
         from tuner.engines.windows_job import spawn_in_job
 
-        return spawn_in_job(argv, ties, **options)
-    watched, held = os.pipe()
+        return spawn_in_job(argv, cleanup, **options)
+    read_end, write_end = os.pipe()
     try:
-        command = ["/bin/sh", "-c", _WATCHED, f"/dev/fd/{watched}", *argv]
-        process = subprocess.Popen(command, pass_fds=[watched], start_new_session=True, **options)
+        command = ["/bin/sh", "-c", _WATCHDOG_SCRIPT, f"/dev/fd/{read_end}", *argv]
+        process = subprocess.Popen(command, pass_fds=[read_end], start_new_session=True, **options)
     except BaseException:
-        os.close(held)
+        os.close(write_end)
         raise
     finally:
-        os.close(watched)
-    ties.callback(os.close, held)
-    ties.callback(_kill_group, process.pid)
+        os.close(read_end)
+    cleanup.callback(os.close, write_end)
+    cleanup.callback(_kill_group, process.pid)
     return process
 
 
@@ -153,10 +222,3 @@ def _kill_group(group: int) -> None:
     if sys.platform != "win32":
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)
-
-
-def describe_exit(code: int) -> str:
-    if code < 0:
-        with contextlib.suppress(ValueError):
-            return signal.Signals(-code).name
-    return f"exit code {code:#x}" if code > 255 else f"exit code {code}"

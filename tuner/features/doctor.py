@@ -1,4 +1,4 @@
-"""What was found on this PC, for a bug report. It changes nothing, and one broken part does not hide the others."""
+"""What was found on this PC, for a bug report. It writes only to the log, and a broken part hides no other."""
 
 import contextlib
 import importlib.metadata
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.core.errors import TunerError
+from tuner.core.logs import log_path
 from tuner.core.paths import data_dir
 from tuner.core.privacy import anonymiser, rewritten, texts_in
 from tuner.core.units import MIB
@@ -104,7 +105,7 @@ def _data() -> Facts:
         "free_mib": shutil.disk_usage(nearest).free / MIB,
         "sessions": _tried(_sessions),
         "tuning_now": _tried(is_tuning_elsewhere),
-        "has_window_log": _tried((folder / "window.log").exists),
+        "log": str(log_path()),
     }
 
 

@@ -56,10 +56,14 @@ def serve(session: Session, control: Control, accept: bool = False) -> Generator
             child = start_server(state.argv, environment)
         except OSError as error:
             raise JobError(f"{tuned.start[0]} cannot be started: {error.strerror}.") from None
+        child.is_output_private = True
         try:
             yield state
             while not control.stopped:
-                failure = None if child.wait(_POLL_SECONDS) is None else failure_of(child)
+                failure = None
+                if child.wait(_POLL_SECONDS) is not None:
+                    child.is_output_private = state.is_ready or "listening" in child.log
+                    failure = failure_of(child)
                 is_ready = not failure and (state.is_ready or _is_ready(client, state.address))
                 now = replace(state, is_ready=is_ready, log=_masked(child.log, secrets))
                 if now != state:

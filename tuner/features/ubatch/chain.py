@@ -50,6 +50,8 @@ class Link:
 
 @dataclass(frozen=True)
 class UbatchChain:
+    """What each micro-batch costs and gains in one session."""
+
     session: str
     prompt_tokens: int
     gen_tokens: int

@@ -14,6 +14,7 @@ from app.main import main
 from tests.support import wait_for
 from tests.tuner.features.fetch.fixtures import install
 from tuner import Control, InputError, JobError, Store, survey
+from tuner.core.logs import log_path
 from tuner.engines import binary
 from tuner.engines.devices_in_use import loading_the_sample
 from tuner.engines.places import CHECKED, builds_dir, chosen_server, find_servers
@@ -120,7 +121,9 @@ def test_doctor_reports_what_is_broken_changes_nothing_and_keeps_secrets(bare_pc
     assert (chosen["devices"], usual["program"], embedded["devices"]) == ([], "~/bin/llama-server", [])
     assert "SIGSEGV" in usual["error"] and "ZeroDivisionError" in found["machine"]["error"]
     assert "not a database" in found["data"]["sessions"]["error"]
-    assert [path.read_text() for path in Store().path.parent.iterdir()] == ["no database " * 100]
+    beside_the_log = set(Store().path.parent.iterdir()) - {log_path(), log_path().with_name("log.lock")}
+    assert [path.read_text() for path in beside_the_log] == ["no database " * 100]
+    assert "SIGSEGV" in log_path().read_text() and "hush" not in log_path().read_text()
     assert {"source": "LM Studio", "folder": "~/.lmstudio/models", "models": 1} in found["model_folders"]
     assert (found["variables"]["LLAMA_API_KEY"], found["variables"]["CUDA_VISIBLE_DEVICES"]) == ("(set)", "1")
 

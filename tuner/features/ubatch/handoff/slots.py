@@ -17,6 +17,7 @@ from tuner.engines.completion import Completion
 from tuner.engines.protocol import POLL_SECONDS, Job, Progress, failure_of
 from tuner.engines.server import ServerEngine
 from tuner.llamacpp.argv import server_argv
+from tuner.llamacpp.log import LoadReport
 from tuner.records.setup import Setup
 
 T = TypeVar("T")
@@ -64,6 +65,12 @@ class SlotEngine(ServerEngine):
     def __init__(self, setup: Setup, folder: Path) -> None:
         super().__init__(setup)
         self._folder = folder
+
+    def load(self, config: Config) -> Job[LoadReport]:
+        report = yield from super().load(config)
+        assert self.child
+        self.child.is_output_private = True  # from here on, it may be given the user's prompt
+        return report
 
     def tokenise(self, text: str, as_chat: bool) -> Job[list[int]]:
         if as_chat:
