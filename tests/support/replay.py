@@ -53,24 +53,24 @@ class ReplayedRunner:
         self._random = random.Random(setup.options.seed)
         self._level, self._spells = self._random.gauss(), {}
 
-    def run(self, order):
+    def run(self, request):
         yield from ()
         engine, clock = self._engine, self._clock
-        effective, started, timings, engine.depth = order.loaded(LoadReport()), clock.now(), [], 0
+        effective, started, timings, engine.depth = request.on_loaded(LoadReport()), clock.now(), [], 0
         self._work(LOAD_SECONDS)
-        for step in order.steps:
-            rate = {"pp": PP, "tg": TG}[step.phase] * (self.conditions.gain if order.config == CHALLENGER else 1)
+        for step in request.steps:
+            rate = {"pp": PP, "tg": TG}[step.phase] * (self.conditions.gain if request.config == CHALLENGER else 1)
             tokens = step.tokens if step.phase == "pp" else min(step.tokens, max(4, round(step.seconds * rate)))
             timing = Timing(step.phase, tokens, engine.depth, self._work(tokens / rate), clock.now(), step.request)
             if not step.warm_up:
                 timings.append(timing)
                 engine.depth += tokens
-                order.timed(timing, False)
+                request.on_timed(timing, False)
         return Trial(
-            number=order.number, role=order.role, config=order.config, effective=effective, why=order.why,
+            number=request.number, role=request.role, config=request.config, effective=effective, why=request.why,
             outcome="ok" if clock.left() > 0 else "stopped", started=started, ended=clock.now(),
             load_seconds=LOAD_SECONDS, timings=tuple(timings), depth=engine.depth,
-            argv=tuple(server_argv(self._setup, order.config)),
+            argv=tuple(server_argv(self._setup, request.config)),
         )  # fmt: skip
 
     def _work(self, seconds):

@@ -12,12 +12,12 @@ _BATCHED_AT_LEAST = 1.5
 
 
 def verdict(concurrency: int, gain: float) -> Verdict:
-    """`gain` is the total throughput with that many requests at once, over the throughput of one request."""
+    """Judge a server by `gain`: its total throughput with that many requests at once, over that with one."""
     if concurrency < 2 or gain < _SERIAL_BELOW:
         return "serial"
     return "batched" if gain >= batched_gain(concurrency) else "partly batched"
 
 
 def batched_gain(concurrency: int) -> float:
-    """The least gain that counts as batched: 1.5 times at 2 requests, 2 at 4, 2.8 at 8, 5.7 at 32."""
+    """Return the least gain that counts as batched: 1.5 times at 2 requests, 2 at 4, 2.8 at 8, 5.7 at 32."""
     return max(_BATCHED_AT_LEAST, math.sqrt(concurrency))

@@ -14,8 +14,13 @@ class Clock:
         return round(time.monotonic() - self._origin, 3)
 
     def give_back(self, seconds: float) -> None:
-        """For time in which nothing could be measured."""
+        """Set the clock back, for time in which nothing could be measured."""
         self._origin += seconds
 
     def left(self) -> float:
         return self.deadline - self.now()
+
+
+def seconds_since(moment: float | None) -> float:
+    """Return the time since a value of time.monotonic(), or 0 if there is none."""
+    return time.monotonic() - moment if moment else 0.0

@@ -1,4 +1,7 @@
-"""What a trial does once the model is loaded. Plans are generators, so each step uses all that is known by then."""
+"""What a trial does once the model is loaded: a short probe of the user's requests, or a proof at full context.
+
+The steps come from generators, so each is planned with all that the steps before it have shown.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,16 +18,22 @@ _WARM_UP_SECONDS = 0.5  # a slower one is skipped, since first-call costs are th
 _FILL_STEP_SECONDS = 6.0
 _FINAL_GEN_TOKENS = 12
 _FINAL_GEN_SECONDS = 60
+_LEAST_PROBE_GEN_TOKENS = 16
+_UNUSABLE_TOKENS = 3  # at the end of a context, which the server never fills
+_LEAST_ROOM_TO_GENERATE = 4
+_CAUTION = 1.25  # a step is begun only if there is time for this many times its expected duration
 
 
 @dataclass(frozen=True)
 class Step:
+    """One timed piece of work: reading a prompt (pp) or generating (tg)."""
+
     phase: Phase
     tokens: int
     expected_seconds: float
-    seconds: float = 0.0  # for generation: stop after this long
-    request: int | None = None
-    warm_up: bool = False  # not recorded, and the conversations are cleared after it
+    seconds: float = 0.0  # generation stops after this long
+    request: int | None = None  # the index of the workload's request that it stands for
+    warm_up: bool = False  # if so, it is not recorded, and the conversations are cleared after it
 
 
 @dataclass(frozen=True)
@@ -36,40 +45,61 @@ class ProbeDuration:
 
 
 class Probes:
+    """Plans the steps of trials. Each `depth` argument returns the tokens in the context at that moment."""
+
     def __init__(self, model: SpeedModel, workload: Workload) -> None:
-        self._model, self._workload = model, workload
+        self._model = model
+        self._workload = workload
 
     def probe(
         self, config: Config, duration: ProbeDuration, depth: Callable[[], int], cold: bool = False
     ) -> Iterator[Step]:
-        """The workload's requests, each cut to the whole micro-batches that the effort allows."""
-        tokens = min(_WARM_UP_TOKENS, self._workload.ctx // 2)
-        if (seconds := self._model.seconds(config, "pp", tokens, 0)) < _WARM_UP_SECONDS or cold:
-            yield Step("pp", tokens, seconds, warm_up=True)
-        yield from self._requests(config, duration, depth)
+        """Yield the workload's requests, each cut to the whole micro-batches that the duration allows.
+
+        `cold` asks for a warm-up however slow it is, as when the weights may still be on disk.
+        """
+        warm_up_tokens = min(_WARM_UP_TOKENS, self._workload.ctx // 2)
+        warm_up_seconds = self._model.seconds(config, "pp", warm_up_tokens, 0)
+        if cold or warm_up_seconds < _WARM_UP_SECONDS:
+            yield Step("pp", warm_up_tokens, warm_up_seconds, warm_up=True)
+
+        requests = self._workload.requests
+        if requests[0].cached:
+            yield self._read(config, requests[0].cached, depth(), duration.prompt_seconds)
+        for index, request in enumerate(requests):
+            tokens = max(1, min(request.prompt, self._room(depth()) - _LEAST_ROOM_TO_GENERATE))
+            yield self._read(config, tokens, depth(), duration.prompt_seconds, index)
+        tokens = max(_LEAST_PROBE_GEN_TOKENS, *(request.gen for request in requests))
+        yield self._generate(config, tokens, depth(), duration.gen_seconds, len(requests) - 1)
 
     def proof(
         self, config: Config, duration: ProbeDuration, depth: Callable[[], int], time_left: Callable[[], float]
     ) -> Iterator[Step]:
-        """A probe, and then on to the end of every user's context, or as far as the time allows."""
+        """Yield a probe, and then steps to the end of every user's context, or as far as the time allows."""
         yield from self.probe(config, duration, depth)
-        final = min(_FINAL_GEN_TOKENS, self._workload.ctx // 8)
-        wanted = self._workload.requests[-1].length
-        while (missing := self._workload.ctx - depth() - final - 4) > 0:
-            step = self._read(config, missing, depth(), min(_FILL_STEP_SECONDS, time_left() / 2))
-            if 1.25 * step.expected_seconds + 2 * duration.gen_seconds > time_left():
+        ctx = self._workload.ctx
+        final_tokens = min(_FINAL_GEN_TOKENS, ctx // 8)
+        full_depth = ctx - final_tokens - _LEAST_ROOM_TO_GENERATE
+        request_depth = min(self._workload.requests[-1].length, ctx - 4 * final_tokens)
+        while depth() < full_depth:
+            step = self._read(config, full_depth - depth(), depth(), min(_FILL_STEP_SECONDS, time_left() / 2))
+            if _CAUTION * step.expected_seconds + 2 * duration.gen_seconds > time_left():
                 break
             yield step
-            # Short of the depth of the user's request, generation's slope is all there is to go by, so follow it.
-            if depth() < min(wanted, self._workload.ctx - 4 * final):
-                yield self._generate(config, final, depth(), duration.gen_seconds)
-        if self._room(depth()) > 0:
-            # At the end of the context every token counts towards the depth; short of it, only the timing matters.
-            tokens, seconds = (4 * final, 2 * duration.gen_seconds) if missing > 0 else (final, _FINAL_GEN_SECONDS)
-            yield self._generate(config, tokens, depth(), seconds)
+            # If the time runs out before the depth of the user's request, these timings show how generation slows.
+            if depth() < request_depth:
+                yield self._generate(config, final_tokens, depth(), duration.gen_seconds)
+
+        if self._room(depth()) <= 0:
+            return
+        if depth() < full_depth:
+            yield self._generate(config, 4 * final_tokens, depth(), 2 * duration.gen_seconds)
+        else:
+            # At the end of the context every token counts towards the proof, however long it takes.
+            yield self._generate(config, final_tokens, depth(), _FINAL_GEN_SECONDS)
 
     def fixed_probe(self, config: Config, duration: ProbeDuration, cold: bool = True) -> list[Step]:
-        """A probe that is planned beforehand, so that each of its repetitions does the same work."""
+        """Return a probe that is planned beforehand, so that each of its repetitions does the same work."""
         steps: list[Step] = []
 
         def depth() -> int:
@@ -80,34 +110,28 @@ class Probes:
         return steps
 
     def probe_seconds(self, config: Config, duration: ProbeDuration) -> float:
+        """Predict the time of a probe, without loading the model."""
         return sum(step.expected_seconds for step in self.fixed_probe(config, duration, cold=False))
 
     def fill_seconds(self, config: Config) -> float:
+        """Predict the time that it takes to fill the whole context."""
         ctx = self._workload.ctx
         return self._model.seconds(config, "pp", ctx, 0) + self._model.seconds(config, "tg", _FINAL_GEN_TOKENS, ctx)
 
-    def _requests(self, config: Config, duration: ProbeDuration, depth: Callable[[], int]) -> Iterator[Step]:
-        requests = self._workload.requests
-        if requests[0].cached:
-            yield self._read(config, requests[0].cached, depth(), duration.prompt_seconds)
-        for index, request in enumerate(requests):
-            tokens = max(1, min(request.prompt, self._room(depth()) - 4))
-            yield self._read(config, tokens, depth(), duration.prompt_seconds, index)
-        tokens = max(16, *(request.gen for request in requests))
-        yield self._generate(config, tokens, depth(), duration.gen_seconds, len(requests) - 1)
+    def _room(self, depth: int) -> int:
+        return self._workload.ctx - depth - _UNUSABLE_TOKENS
 
     def _generate(self, config: Config, most: int, depth: int, seconds: float, request: int | None = None) -> Step:
-        tokens, each = max(1, min(most, self._room(depth))), self._model.seconds(config, "tg", 1, depth)
-        return Step("tg", tokens, min(tokens * each, max(seconds, LEAST_GENERATED * each)), seconds, request)
-
-    def _room(self, depth: int) -> int:
-        return self._workload.ctx - depth - 3
+        tokens = max(1, min(most, self._room(depth)))
+        token_seconds = self._model.seconds(config, "tg", 1, depth)
+        time_limit = max(seconds, LEAST_GENERATED * token_seconds)
+        return Step("tg", tokens, min(tokens * token_seconds, time_limit), seconds, request)
 
     def _read(self, config: Config, most: int, depth: int, seconds: float, request: int | None = None) -> Step:
-        expected = self._model.seconds(config, "pp", most, depth)
-        whole_pass = max(1, (config.ubatch or DEFAULT_UBATCH) // self._workload.users)
-        if expected > 1.5 * seconds and most > whole_pass:
-            passes = int(seconds / self._model.seconds(config, "pp", whole_pass, depth))
-            most = min(most, max(1, passes) * whole_pass)
-            expected = self._model.seconds(config, "pp", most, depth)
-        return Step("pp", most, expected, request=request)
+        """Return a step that reads `most` tokens, or the whole micro-batches that take about `seconds`."""
+        tokens = most
+        pass_tokens = max(1, (config.ubatch or DEFAULT_UBATCH) // self._workload.users)
+        if most > pass_tokens and self._model.seconds(config, "pp", most, depth) > 1.5 * seconds:
+            passes = int(seconds / self._model.seconds(config, "pp", pass_tokens, depth))
+            tokens = min(most, max(1, passes) * pass_tokens)
+        return Step("pp", tokens, self._model.seconds(config, "pp", tokens, depth), request=request)

@@ -18,7 +18,7 @@ _ALIKE_DEPTH = 1024
 
 
 def slow_timings(trials: Sequence[Trial]) -> dict[Timing, float]:
-    """The timings that took much longer than the same work did in a nearby run of the same command.
+    """Return the timings that took much longer than the same work did in a nearby run of the same command.
 
     Each comes with the factor by which it was slowed. Other programs can only slow a run, so the fastest
     repetition is the nearest to the truth.
@@ -48,15 +48,21 @@ def _is_same_work(timing: Timing, other: Timing) -> bool:
 
 
 def had_same_room(one: Trial, other: Trial) -> bool:
-    """Whether other programs held about as much VRAM in both. The defaults place the model by what is free."""
+    """Say whether other programs held about as much VRAM in both. The defaults place the model by what is free."""
     return all(abs(mib - other.room_mib.get(name, mib)) <= NOTABLE_MIB for name, mib in one.room_mib.items())
 
 
 @dataclass
 class Rounds:
+    """How far a confirmation has got."""
+
     whole: list[Round] = field(default_factory=list)
     begun: Round = field(default_factory=dict)  # the runs of a round that still lacks a contender
     wasted: list[Trial] = field(default_factory=list)  # the disturbed runs since the last whole round
+
+    def start_afresh(self) -> None:
+        self.begun = {}
+        self.wasted = []
 
 
 def group_into_rounds(trials: Sequence[Trial], contenders: Collection[Config], disturbed: Collection[int]) -> Rounds:
@@ -64,13 +70,14 @@ def group_into_rounds(trials: Sequence[Trial], contenders: Collection[Config], d
 
     `disturbed` holds trial numbers. Any other work, a pause or a resumption drops the round that was begun.
     """
-    rounds, previous = Rounds(), None
+    rounds = Rounds()
+    previous = None
     for trial in trials:
         is_turn = trial.role == "confirm" and trial.outcome == "ok" and trial.config in contenders
         follows = previous is not None and previous.sitting == trial.sitting and had_same_room(previous, trial)
         previous = trial
         if not (is_turn and follows):
-            rounds.begun, rounds.wasted = {}, []
+            rounds.start_afresh()
         if not is_turn:
             continue
         if trial.number in disturbed:
@@ -79,5 +86,5 @@ def group_into_rounds(trials: Sequence[Trial], contenders: Collection[Config], d
         rounds.begun[trial.config] = trial
         if len(rounds.begun) == len(contenders):
             rounds.whole.append(rounds.begun)
-            rounds.begun, rounds.wasted = {}, []
+            rounds.start_afresh()
     return rounds

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tuner.core.control import Control
 from tuner.core.knobs import Config
@@ -20,47 +20,58 @@ from tuner.predict.memory.predictor import FULL_MIB
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Outcome, Phase, Role, Timing, Trial
 
-_LOG_LINES = 60
+_LOG_LINES = 60  # kept with each trial
 _DRY_RUN_SECONDS = 3.0
-_OTHERS_MOVED_MIB = 48
-_RELEASE_SECONDS = 1.0
+_VRAM_JITTER_MIB = 48  # free VRAM moves by less than this while no other program takes or frees any
+_RELEASE_SECONDS = 1.0  # the longest wait for a driver to free an ended child's memory
 
 
 @dataclass(frozen=True)
 class TrialRequest:
+    """Everything that the runner needs for one trial."""
+
     number: int
     role: Role
     config: Config
     why: str
     steps: Iterable[Step]
     load_seconds: float  # expected
-    patience: float  # seconds of silence that are never a hang
-    # Told of the load, and of each timing with whether it was a warm-up, before the next step is planned.
-    loaded: Callable[[LoadReport], Config]
-    timed: Callable[[Timing, bool], None]
+    patience: float  # silence for this many seconds is never taken for a hang
+    # These two are called before the next step is planned, so that it can use what they were told.
+    on_loaded: Callable[[LoadReport], Config]  # returns the configuration with llama.cpp's own choices filled in
+    on_timed: Callable[[Timing, bool], None]  # the second argument says whether the step was a warm-up
     reserve_mib: dict[str, float]  # by device; the trial ends as soon as less is free
-    losing_pp: float = 0.0  # a prompt read slower than this takes longer than the best's whole request
+    losing_pp: float = 0.0  # a prompt read slower than this takes longer than the best whole request
+
+
+@dataclass
+class _Measurements:
+    """What a trial has found so far. It is kept when the trial fails."""
+
+    effective: Config
+    report: LoadReport = field(default_factory=LoadReport)
+    load_seconds: float | None = None
+    timings: list[Timing] = field(default_factory=list)
+    depth: int = 0
+    crowded: bool = False
 
 
 class Runner:
-    def __init__(self, setup: Setup, engine: Engine, clock: Clock, control: Control) -> None:
-        self._setup, self._engine, self._clock = setup, engine, clock
-        self._gpus = match_gpus(setup.engine.devices, setup.machine.gpus)
-        self._idle_at_start = self._idle = self._free_now()
-        self.watcher = Watcher(setup.machine, engine, clock, control)
-        self.was_interrupted = False  # the latest trial or dry run
+    """Runs trials and dry runs on one engine, and follows the free VRAM between them."""
 
-    @property
-    def room_mib(self) -> dict[str, float]:
-        """What the engine listed as free, moved by what other programs have taken or given back since."""
-        return {
-            device.name: device.free_mib + self._idle[gpu.index] - self._idle_at_start[gpu.index]
-            for device in self._setup.engine.devices
-            if (gpu := self._gpus.get(device.name)) and gpu.index in self._idle.keys() & self._idle_at_start.keys()
-        }
+    def __init__(self, setup: Setup, engine: Engine, clock: Clock, control: Control) -> None:
+        self._setup = setup
+        self._engine = engine
+        self._clock = clock
+        self._gpus = match_gpus(setup.engine.devices, setup.machine.gpus)
+        # Both hold the free MiB of each GPU, by its index, while no child of ours was running.
+        self._idle_free_at_start = self._free_now()
+        self._idle_free = self._idle_free_at_start
+        self.watcher = Watcher(setup.machine, engine, clock, control)
+        self.was_interrupted = False  # whether a pause or the machine's sleep ended the latest trial or dry run
 
     def dry_run(self, config: Config, patience: float) -> Watched[dict[str, Buffers]]:
-        """Empty if the engine cannot tell, or failed."""
+        """Return the engine's buffer sizes by device. There are none if it cannot tell, or if it failed."""
         self.was_interrupted = False
         try:
             return (yield from self.watcher.watch(self._engine.dry_run(config), _DRY_RUN_SECONDS, patience))
@@ -69,104 +80,140 @@ class Runner:
             self._engine.close()
             return {}
 
-    def run(self, order: TrialRequest) -> Watched[Trial]:
-        engine, started = self._engine, self._clock.now()
-        reloads = order.role != "search" or not engine.holds_weights_for(order.config)
-        if reloads:
-            self._rest()
+    def run(self, request: TrialRequest) -> Watched[Trial]:
+        """Load the model and run the steps. A failure of the engine becomes the outcome of the trial."""
+        engine = self._engine
+        started = self._clock.now()
+        # Only the search may reuse loaded weights. Every other trial starts the way that the user's command will.
+        loads_weights = request.role != "search" or not engine.holds_weights_for(request.config)
+        if loads_weights:
+            self._unload()
         self.watcher.forget_peaks()
         self.was_interrupted = False
+        measured = _Measurements(effective=request.config)
         outcome: Outcome = "ok"
-        report, effective, detail, load_seconds, depth = LoadReport(), order.config, "", None, 0
-        timings: list[Timing] = []
-        crowded = False
+        detail = ""
         try:
-            report = yield from self.watcher.watch(engine.load(order.config), order.load_seconds, order.patience)
-            load_seconds = self._clock.now() - started if reloads else None
-            self._gpus = match_gpus(self._setup.engine.devices, self._setup.machine.gpus, report.pci)
-            effective = order.loaded(report)
-            self._guard(order)
-            cores = CoreWatch(self._setup.machine.cpu, engine.child.pid if engine.child else None)
-            for step in order.steps:
-                timing = yield from self._step(step, order)
-                if step.warm_up:
-                    engine.clear()
-                else:
-                    timings.append(timing)
-                    depth = engine.depth
-                order.timed(timing, step.warm_up)
-                self._guard(order)
-            crowded = cores.were_contended()
+            loading = engine.load(request.config)
+            measured.report = yield from self.watcher.watch(loading, request.load_seconds, request.patience)
+            if loads_weights:
+                measured.load_seconds = self._clock.now() - started
+            yield from self._run_steps(request, measured)
         except EngineFailure as failure:
-            outcome, detail = failure.outcome, failure.detail
+            outcome = failure.outcome
+            detail = failure.detail
             self.was_interrupted = isinstance(failure, Interruption)
+
         log = "\n".join(engine.child.log.splitlines()[-_LOG_LINES:]) if engine.child else ""
-        before = self._idle
-        if outcome != "ok" or not engine.holds_weights_for(order.config):
-            self._rest()
-        moved = any(abs(free - before.get(index, free)) > _OTHERS_MOVED_MIB for index, free in self._idle.items())
+        idle_free_before = self._idle_free
+        if outcome != "ok" or not engine.holds_weights_for(request.config):
+            self._unload()
         return Trial(
-            number=order.number,
-            role=order.role,
-            config=order.config,
-            effective=effective,
-            why=order.why,
+            number=request.number,
+            role=request.role,
+            config=request.config,
+            effective=measured.effective,
+            why=request.why,
             outcome=outcome,
             detail=detail,
             started=started,
             ended=self._clock.now(),
-            load_seconds=load_seconds,
-            timings=tuple(timings),
-            pp=_rate(timings, "pp"),
-            tg=_rate(timings, "tg"),
-            depth=depth,
-            buffers=report.buffers,
-            room_mib=self.room_mib,
-            least_free_mib=self._least_free(),
-            others_moved=moved,
+            load_seconds=measured.load_seconds,
+            timings=tuple(measured.timings),
+            pp=_probe_speed(measured.timings, "pp"),
+            tg=_probe_speed(measured.timings, "tg"),
+            depth=measured.depth,
+            buffers=measured.report.buffers,
+            room_mib=self._room_mib(),
+            least_free_mib=self._least_free_mib(),
+            others_moved=_has_changed(idle_free_before, self._idle_free),
             peak_ram_mib=self.watcher.peak_ram_mib,
-            argv=tuple(server_argv(self._setup, order.config)),
+            argv=tuple(server_argv(self._setup, request.config)),
             log=log,
-            crowded=crowded,
+            crowded=measured.crowded,
         )
 
-    def _rest(self) -> None:
-        """A driver may take a moment to give an ended child's memory back."""
-        patience = time.monotonic() + (_RELEASE_SECONDS if self._engine.child else 0)
+    def _run_steps(self, request: TrialRequest, measured: _Measurements) -> Watched[None]:
+        engine = self._engine
+        machine = self._setup.machine
+        # The log of the load has each device's PCI address, which tells identical cards apart.
+        self._gpus = match_gpus(self._setup.engine.devices, machine.gpus, measured.report.pci)
+        measured.effective = request.on_loaded(measured.report)
+        self._check_reserve(request)
+        cores = CoreWatch(machine.cpu, engine.child.pid if engine.child else None)
+        for step in request.steps:
+            timing = yield from self._time(step, request)
+            if step.warm_up:
+                engine.clear()
+            else:
+                measured.timings.append(timing)
+                measured.depth = engine.depth
+            request.on_timed(timing, step.warm_up)
+            self._check_reserve(request)
+        measured.crowded = cores.were_contended()
+
+    def _time(self, step: Step, request: TrialRequest) -> Watched[Timing]:
+        if step.phase == "pp":
+            job = self._engine.read(step.tokens)
+        else:
+            job = self._engine.generate(step.tokens, step.seconds)
+        shown_phase = None if step.warm_up else step.phase
+        beaten_at = math.inf
+        if shown_phase == "pp" and request.losing_pp:
+            allowed = max(step.tokens / request.losing_pp, SLOWDOWN_ALLOWED * step.expected_seconds + 1)
+            beaten_at = self._clock.now() + allowed
+        timing = yield from self.watcher.watch(job, step.expected_seconds, request.patience, shown_phase, beaten_at)
+        return replace(timing, at=self._clock.now(), request=step.request)
+
+    def _check_reserve(self, request: TrialRequest) -> None:
+        """Raise EngineFailure if the trial has left less VRAM free than its reserve."""
+        for name, free in self._least_free_mib().items():
+            reserve = request.reserve_mib.get(name, 0)
+            if free >= reserve:
+                continue
+            if free < FULL_MIB:
+                raise EngineFailure("spill", f"filled {name}, so the driver may be using RAM instead")
+            raise EngineFailure("tight", f"left {free:.0f} MiB free on {name}; the reserve is {reserve:.0f}")
+
+    def _unload(self) -> None:
+        """End the engine's child, and read the free VRAM once the driver has taken its memory back."""
+        give_up_at = time.monotonic() + (_RELEASE_SECONDS if self._engine.child else 0)
         self._engine.close()
-        while (free := self._free_now()) and time.monotonic() < patience:
-            if all(mib > self._idle.get(index, 0) - _OTHERS_MOVED_MIB for index, mib in free.items()):
-                break
+        free = self._free_now()
+        while not self._is_released(free) and time.monotonic() < give_up_at:
             time.sleep(POLL_SECONDS)
-        self._idle = free or self._idle
+            free = self._free_now()
+        if free:
+            self._idle_free = free
+
+    def _is_released(self, free: dict[int, float]) -> bool:
+        return all(mib > self._idle_free.get(index, 0) - _VRAM_JITTER_MIB for index, mib in free.items())
 
     def _free_now(self) -> dict[int, float]:
-        free = {gpu.index: free_vram_mib(gpu) for gpu in self._setup.machine.gpus}
-        return {index: mib for index, mib in free.items() if mib is not None}
+        readings = {gpu.index: free_vram_mib(gpu) for gpu in self._setup.machine.gpus}
+        return {index: mib for index, mib in readings.items() if mib is not None}
 
-    def _least_free(self) -> dict[str, float]:
+    def _room_mib(self) -> dict[str, float]:
+        """Return what the engine listed as free, adjusted by what other programs have taken or freed since."""
+        room = {}
+        for device in self._setup.engine.devices:
+            gpu = self._gpus.get(device.name)
+            if gpu and gpu.index in self._idle_free and gpu.index in self._idle_free_at_start:
+                room[device.name] = device.free_mib + self._idle_free[gpu.index] - self._idle_free_at_start[gpu.index]
+        return room
+
+    def _least_free_mib(self) -> dict[str, float]:
         least = self.watcher.least_free_mib
         return {name: least[gpu.index] for name, gpu in self._gpus.items() if gpu.index in least}
 
-    def _guard(self, order: TrialRequest) -> None:
-        for name, free in self._least_free().items():
-            if free < (reserve := order.reserve_mib.get(name, 0)):
-                if free < FULL_MIB:
-                    raise EngineFailure("spill", f"filled {name}, so the driver may be using RAM instead")
-                raise EngineFailure("tight", f"left {free:.0f} MiB free on {name}; the reserve is {reserve:.0f}")
 
-    def _step(self, step: Step, order: TrialRequest) -> Watched[Timing]:
-        reads, phase = step.phase == "pp", None if step.warm_up else step.phase
-        job = self._engine.read(step.tokens) if reads else self._engine.generate(step.tokens, step.seconds)
-        beaten_at = math.inf
-        if phase == "pp" and order.losing_pp:
-            beaten_at = self._clock.now() + max(
-                step.tokens / order.losing_pp, SLOWDOWN_ALLOWED * step.expected_seconds + 1
-            )
-        timing = yield from self.watcher.watch(job, step.expected_seconds, order.patience, phase, beaten_at)
-        return replace(timing, at=self._clock.now(), request=step.request)
+def _has_changed(free_before: dict[int, float], free_after: dict[int, float]) -> bool:
+    return any(abs(mib - free_before.get(index, mib)) > _VRAM_JITTER_MIB for index, mib in free_after.items())
 
 
-def _rate(timings: Iterable[Timing], phase: Phase) -> float | None:
-    probe = next((timing for timing in timings if timing.phase == phase and timing.request is not None), None)
-    return probe.tokens / probe.seconds if probe and probe.seconds > 0 else None
+def _probe_speed(timings: Iterable[Timing], phase: Phase) -> float | None:
+    """Return the tokens/s of the first timing of that phase that stands for one of the user's requests."""
+    for timing in timings:
+        if timing.phase == phase and timing.request is not None:
+            return timing.tokens / timing.seconds if timing.seconds > 0 else None
+    return None

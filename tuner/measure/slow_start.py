@@ -8,13 +8,18 @@ from tuner.events import Event, Notice, Sampled, SpeedSeen, TrialEnded
 
 
 def explaining_a_slow_start(run: Generator[Event, None, None]) -> Generator[Event, None, None]:
-    """Adds one notice, if the engine has been at work for long and has yet to show a speed."""
-    since, is_settled = None, False
+    """Pass on a run's events, and add one notice if the engine works for long without showing a speed."""
+    first_sample_at = None
+    is_waiting = True
     with contextlib.closing(run):
         for event in run:
             yield event
-            is_settled = is_settled or isinstance(event, SpeedSeen | TrialEnded)
-            if isinstance(event, Sampled) and not is_settled:
-                since = event.at if since is None else since
-                if is_settled := event.at - since > 2 * SLOW_SECONDS:
-                    yield Notice(event.at, "info", f"Still loading. A large model comes from the disk. {FIRST_LAUNCH}")
+            if isinstance(event, SpeedSeen | TrialEnded):
+                is_waiting = False
+            if not is_waiting or not isinstance(event, Sampled):
+                continue
+            if first_sample_at is None:
+                first_sample_at = event.at
+            if event.at - first_sample_at > 2 * SLOW_SECONDS:
+                is_waiting = False
+                yield Notice(event.at, "info", f"Still loading. A large model comes from the disk. {FIRST_LAUNCH}")

@@ -10,13 +10,18 @@ NOTABLE_MIB = 256  # a desktop's use moves by less than this, and the reserve is
 
 @dataclass(frozen=True)
 class VramLoss:
-    cause: str  # the start of a sentence
+    """A loss of VRAM that changed the course of a run."""
+
+    cause: str  # a sentence without its full stop
     displaced: Config | None  # the best command until then, which no longer fits
     ends_the_run: bool
 
 
 def vram_taken(before: dict[str, float], now: dict[str, float]) -> str:
-    """In words, as "3.0 GiB of the VRAM on CUDA0". Empty unless much has gone. Both hold the room on each device."""
+    """Compare the room on each device, and describe a notable loss, as in "3.0 GiB of the VRAM on CUDA0".
+
+    The text is empty if little or nothing has gone.
+    """
     taken = {name: before[name] - mib for name, mib in now.items() if name in before}
     notable = [f"{size_text(mib)} of the VRAM on {name}" for name, mib in taken.items() if mib > NOTABLE_MIB]
     return " and ".join(notable)

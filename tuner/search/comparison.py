@@ -37,19 +37,26 @@ class Comparison:
 
 
 class Contest:
-    """The search's pick against the defaults and the user's own command, as far as the trials have got.
+    """The search's pick against the baselines, which are the defaults and the user's own command.
+
+    The challenger is the command that the baselines are compared with. That is the pick, or the runner-up where the
+    pick is itself a baseline. The contenders are the baselines and the challenger, and the winner is exported.
 
     With `chosen`, the user asked for the pick, so it is exported whatever the rounds show.
     """
 
     def __init__(self, state: SearchState, pick: Config, chosen: bool = False) -> None:
-        self._state, self.pick, self.chosen = state, pick, chosen
+        self._state = state
+        self.pick = pick
+        self.chosen = chosen
         rivals = state.rivals
         self.challenger: Config | None = pick
         if pick in rivals:
             self.challenger = None if chosen else state.runner_up(pick)
-        # With two baselines the challenger runs between them, next to each.
-        self.contenders = [config for config in (*rivals[:-1], self.challenger, *rivals[-1:]) if config is not None]
+        self.contenders = list(rivals)
+        if self.challenger is not None:
+            # With two baselines the challenger runs between them, next to each.
+            self.contenders.insert(-1, self.challenger)
         self.rounds = group_into_rounds(state.trials, self.contenders, state.disturbed)
         self.is_paired = len(self.rounds.whole) >= _LEAST_ROUNDS
         self.runs = {config: self._runs_of(config) for config in self.contenders}
@@ -60,14 +67,19 @@ class Contest:
         """The command to export. The user's own comes first, and each other must beat the one before it."""
         if self.chosen:
             return self.pick
-        winner = None
-        for config in (*filter(self.keeps_limits, self._state.rivals), self.challenger):
-            if config is not None and (winner is None or self._replaces(config, winner)):
+        candidates = [rival for rival in self._state.rivals if self.keeps_limits(rival)]
+        if self.challenger is not None:
+            candidates.append(self.challenger)
+        if not candidates:
+            return self.pick
+        winner = candidates[0]
+        for config in candidates[1:]:
+            if self._replaces(config, winner):
                 winner = config
-        return self.pick if winner is None else winner
+        return winner
 
     def against(self, baseline: Trial | None) -> Comparison | None:
-        """The winner against that baseline. Where the baseline is the winner, it is the challenger that is compared."""
+        """Compare the winner with a baseline, or the challenger if that baseline is the winner."""
         if baseline is None:
             return None
         config = self.challenger if self.winner == baseline.config else self.winner
@@ -80,10 +92,12 @@ class Contest:
 
     @property
     def is_open(self) -> bool:
+        """Whether any comparison is still inconclusive."""
         return any(comparison.verdict == "inconclusive" for comparison in self.comparisons)
 
     @property
     def needs_rounds(self) -> bool:
+        """Whether a verdict, or the precision of the reported speeds, calls for another round."""
         done = len(self.rounds.whole)
         if done < USUAL_ROUNDS or self.is_open:
             return True
@@ -97,6 +111,7 @@ class Contest:
 
     @functools.cached_property
     def speeds(self) -> dict[Config, Speeds]:
+        """Each contender's speeds for the typical request."""
         objective = self._state.objective
         speeds = {}
         for config in self.contenders:
@@ -110,18 +125,20 @@ class Contest:
         return {config: objective.slowed(each, level) for config, each in speeds.items()}
 
     def expected_noise(self) -> float:
-        """The spread of one round's log ratio, going by the noise of all trials."""
+        """Return the spread of one round's log ratio, going by the noise of all trials."""
         shares = self._state.objective.goal_shares(self.speeds[self.pick])
         return math.sqrt(2) * sum(share * self._state.model.noise(phase) for phase, share in shares.items())
 
     def _runs_of(self, config: Config) -> list[Trial]:
-        """Its runs in whole rounds. Short of those, its best evidence: they then decide nothing."""
+        """Return its runs in whole rounds. Until there are enough rounds, return its most comparable runs."""
         if self.is_paired:
             return [each[config] for each in self.rounds.whole]
         runs = self._state.good_runs(config)
         picks_runs = self._state.good_runs(self.pick)
-        runs = [run for run in runs if had_same_room(run, picks_runs[-1])] or runs
-        return [run for run in runs if run.number not in self._state.disturbed] or runs
+        with_same_room = [run for run in runs if had_same_room(run, picks_runs[-1])]
+        runs = with_same_room or runs
+        undisturbed = [run for run in runs if run.number not in self._state.disturbed]
+        return undisturbed or runs
 
     def _timings_of(self, config: Config) -> list[Timing]:
         return [timing for run in self.runs[config] for timing in run.timings]
@@ -135,15 +152,18 @@ class Contest:
         }
 
     def _speed_error(self) -> float:
+        """Return the relative standard error of the winner's pp or tg, whichever is larger."""
         runs = self._speeds_by_run[self.winner]
         return max(standard_error([math.log(getattr(speeds, phase)) for speeds in runs]) for phase in PHASES)
 
     def keeps_limits(self, rival: Config) -> bool:
+        """Say whether a baseline keeps the user's reserve, ranges and lowest speeds."""
         return self._state.is_usable(rival) and not self._is_further_below_floors(rival)
 
     def _is_further_below_floors(self, config: Config) -> bool:
-        """Than the pick, which the search chose with the user's lowest speeds in mind."""
-        own, picks = self.speeds[config], self.speeds[self.pick]
+        """Say whether it misses one of the user's lowest speeds by more than the pick does."""
+        own = self.speeds[config]
+        picks = self.speeds[self.pick]
         missed = self._state.objective.floors_missed(own)
         return any(getattr(own, phase) < getattr(picks, phase) for phase in missed)
 
@@ -162,7 +182,8 @@ class Contest:
         return self._comparisons[config, baseline]
 
     def _work_out(self, config: Config, baseline: Config) -> Comparison:
-        state, objective = self._state, self._state.objective
+        state = self._state
+        objective = state.objective
         ratio = objective.goal_seconds(self.speeds[baseline]) / objective.goal_seconds(self.speeds[config])
         done = len(self.rounds.whole)
         if not self.is_paired:
@@ -185,12 +206,17 @@ class Contest:
 
 
 def best_founded_contest(state: SearchState, pick: Config) -> Contest:
-    """That of the pick, unless an earlier pick has better evidence: what is confirmed is not given up for a guess."""
+    """Return the pick's contest, unless an earlier pick has better evidence.
+
+    That way, a confirmed gain is not given up for a later guess.
+    """
 
     def evidence(contest: Contest) -> tuple[bool, bool, bool]:
-        has_gain = contest.winner == contest.challenger and {c.verdict for c in contest.comparisons} == {"gain"}
+        verdicts = {comparison.verdict for comparison in contest.comparisons}
+        has_gain = contest.winner == contest.challenger and verdicts == {"gain"}
         return has_gain, contest.is_paired, state.is_proved(contest.winner)
 
     earlier = [trial.config for trial in reversed(state.trials) if trial.role == "proof"]
-    picks = dict.fromkeys([pick, *filter(state.is_usable, earlier)])
+    usable = [config for config in earlier if state.is_usable(config)]
+    picks = dict.fromkeys([pick, *usable])
     return max((Contest(state, config) for config in picks), key=evidence)

@@ -7,6 +7,7 @@ from tuner.records.trials import FAILURES, OUTCOME_TEXT, Gain, Trial, Verdict
 from tuner.search.comparison import Comparison, Contest
 from tuner.search.state import SearchState
 
+_SAID_AS_A_FACTOR = 1.5  # a smaller gain is given in per cent
 _GOAL_TEXT = {"request": "on your typical request", "tg": "at generating", "pp": "at reading prompts"}
 
 
@@ -20,15 +21,19 @@ class Ending:
 
 
 def failure_of_baseline(state: SearchState, yours: bool) -> Trial | None:
-    """The last failure of the defaults or of the user's command, if it never ran well."""
+    """Return the last failure of the defaults or of the user's command, if it never ran well."""
     runs = state.baseline_runs(yours)
     failed = [trial for trial in runs if trial.outcome in FAILURES]
     return failed[-1] if failed and all(trial.outcome != "ok" for trial in runs) else None
 
 
 class Headline:
+    """Puts a contest into sentences."""
+
     def __init__(self, state: SearchState, contest: Contest, ending: Ending) -> None:
-        self._state, self._contest, self._ending = state, contest, ending
+        self._state = state
+        self._contest = contest
+        self._ending = ending
         setup = state.setup
         has_flags = setup.fixed.pinned.settings() or setup.fixed.kept
         self._defaults = "the defaults with your flags" if has_flags else "the defaults"
@@ -49,7 +54,8 @@ class Headline:
         return " ".join(sentences)
 
     def _against_defaults(self, verdict: Verdict | None) -> str:
-        state, defaults = self._state, self._defaults
+        state = self._state
+        defaults = self._defaults
         if verdict is None:
             return f"This command runs, where {defaults} did not."
         if state.is_defaults(self._contest.winner) and self._contest.chosen:
@@ -65,7 +71,8 @@ class Headline:
         return f"{sentence}."
 
     def _against_yours(self, verdict: Verdict | None) -> str:
-        state, yours = self._state, self._state.yours
+        state = self._state
+        yours = state.yours
         if failure := failure_of_baseline(state, yours=True):
             return f"Your own command did not run: {OUTCOME_TEXT[failure.outcome]}."
         if state.is_yours(self._contest.winner) and self._contest.chosen:
@@ -78,8 +85,10 @@ class Headline:
         return f"{sentence}."
 
     def _fault_of_yours(self, yours: Trial) -> str:
+        """Return a clause on why the user's own command cannot be the result."""
         runs = [trial for trial in self._state.trials if trial.config == yours.config]
-        if failed := [trial for trial in runs if trial.outcome in (*FAILURES, "spill")]:
+        failed = [trial for trial in runs if trial.outcome in (*FAILURES, "spill")]
+        if failed:
             return f"which failed in a later run: {OUTCOME_TEXT[failed[-1].outcome]}"
         reserve = self._state.reserve_for(yours.config)
         for trial in runs:
@@ -91,13 +100,13 @@ class Headline:
         return "which does not keep your limits"
 
     def _against(self, baseline: Trial | None, whom: str, verdict: Verdict | None) -> str:
-        """A sentence without its full stop."""
+        """Return a sentence on one comparison, without its full stop. `whom` names the baseline."""
         comparison = self._contest.against(baseline)
         is_baseline = baseline is not None and baseline.config == self._contest.winner
         if comparison is None:
-            return (
-                f"Nothing has beaten {whom} so far" if is_baseline else f"This command is not confirmed against {whom}"
-            )
+            if is_baseline:
+                return f"Nothing has beaten {whom} so far"
+            return f"This command is not confirmed against {whom}"
         gain = comparison.gain
         if gain and verdict == "gain":
             return f"{_how_much_faster(gain.ratio)} {whom} ({_interval_text(gain)})"
@@ -109,8 +118,9 @@ class Headline:
         return f"This command is not confirmed against {whom}: it seemed {_seen(comparison)}"
 
     def _why_unsure(self) -> str:
-        """The cause, and the way to measure on."""
-        state, contest = self._state, self._contest
+        """Say why the result is inconclusive, and how to measure on."""
+        state = self._state
+        contest = self._contest
         runs = [trial for trial in state.trials if trial.role == "confirm"] or state.trials
         disturbed = [trial for trial in runs if trial.number in state.disturbed]
         if self._ending.lost_vram:
@@ -130,20 +140,24 @@ class Headline:
 
 
 def _how_much_faster(ratio: float) -> str:
-    return f"{ratio:.2f} times as fast as" if ratio >= 1.5 else f"{ratio - 1:.1%} faster than"
+    return f"{ratio:.2f} times as fast as" if ratio >= _SAID_AS_A_FACTOR else f"{ratio - 1:.1%} faster than"
 
 
 def _interval_text(gain: Gain) -> str:
-    if gain.ratio >= 1.5:
+    if gain.ratio >= _SAID_AS_A_FACTOR:
         return f"95% interval {gain.low:.2f} to {gain.high:.2f}"
     return f"95% interval {gain.low - 1:.1%} to {gain.high - 1:.1%}"
 
 
 def _seen(comparison: Comparison) -> str:
+    """Describe an unconfirmed ratio, with its interval if it has one."""
     ratio = comparison.ratio
-    seen = f"{abs(ratio - 1):.0%} {'faster' if ratio > 1 else 'slower'}"
-    if ratio >= 1.5:
+    if ratio >= _SAID_AS_A_FACTOR:
         seen = f"{ratio:.1f} times as fast"
     elif abs(ratio - 1) < 0.005:
         seen = "about as fast"
+    elif ratio > 1:
+        seen = f"{ratio - 1:.0%} faster"
+    else:
+        seen = f"{1 - ratio:.0%} slower"
     return f"{seen} ({_interval_text(comparison.gain)})" if comparison.gain else seen

@@ -15,7 +15,7 @@ from tuner.search.verdict import result_for
 
 
 def run(tuning: TuningRun) -> Watched[None]:
-    """Each stage skips what the trials already known have done, so this also resumes a session."""
+    """Run every stage. Each skips what the known trials have already done, so this also resumes a session."""
     state = tuning.state
     searched = any(trial.role == "proof" for trial in state.trials) and not state.has_much_to_gain()
     try:
@@ -34,7 +34,7 @@ def run(tuning: TuningRun) -> Watched[None]:
 
 
 def run_chosen(tuning: TuningRun, chosen: Config, previous: Result | None) -> Watched[None]:
-    """Makes the user's choice the result if it holds at full context. Otherwise the previous result stays."""
+    """Make the user's choice the result if it holds at full context. Otherwise the previous result stays."""
     state = tuning.state
     try:
         yield Planned(tuning.clock.now(), tuning.schedule.ends_at)
@@ -52,14 +52,18 @@ def run_chosen(tuning: TuningRun, chosen: Config, previous: Result | None) -> Wa
         return
     refusal = f"{chosen.describe()} was not proved ({_why_unproved(tuning, chosen)}), so the result stays."
     yield Notice(tuning.clock.now(), "warning", refusal)
-    yield Finished(tuning.clock.now(), previous) if previous else _ending(tuning, state.pick())
+    if previous:
+        yield Finished(tuning.clock.now(), previous)
+    else:
+        yield _ending(tuning, state.pick())
 
 
 def _settle(tuning: TuningRun, again: bool = False) -> Watched[Config | None]:
-    """Proves the search's pick, compares it, and proves the winner. Steps back if one of them fails on the way."""
+    """Prove the search's pick, compare it, prove the winner, and return the pick. Step back if either fails."""
     state = tuning.state
     while pick := (yield from prove_best(tuning, again)):
-        winner = (yield from confirm(tuning, pick)).winner
+        contest = yield from confirm(tuning, pick)
+        winner = contest.winner
         if winner != pick and state.is_usable(winner) and not state.is_proved(winner) and tuning.may_go_on():
             yield from prove(tuning, winner, again)
         if state.is_usable(pick) and state.is_usable(winner):
@@ -68,7 +72,7 @@ def _settle(tuning: TuningRun, again: bool = False) -> Watched[Config | None]:
 
 
 def _search_again(tuning: TuningRun) -> Watched[bool]:
-    """The proof and the confirmation can show that the search was too sure. Says whether anything new was tried."""
+    """Search on if the proof and the confirmation showed that it was too sure. Say whether anything new was tried."""
     known = len(tuning.state.trials)
     if tuning.may_go_on() and tuning.state.has_much_to_gain():
         yield from search(tuning)
@@ -76,7 +80,9 @@ def _search_again(tuning: TuningRun) -> Watched[bool]:
 
 
 def _ending(tuning: TuningRun, pick: Config | None, chosen: bool = False) -> Finished | Ended:
-    now, stopped = tuning.clock.now(), tuning.control.stopped
+    """Return the run's last event."""
+    now = tuning.clock.now()
+    stopped = tuning.control.stopped
     if pick is None:
         return Ended(now, "stopped" if stopped else "failed", _why_nothing(tuning))
     return Finished(now, result_for(tuning.state, pick, now, stopped, chosen, tuning.vram_loss))
@@ -84,7 +90,8 @@ def _ending(tuning: TuningRun, pick: Config | None, chosen: bool = False) -> Fin
 
 def _why_unproved(tuning: TuningRun, config: Config) -> str:
     runs = [trial for trial in tuning.state.trials if trial.config == config]
-    if failed := [trial for trial in runs if trial.outcome not in ("ok", "stopped")]:
+    failed = [trial for trial in runs if trial.outcome not in ("ok", "stopped")]
+    if failed:
         return f"{OUTCOME_TEXT[failed[-1].outcome]}, {failed[-1].detail}"
     if runs and runs[-1].outcome == "stopped":
         return f"stopped, {runs[-1].detail}"

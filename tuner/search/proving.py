@@ -1,12 +1,12 @@
 """Proving a command: starting exactly it, filling every user's context, and recording the peak."""
 
-import functools
 import math
+from collections.abc import Iterator
 
 from tuner.core.knobs import Config
 from tuner.core.units import duration_text
 from tuner.events import Notice, Planned
-from tuner.measure.probes import ProbeDuration
+from tuner.measure.probes import ProbeDuration, Step
 from tuner.measure.watcher import Watched
 from tuner.records.trials import Trial
 from tuner.search.searching import WORTH_A_TRIAL, next_choice
@@ -18,48 +18,78 @@ _HOPEFUL = 1.3  # the estimate of a fill is cautious, so one that misses by less
 
 
 def prove_best(tuning: TuningRun, again: bool = False) -> Watched[Config | None]:
-    """If the pick fails or eats into the reserve, steps back and proves again. `again` is as for prove()."""
+    """Prove the search's pick, and return it. If it fails or eats into the reserve, step back and prove another.
+
+    `again` is as for prove().
+    """
     state = tuning.state
     pick = state.pick()
     while pick and tuning.may_go_on() and not state.is_proved(pick):
         trial = yield from prove(tuning, pick, again)
-        if trial is None or (trial.outcome in ("ok", "stopped") and not trial.displaced):
+        if trial is None:
             break
-        # The nearest that fits was perhaps never tried; the proof then is its first trial.
-        choice, pick = (yield from next_choice(tuning)), state.pick()
+        if trial.outcome in ("ok", "stopped") and not trial.displaced:
+            break
+        # The nearest placement that fits was perhaps never tried. The proof then is its first trial.
+        choice = yield from next_choice(tuning)
+        pick = state.pick()
         if choice and (not pick or choice.predicted_gain > WORTH_A_TRIAL):
             pick = choice.config
-    return pick if pick and state.is_usable(pick) else state.pick()
+    if pick and state.is_usable(pick):
+        return pick
+    return state.pick()
 
 
 def prove(tuning: TuningRun, config: Config, again: bool = False) -> Watched[Trial | None]:
-    """None if there is no time for it. Only a hard budget cuts a proof short, and only `again` repeats such a one."""
-    state, schedule, clock = tuning.state, tuning.schedule, tuning.clock
+    """Run the proof of one configuration, and return its trial, or None if there is no time for it.
+
+    Only a hard budget cuts a proof short, and such a partial proof is repeated only with `again`.
+    """
+    state = tuning.state
+    schedule = tuning.schedule
     yield from tuning.show_best(config)
-    full = schedule.full_proof_seconds(config)
-
-    def confirming(rounds: int) -> float:
-        was_compared = any(trial.role == "confirm" for trial in state.good_runs(config))
-        return 0 if was_compared else schedule.confirm_seconds(config, rounds)
-
-    if not schedule.is_hard:
-        allowed = math.inf
-        if full > schedule.left() + _WORTH_TELLING_SECONDS:
-            text = f"Filling the whole context takes about {duration_text(full)}. Stop at any time to keep the best."
-            yield Notice(clock.now(), "info", text)
-        schedule.make_room_for(full + confirming(4))
-        yield Planned(clock.now(), schedule.ends_at)
-    elif full <= _HOPEFUL * (schedule.left() - confirming(1)):
-        allowed = schedule.left()  # full depth matters more than the rounds, which resuming can add to
-    elif state.deepest_proof(config) and not again:
-        return None  # it has already got about as far as there is time for
+    if schedule.is_hard:
+        allowed = _seconds_within_budget(tuning, config, again)
     else:
-        planned = min(schedule.left() - confirming(2), schedule.proof_seconds(config))
-        allowed = max(schedule.left() - confirming(8), planned)
+        allowed = math.inf
+        yield from _extend_schedule(tuning, config)
     if allowed < state.trial_seconds(config, schedule.duration()):
         return None
-    until = clock.now() + allowed
+
+    ends_at = tuning.clock.now() + allowed
     duration = ProbeDuration(min(_LONGEST_PROMPT_SECONDS, allowed / 5), schedule.duration().gen_seconds)
-    steps = functools.partial(state.probes.proof, config, duration, tuning.depth, lambda: until - clock.now())
+
+    def steps() -> Iterator[Step]:
+        return state.probes.proof(config, duration, tuning.depth, lambda: ends_at - tuning.clock.now())
+
     why = f"Proving the command: filling its {state.setup.workload.ctx:,} tokens of context to find the peak."
     return (yield from tuning.run("proof", config, why, steps))
+
+
+def _extend_schedule(tuning: TuningRun, config: Config) -> Watched[None]:
+    """Let a run with no budget go on for as long as the full proof and the confirmation need."""
+    schedule = tuning.schedule
+    full = schedule.full_proof_seconds(config)
+    if full > schedule.left() + _WORTH_TELLING_SECONDS:
+        text = f"Filling the whole context takes about {duration_text(full)}. Stop at any time to keep the best."
+        yield Notice(tuning.clock.now(), "info", text)
+    schedule.make_room_for(full + _confirm_seconds(tuning, config, rounds=4))
+    yield Planned(tuning.clock.now(), schedule.ends_at)
+
+
+def _seconds_within_budget(tuning: TuningRun, config: Config, again: bool) -> float:
+    """Share what is left of a budget between the proof and the confirmation, and return the proof's part."""
+    schedule = tuning.schedule
+    left = schedule.left()
+    if schedule.full_proof_seconds(config) <= _HOPEFUL * (left - _confirm_seconds(tuning, config, rounds=1)):
+        return left  # full depth matters more than the rounds, which resuming can add to
+    if tuning.state.deepest_proof(config) and not again:
+        return 0.0  # it has already got about as far as there is time for
+    planned = min(left - _confirm_seconds(tuning, config, rounds=2), schedule.proof_seconds(config))
+    spare = left - _confirm_seconds(tuning, config, rounds=8)
+    return max(planned, spare)
+
+
+def _confirm_seconds(tuning: TuningRun, config: Config, rounds: int) -> float:
+    was_compared = any(trial.role == "confirm" for trial in tuning.state.good_runs(config))
+    return 0.0 if was_compared else tuning.schedule.confirm_seconds(config, rounds)

@@ -14,7 +14,8 @@ from tuner.search.headline import Ending, Headline, failure_of_baseline
 from tuner.search.space import FIT_MARGIN_MIB
 from tuner.search.state import SearchState
 
-_SURELY_NOT_SLOWER = 1.02
+_NOTICEABLE_RATIO = 1.02  # between the times of two requests
+_WORTH_A_NOTE = 0.005
 
 
 def result_for(
@@ -25,11 +26,15 @@ def result_for(
     chosen: bool = False,
     vram_loss: VramLoss | None = None,
 ) -> Result:
-    """`pick` is the search's, or with `chosen` the user's. The rounds decide whether it is what is exported."""
+    """Make the result of a run.
+
+    `pick` is the search's, and the rounds decide whether it is exported. With `chosen` it is the user's, and always is.
+    """
     setup = state.setup
     contest = Contest(state, pick, chosen=True) if chosen else best_founded_contest(state, pick)
     config = contest.winner
-    proof, proved = state.deepest_proof(config), state.is_proved(config)
+    proof = state.deepest_proof(config)
+    proved = state.is_proved(config)
     is_pick_unsettled = contest.pick != pick and Contest(state, pick).is_open
     search_unfinished = not chosen and (is_pick_unsettled or state.has_much_to_gain())
     ending = Ending(stopped, search_unfinished, vram_loss is not None)
@@ -38,7 +43,10 @@ def result_for(
     is_open = "inconclusive" in (verdict, verdict_over_yours)
 
     limits, limits_note = cache_limits(setup, config, state.memory.spare_ram_mib(state.explicit(config)))
-    notes = [*_notes(state, contest, verdict), *filter(None, [limits_note]), *setup.fixed.translations]
+    notes = _notes(state, contest, verdict)
+    if limits_note:
+        notes.append(limits_note)
+    notes += setup.fixed.translations
     if setup.fixed.secrets:
         notes.append(f"Set {' and '.join(setup.fixed.secrets)} before you run the command. No key or token was saved.")
     warnings = [*_proof_warnings(state, config), *_speed_warnings(state, contest)]
@@ -75,7 +83,7 @@ def result_for(
 
 
 def _verdict(state: SearchState, contest: Contest, ending: Ending, yours: bool) -> Verdict | None:
-    """Against the defaults or the user's command. None if that does not run."""
+    """Return the verdict against the defaults or the user's command, or None if that baseline does not run."""
     if failure_of_baseline(state, yours):
         return None
     baseline = state.yours if yours else state.baseline
@@ -107,12 +115,14 @@ def _vram_warning(loss: VramLoss) -> str:
 
 
 def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> list[str]:
-    setup, config, notes = state.setup, contest.winner, []
+    setup = state.setup
+    config = contest.winner
+    notes = []
     if any(speeds.basis == "scaled" for speeds in contest.speeds.values()):
         notes.append("Figures marked ≈ are scaled up from probes shorter than your request.")
     if contest.challenger and contest.challenger != config and contest.is_paired:
         notes.append(f"The best other setting, which the rounds compared, was {contest.challenger.describe()}.")
-    disturbed = [t for t in state.trials if t.role == "confirm" and t.number in state.disturbed]
+    disturbed = [trial for trial in state.trials if trial.role == "confirm" and trial.number in state.disturbed]
     if disturbed and contest.is_paired:
         notes.append(
             f"The figures leave out {counted(len(disturbed), 'run')} that other programs slowed. "
@@ -120,8 +130,9 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
         )
     if verdict == "gain" and setup.engine.devices and min(setup.reserve_mib) < FIT_MARGIN_MIB:
         reserve = min(setup.reserve_mib)
-        fuller, usual = (state.space.like_defaults(mib) for mib in (reserve, FIT_MARGIN_MIB))
-        if (share := math.expm1(state.predicted_gain(fuller, usual)[0])) >= 0.005:
+        log_gain, _ = state.predicted_gain(state.space.like_defaults(reserve), state.space.like_defaults())
+        share = math.expm1(log_gain)
+        if share >= _WORTH_A_NOTE:
             notes.append(
                 f"The defaults leave {FIT_MARGIN_MIB} MiB of VRAM free, and this command {reserve}. "
                 f"That alone (--fit-target {reserve}) is predicted to make them {share:.0%} faster."
@@ -130,7 +141,8 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
         notes.append(
             "This engine has no --fit, so the defaults were placed as --fit would place them, in whole layers."
         )
-    if (proof := state.deepest_proof(config)) and proof not in state.trials:
+    proof = state.deepest_proof(config)
+    if proof and proof not in state.trials:
         notes.append("The proof is from an earlier session with the same model, machine, llama.cpp and context.")
     if any(map(is_remote, devices_of(setup.engine.devices, config))):
         notes.append("RPC has no authentication or encryption. Run its servers only on a network that you trust.")
@@ -142,11 +154,14 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
 
 
 def _proof_warnings(state: SearchState, config: Config) -> list[str]:
-    setup, proof, warnings = state.setup, state.deepest_proof(config), []
+    setup = state.setup
+    proof = state.deepest_proof(config)
+    warnings = []
     if not state.is_proved(config):
         depth = f"Proved to {proof.depth:,} of {setup.workload.ctx:,} tokens" if proof else "Not proved at full context"
         warnings.append(f"{depth}. Resume the session to finish the proof.")
-        if failed := [trial for trial in state.trials if trial.role == "proof" and trial.outcome in FAILURES]:
+        failed = [trial for trial in state.trials if trial.role == "proof" and trial.outcome in FAILURES]
+        if failed:
             last = failed[-1]
             cause = f"{OUTCOME_TEXT[last.outcome]} ({last.detail})"
             warnings.append(
@@ -154,15 +169,15 @@ def _proof_warnings(state: SearchState, config: Config) -> list[str]:
             )
     if setup.engine.kind == "embedded":
         warnings.append("Measured on the embedded engine, and not checked on a llama-server.")
-    if unwatched := [
-        device.name for device in setup.engine.devices if proof and device.name not in proof.least_free_mib
-    ]:
+    unwatched = [device.name for device in setup.engine.devices if proof and device.name not in proof.least_free_mib]
+    if unwatched:
         warnings.append(f"Memory use on {', '.join(unwatched)} could not be read, so the reserve there is calculated.")
     return warnings
 
 
 def _speed_warnings(state: SearchState, contest: Contest) -> list[str]:
-    config, warnings = contest.winner, []
+    config = contest.winner
+    warnings = []
     best = contest.speeds[config]
     if config not in state.rivals and len(best.requests) > 1:
         for rival in state.rivals:
@@ -179,10 +194,12 @@ def _speed_warnings(state: SearchState, contest: Contest) -> list[str]:
 
 
 def _slower_requests(best: Speeds, baseline: Speeds, whom: str) -> list[str]:
-    return [
-        f"A {ours.name} is {'slower' if ours.seconds > _SURELY_NOT_SLOWER * theirs.seconds else 'no faster'} "
-        f"than with {whom}: "
-        f"{figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s."
-        for ours, theirs in zip(best.requests, baseline.requests, strict=True)
-        if ours.seconds * _SURELY_NOT_SLOWER > theirs.seconds
-    ]
+    """Return a warning for each kind of request that gains nothing, although the mix as a whole does."""
+    warnings = []
+    for ours, theirs in zip(best.requests, baseline.requests, strict=True):
+        if ours.seconds * _NOTICEABLE_RATIO <= theirs.seconds:
+            continue
+        how = "slower" if ours.seconds > _NOTICEABLE_RATIO * theirs.seconds else "no faster"
+        times = f"{figure_text(ours.seconds)} s against {figure_text(theirs.seconds)} s"
+        warnings.append(f"A {ours.name} is {how} than with {whom}: {times}.")
+    return warnings

@@ -15,12 +15,21 @@ from tuner.tuning.runs import tune
 def tune_running(
     server: RunningServer, options: Options | None = None, control: Control | None = None
 ) -> Generator[Event, None, None]:
-    """As tune(), with that server's command as the one to beat, and on its program unless `options` names another.
+    """Tune with a running server's command as the one to beat, once the user has stopped that server.
 
-    Trials need the memory that the server holds. So this first yields a Notice, and waits for the user to stop the
-    server. It never stops the server itself, and the budget counts from the end of the wait.
+    Trials need the memory that the server holds. So this first yields a `Notice`, and waits. It never stops the server
+    itself, and the budget counts from the end of the wait.
+
+    Args:
+        server: From `running_server` or `running_servers`.
+        options: As for `tune`. The model and the llama-server are the running one's unless these name others.
+        control: Stops the wait, or stops or pauses the run, from another thread.
+
+    Yields:
+        The notice of the wait, and then the same events as `tune`.
     """
-    options, control = options or Options(model=""), control or Control()
+    options = options or Options(model="")
+    control = control or Control()
     command = server.command.for_tuning(server.folder)
     options = replace(options, command=command, server=options.server or server.program or None)
     checked(options, control)  # so that nobody stops a server for nothing

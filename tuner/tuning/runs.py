@@ -12,7 +12,7 @@ from tuner.core.errors import InputError
 from tuner.core.knobs import Config
 from tuner.core.options import Options
 from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded, TrialStarted
-from tuner.measure.clock import Clock
+from tuner.measure.clock import Clock, seconds_since
 from tuner.measure.slow_start import explaining_a_slow_start
 from tuner.models.model import Model
 from tuner.records.setup import Setup
@@ -30,16 +30,31 @@ _CLOSING_SECONDS = 1.0
 
 
 def tune(options: Options, control: Control | None = None, began: float | None = None) -> Generator[Event, None, None]:
-    """Runs and saves a session. Bad input raises InputError before the first event.
+    """Tune a model, and save the session as it goes. Nothing happens until the first event is asked for.
 
-    The budget counts from `began`, a time.monotonic() value, or else from the first request for an event.
+    Args:
+        options: The model, how it is used, and the limits of the search.
+        control: Stops or pauses the run from another thread.
+        began: The `time.monotonic()` from which the budget counts. By default it counts from the first event.
+
+    Yields:
+        The events of `tuner.events`. The last is `Finished`, with the result, or `Ended` if there is none.
+
+    Raises:
+        InputError: For bad input, before the first event. Nothing is saved then.
+        JobError: If no engine starts, or another measurement holds the machine.
     """
-    clock = Clock(time.monotonic() - began if began else 0.0)
+    clock = Clock(seconds_since(began))
+    control = control or Control()
     with sole_run():
-        setup, store = _prepare_in_time(options, control, clock.now()), Store()
-        earlier = earlier_trials(store, setup)  # in any case, as it finds a damaged store before the run would
-        earlier = earlier if options.use_earlier_sessions else []
-        yield from store.record(_run(new_id(), setup, clock, control or Control(), 0.0, [], earlier, loop.run))
+        setup = _prepare_in_time(options, control, clock.now())
+        store = Store()
+        # These are read even if they are not used, so that a damaged store is found before the run starts.
+        earlier = earlier_trials(store, setup)
+        if not options.use_earlier_sessions:
+            earlier = []
+        events = _run(new_id(), setup, clock, control, begins_at=0.0, past=[], earlier=earlier, stages=loop.run)
+        yield from store.record(events)
 
 
 def resume(
@@ -49,13 +64,25 @@ def resume(
     accept: bool = False,
     began: float | None = None,
 ) -> Generator[Event, None, None]:
-    """Goes on where a session stopped, with a budget of its own. No finished trial is run again.
+    """Go on where a saved session stopped. No finished trial is run again.
 
-    An imported session needs `accept`, which says that the user saw and agreed to the command that it names.
+    Args:
+        session_id: The session's id, or enough of its start to tell it from the others.
+        control: Stops or pauses the run from another thread.
+        budget: A hard limit in seconds for this run alone.
+        accept: Says that the user has seen and agreed to the command of an imported session, which is needed to run it.
+        began: The `time.monotonic()` from which the budget counts.
+
+    Yields:
+        The same events as `tune`.
+
+    Raises:
+        InputError: If there is no such session, or the model, the machine or llama.cpp has changed since.
     """
     session = Store().load(session_id, telemetry=False)
     if session.result and session.result.complete:
-        yield from (Started(session.at, session.id, session.setup), Finished(session.at, session.result))
+        yield Started(session.at, session.id, session.setup)
+        yield Finished(session.at, session.result)
     else:
         yield from _go_on(session.id, control, budget, accept, began)
 
@@ -68,7 +95,16 @@ def prove(
     budget: float | None = None,
     began: float | None = None,
 ) -> Generator[Event, None, None]:
-    """Makes another setting the session's result, if it holds at full context. The rest is as for resume()."""
+    """Make another setting the session's result, if it holds at full context. Otherwise the result stays.
+
+    Args:
+        session_id: The session's id, or its start.
+        config: The setting, such as the `config` of a trial or of a point on `explore`'s front.
+        control, accept, budget, began: As for `resume`.
+
+    Yields:
+        The same events as `tune`.
+    """
     if not config.is_valid():
         raise InputError(f"llama-server cannot run with {config.describe()}. Choose another setting.")
     yield from _go_on(session_id, control, budget, accept, began, config)
@@ -82,11 +118,14 @@ def _go_on(
     began: float | None,
     chosen: Config | None = None,
 ) -> Generator[Event, None, None]:
+    """Add a run to a saved session: the whole search, or the proof of the `chosen` setting."""
     with sole_run():
         store = Store()
         session = store.load(session_id, telemetry=False)  # under the lock, so that no other run adds to it
         require_acceptance(session, accept)
-        clock, before = Clock(session.at + (time.monotonic() - began if began else 0.0)), session.setup
+        clock = Clock(session.at + seconds_since(began))
+        control = control or Control()
+        before = session.setup
         options = replace(
             before.options,
             model=before.model.path,
@@ -104,14 +143,11 @@ def _go_on(
         if chosen is None and session.result and session.result.chosen:
             chosen = session.result.config
         stages = functools.partial(loop.run_chosen, chosen=chosen, previous=session.result) if chosen else loop.run
-        yield from store.record(
-            _run(session.id, setup, clock, control or Control(), session.at, session.trials, earlier, stages)
-        )
+        yield from store.record(_run(session.id, setup, clock, control, session.at, session.trials, earlier, stages))
 
 
-def _prepare_in_time(options: Options, control: Control | None, spent: float) -> Setup:
-    """A hard budget also bounds the wait for an engine that does not answer. `spent` of it has already gone."""
-    control = control or Control()
+def _prepare_in_time(options: Options, control: Control, spent: float) -> Setup:
+    """Prepare the run within its budget, of which `spent` seconds have gone, even if the engine does not answer."""
     if options.budget:
         control.deadline = time.monotonic() + options.budget - spent - _CLOSING_SECONDS
     try:
@@ -130,6 +166,7 @@ def _run(
     earlier: Sequence[Sequence[Trial]],
     stages: Callable[[TuningRun], Generator[Event, None, None]],
 ) -> Generator[Event, None, None]:
+    """Yield one run's events. `past` holds this session's own trials, and `earlier` those of other sessions."""
     yield Started(clock.now(), session_id, setup)
     for warning in setup.warnings:
         yield Notice(clock.now(), "warning", warning)
@@ -145,13 +182,15 @@ def _run(
 
 
 def _while_unchanged(model: Model, run: Generator[Event, None, None]) -> Generator[Event, None, None]:
-    """Drops the trial during which the model changed, since it may have measured either file."""
+    """End the run if the model file changes. The trial under way is dropped, since it may have measured either."""
+    failure = None
     with contextlib.closing(run):
         for event in run:
-            if isinstance(event, TrialStarted | TrialEnded) and (change := model_change(model)):
+            change = model_change(model) if isinstance(event, TrialStarted | TrialEnded) else None
+            if change:
+                remedy = "Finished trials are saved: put the same file back and resume, or tune afresh."
+                failure = Ended(event.at, "failed", f"The model file {model.path} {change}. {remedy}")
                 break
             yield event
-        else:
-            return
-    remedy = "Finished trials are saved: put the same file back and resume, or tune afresh."
-    yield Ended(event.at, "failed", f"The model file {model.path} {change}. {remedy}")
+    if failure:
+        yield failure

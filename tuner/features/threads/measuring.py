@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -18,7 +17,7 @@ from tuner.features.threads.records import ThreadScaling
 from tuner.features.threads.scaling import counts_to_measure
 from tuner.features.threads.sweep import Sweep
 from tuner.features.threads.target import against_target, forecast
-from tuner.measure.clock import Clock
+from tuner.measure.clock import Clock, seconds_since
 from tuner.measure.compare import Contender, compare
 from tuner.measure.watcher import Watched
 from tuner.records.trials import OUTCOME_TEXT, Trial
@@ -57,7 +56,7 @@ def measure_threads(
     Yields:
         Notices of progress, and a `ThreadScaling` with the findings so far after each run. The last item is the result.
     """
-    clock = Clock(time.monotonic() - began if began else 0.0)
+    clock = Clock(seconds_since(began))
     target_seconds = convert(target_seconds, float | None, "target_seconds")
     counts = convert(counts, list[int], "counts")
     if target_seconds is not None and not 0 < target_seconds < math.inf:
