@@ -11,7 +11,7 @@ from tests import rig
 from tuner import Config, open_model
 from tuner.core.units import MIB
 from tuner.models.attention import attention_of
-from tuner.models.metadata import Metadata
+from tuner.models.header import Metadata
 from tuner.predict.memory.formula import Formula, Slots, cache_bytes
 from tuner.records.engine_info import Device
 

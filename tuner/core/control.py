@@ -4,18 +4,22 @@ import math
 
 
 class Control:
+    """Stops or pauses a long call, such as tune(). Pass one to that call, and use it from any thread."""
+
     def __init__(self) -> None:
         self.stopped = False
         self.paused = False
-        self.deadline = math.inf  # by time.monotonic(); a run with a budget sets it while it waits for an engine
+        # A run with a budget sets this time.monotonic() value while it waits for an engine.
+        self.deadline = math.inf
 
     def stop(self) -> None:
-        """Ends the trial under way and keeps the best so far."""
+        """End the trial under way, and keep the best result so far."""
         self.stopped = True
 
     def pause(self) -> None:
-        """Frees the machine at once. The trial under way is run again later, and the budget waits."""
+        """Free the machine at once. The trial under way is run again later, and the budget waits."""
         self.paused = True
 
     def unpause(self) -> None:
+        """Go on after pause()."""
         self.paused = False

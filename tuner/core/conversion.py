@@ -17,7 +17,7 @@ _types_of = functools.cache(typing.get_type_hints)
 
 
 def convert_fields(instance: Any) -> None:
-    """For the __post_init__ of a frozen dataclass. None stands for a field's default. Raises InputError."""
+    """Convert each field of a frozen dataclass, from its __post_init__. None stands for the field's default."""
     kind: type = type(instance)
     for field in dataclasses.fields(instance):
         value = getattr(instance, field.name)
@@ -30,32 +30,38 @@ def convert_fields(instance: Any) -> None:
 
 
 def convert(value: object, wanted: Any, name: str) -> Any:
-    """Takes paths for text, any sequence for a tuple, and whole floats and NumPy's numbers for integers."""
+    """Return `value` as the type `wanted`, or raise an InputError that calls it `name`.
+
+    A path will do for a string, any sequence for a tuple, and a whole float or a NumPy number for an integer.
+    """
     try:
-        return msgspec.convert(_plain(value), wanted, strict=False)
+        return msgspec.convert(_to_builtins(value), wanted, strict=False)
     except msgspec.ValidationError:
         # The value is not repeated, since flags may hold a key.
-        raise InputError(f"{name} cannot be the {type(value).__name__} given. Give {_in_words(wanted)}.") from None
+        raise InputError(f"{name} cannot be the {type(value).__name__} given. Give {_describe_type(wanted)}.") from None
 
 
-def _plain(value: object) -> object:
+def _to_builtins(value: object) -> object:
+    """Reduce a value to the built-in types that msgspec converts from."""
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # This gives the bare text of a subclass, such as an enum.
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_to_builtins(key): _to_builtins(item) for key, item in value.items()}
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return _plain(value.tolist())
+        return _to_builtins(value.tolist())
     if isinstance(value, numbers.Real) and not isinstance(value, int):
         return float(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes):
-        return [_plain(item) for item in value]
+        return [_to_builtins(item) for item in value]
     return value
 
 
-def _in_words(wanted: Any) -> str:
+def _describe_type(wanted: Any) -> str:
     if typing.get_origin(wanted) is typing.Literal:
         return f"one of {', '.join(typing.get_args(wanted))}"
-    written = wanted.__name__ if isinstance(wanted, type) else re.sub(r"(\w+\.)+(?=\w)", "", str(wanted))
-    return f"a value of the type {written}"
+    if isinstance(wanted, type):
+        return f"a value of the type {wanted.__name__}"
+    without_modules = re.sub(r"(\w+\.)+(?=\w)", "", str(wanted))
+    return f"a value of the type {without_modules}"

@@ -2,7 +2,7 @@
 
 
 class TunerError(Exception):
-    """Base of every error whose message can be shown as it is."""
+    """The base of InputError and JobError. Its message can be shown to a user as it is."""
 
 
 class InputError(TunerError):
@@ -14,5 +14,6 @@ class JobError(TunerError):
 
 
 def require_within(what: str, value: int | None, least: int, most: int, unit: str = "") -> None:
+    """Raise InputError if a value is given and lies outside the limits. `unit` follows the upper limit as it is."""
     if value is not None and not least <= value <= most:
         raise InputError(f"{what} cannot be {value:,}. Give a number from {least:,} to {most:,}{unit}.")

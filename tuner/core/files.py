@@ -17,12 +17,13 @@ from pathlib import Path
 from tuner.core.errors import InputError, JobError
 from tuner.core.paths import AnyPath, data_dir, make_data_dir, user_path
 
-_STDOUT, _STDERR = 1, 2
+_STDOUT = 1
+_STDERR = 2
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which takes the place of `path` in one step if the block ends well."""
+    """Yield a temporary file to write, which replaces `path` in one step if the block raises nothing."""
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         partial.touch(exist_ok=False)
@@ -31,7 +32,7 @@ def replacing(path: Path) -> Iterator[Path]:
             _copy_owner(path, partial)
         yield partial
         with partial.open("rb+") as file:
-            os.fsync(file.fileno())  # else a power cut could leave an empty file in place of both
+            os.fsync(file.fileno())  # Otherwise a power cut could leave an empty file in place of both.
         partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
@@ -39,7 +40,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool = False) -> None:
-    """Writes where the user says. A link is followed and stays a link; a terminal or a pipe is written to."""
+    """Write a file that the user named. A link is followed and stays a link, and a terminal or a pipe is written to."""
     path = user_path(path)
     with _explaining_failure(path):
         if _is_stream(path):
@@ -52,8 +53,7 @@ def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool
         with replacing(target) as partial:
             partial.write_bytes(content)
             if executable:
-                mode = partial.stat().st_mode
-                partial.chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may run it
+                _make_executable(partial)
     # Without the record, the next export to this path only asks for consent.
     with contextlib.suppress(OSError):
         make_data_dir()
@@ -62,7 +62,7 @@ def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool
 
 
 def require_writable(path: AnyPath, *, force: bool = False) -> None:
-    """Raises what save() would, so that a long job can be refused before it starts."""
+    """Raise what save() would, so that a long job can be refused before it starts."""
     path = user_path(path)
     with _explaining_failure(path):
         if _is_stream(path):
@@ -74,12 +74,13 @@ def require_writable(path: AnyPath, *, force: bool = False) -> None:
             return
         if not target.is_file():
             raise OSError(errno.EISDIR, "it is a folder" if target.is_dir() else "it is not an ordinary file")
-        if not force and target.stat().st_size and not _is_ours(target):
+        is_empty = target.stat().st_size == 0
+        if not force and not is_empty and not _is_ours(target):
             raise InputError(
                 f"{path} exists, and GGUF Tuner did not write it as it is now. "
                 "Choose another name, or add --force to replace it."
             )
-        if not os.access(target, os.W_OK):  # renaming would get round that
+        if not os.access(target, os.W_OK):  # Replacing it by a rename would get round its permissions.
             raise OSError(errno.EACCES, "it is read-only")
 
 
@@ -96,13 +97,13 @@ def _real(path: Path) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """Our own output counts as one even where the shell has sent it to a file, as with `-o /dev/stdout >> log`."""
+    """Whether a path is a terminal, a pipe, or our own output. That may be a file, as in `-o /dev/stdout >> log`."""
     try:
         status = path.stat()
     except FileNotFoundError:
         return False
     for descriptor in (_STDOUT, _STDERR):
-        with contextlib.suppress(OSError):  # a window may have neither
+        with contextlib.suppress(OSError):  # A windowed process may have neither.
             if os.path.samestat(status, os.fstat(descriptor)):
                 return True
     return stat.S_ISCHR(status.st_mode) or stat.S_ISFIFO(status.st_mode)
@@ -113,7 +114,9 @@ def _holds(file: Path, content: bytes) -> bool:
 
 
 def _record_of(file: Path) -> Path:
-    return data_dir() / "written-files" / hashlib.sha256(os.fsencode(os.path.normcase(file))).hexdigest()
+    """Return where the digest of what we last wrote to `file` is kept."""
+    name = hashlib.sha256(os.fsencode(os.path.normcase(file))).hexdigest()
+    return data_dir() / "written-files" / name
 
 
 def _is_ours(file: Path) -> bool:
@@ -125,9 +128,17 @@ def _is_ours(file: Path) -> bool:
         return hashlib.file_digest(now, "sha256").digest() == written
 
 
+def _make_executable(file: Path) -> None:
+    """Let whoever may read a file run it."""
+    mode = file.stat().st_mode
+    read_bits = mode & 0o444
+    file.chmod(mode | (read_bits >> 2))
+
+
 def _copy_owner(source: Path, target: Path) -> None:
-    """A service may read its config by its group. Only root can give a file away, and Windows has no such call."""
+    """Keep a file's group and user, since a service may rely on them to read its config."""
     status = source.stat()
+    # Only root can give a file away, and Windows has no such call.
     with contextlib.suppress(OSError, AttributeError):
         shutil.chown(target, group=status.st_gid)
         shutil.chown(target, user=status.st_uid)

@@ -20,12 +20,13 @@ _OUR_ENTRY = re.compile(
 
 
 def data_dir() -> Path:
+    """Return the folder of all stored data, which may not exist yet."""
     moved = os.environ.get("GGUF_TUNER_HOME")
     return Path(moved).expanduser().absolute() if moved else _usual_data_dir()
 
 
 def make_data_dir() -> Path:
-    """The data folder, for its owner's eyes only, as it holds paths, logs and the names of programs.
+    """Make and return the data folder. Only its owner may read it, as it holds paths, logs and the names of programs.
 
     GGUF_TUNER_HOME may name a folder that the user has other things in. That one keeps its permissions.
     """
@@ -38,7 +39,7 @@ def make_data_dir() -> Path:
 
 
 def make_private(path: Path) -> None:
-    """Takes away what others may do with it, unless it is another user's or on a read-only disk."""
+    """Remove others' permissions from a file or folder, unless it is another user's or on a read-only disk."""
     with contextlib.suppress(OSError):
         mode = stat.S_IMODE(path.stat().st_mode)
         if mode & _FOR_OTHERS:
@@ -46,7 +47,7 @@ def make_private(path: Path) -> None:
 
 
 def user_path(path: AnyPath) -> Path:
-    """A string or a Path, in which ~ stands for the home folder."""
+    """Return a Path for a string or path from the user, in which ~ stands for the home folder. Raises InputError."""
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str) or not text or "\0" in text:
         raise InputError(f"{path!r} is not a path. Give a file's name, as a string or a Path.")

@@ -19,7 +19,7 @@ _HOME = re.compile(
     re.IGNORECASE,
 )
 _QUOTED = r"“.{0,300}?”(?![\w”])"
-# Messages name a program in the first way. The others stand in sessions that were saved earlier.
+# These are all the ways in which a message, new or stored, names another program.
 _PROGRAMS = (
     (re.compile(rf"\bThe programs? {_QUOTED}(?:(?:,| or| and) {_QUOTED})*"), "Another program"),
     (re.compile(rf"\b(?:the )?programs? {_QUOTED}(?:(?:,| or| and) {_QUOTED})*"), "another program"),
@@ -27,24 +27,32 @@ _PROGRAMS = (
     (re.compile(r"^.+(?<![Aa]nother program)(?= holds (?:some|[\d.,]+\s\w+) of the VRAM)", re.M), "Another program"),
 )
 # These bound the search that a stranger's file can cause.
-_MOST_PATHS, _MOST_UNKNOWN_NAMES = 16, 3
+_MAX_PATHS = 16
+_MAX_UNKNOWN_NAMES = 3
 
 
 def anonymiser(texts: Iterable[str], numbered: bool = False) -> Rewrite:
-    """It knows who is logged in, and whoever has a home folder in `texts`: a session may come from elsewhere.
+    """Return a function that hides the names of other programs, and writes USER for each user's name in a path.
 
-    In paths, each such name becomes USER. If `numbered`, each spelling gets a number of its own, for restorer().
+    It knows whoever is logged in, and whoever has a home folder in `texts`, since a session may come from elsewhere.
+    If `numbered`, each spelling of a name gets a number of its own, for restorer(). USER1 is whoever is logged in.
     """
-    found = {name.rstrip(".") for text in texts for names in _HOME.findall(text) for name in names}
     own = _own_names()
-    known = sorted(filter(None, {*found, *own}), key=len, reverse=True)
-    pattern = re.compile(_in_a_path("|".join([*map(re.escape, known), _NUMBERED])), re.IGNORECASE)
-    numbers = dict.fromkeys(own[:1] or [""], 1)
+    names = set(own)
+    for text in texts:
+        for first_word, several_words in _HOME.findall(text):
+            names |= {first_word.rstrip("."), several_words.rstrip(".")}
+    names.discard("")
+    longest_first = sorted(names, key=len, reverse=True)
+    alternatives = [re.escape(name) for name in longest_first] + [_NUMBERED]
+    pattern = re.compile(_in_a_path("|".join(alternatives)), re.IGNORECASE)
+    numbers = {own[0] if own else "": 1}
 
     def stand_in(name: re.Match[str]) -> str:
         if not numbered:
             return STAND_IN
-        return f"{STAND_IN}{numbers.setdefault(name[0], len(numbers) + 1)}"
+        number = numbers.setdefault(name[0], len(numbers) + 1)
+        return f"{STAND_IN}{number}"
 
     def hide(text: str) -> str:
         for wording, replacement in _PROGRAMS:
@@ -55,20 +63,21 @@ def anonymiser(texts: Iterable[str], numbered: bool = False) -> Rewrite:
 
 
 def anonymous(text: str) -> str:
+    """Return one text with the names of users and of other programs hidden."""
     return anonymiser([text])(text)
 
 
 def restorer(paths: Iterable[tuple[str, Callable[[str], bool]]]) -> Rewrite:
-    """Undoes a numbered anonymiser as far as this machine's folders allow.
+    """Return a function that undoes a numbered anonymiser, as far as this machine's folders allow.
 
     Each path comes with a test of whether a file is the one that was meant. A stand-in becomes the name with which a
     path passes its test. Failing that, USER1, who shared the text, becomes whoever is logged in, and the others stay.
     """
     names: dict[str, str] = {}
-    telling = [(path, test) for path, test in paths if _STAND_INS.search(path) and _is_local(path)]
-    for path, is_meant in telling[:_MOST_PATHS]:
+    usable = [(path, test) for path, test in paths if _STAND_INS.search(path) and _is_local(path)]
+    for path, is_meant in usable[:_MAX_PATHS]:
         path = _with_names(path, names)
-        if len(set(_STAND_INS.findall(path))) <= _MOST_UNKNOWN_NAMES:
+        if len(set(_STAND_INS.findall(path))) <= _MAX_UNKNOWN_NAMES:
             names |= next(_fitting_names(path, is_meant), {})
     if own := _own_names():
         names.setdefault(f"{STAND_IN}1", own[0])
@@ -76,16 +85,18 @@ def restorer(paths: Iterable[tuple[str, Callable[[str], bool]]]) -> Rewrite:
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """Every string among the values of nested dicts and lists."""
+    """Yield every string among the values of nested dicts and lists."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from texts_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for each in value:
             yield from texts_in(each)
 
 
 def rewritten(value: Any, rewrite: Rewrite) -> Any:
-    """A copy in which each of texts_in() is rewritten."""
+    """Return a copy of nested dicts and lists, with `rewrite` applied to each string among their values."""
     if isinstance(value, dict):
         return {key: rewritten(each, rewrite) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -95,14 +106,15 @@ def rewritten(value: Any, rewrite: Rewrite) -> Any:
 
 def _own_names() -> list[str]:
     names = []
-    with contextlib.suppress(RuntimeError):  # an account without a home
+    with contextlib.suppress(RuntimeError):  # An account may have no home.
         names.append(Path.home().name)
-    with contextlib.suppress(OSError, KeyError, ImportError):  # or without a name
+    with contextlib.suppress(OSError, KeyError, ImportError):  # It may have no name either.
         names.append(getpass.getuser())
-    return list(filter(None, names))
+    return [name for name in names if name]
 
 
 def _in_a_path(names: str) -> str:
+    """Return a pattern that matches `names` only as a word of a folder's name, or as the last part of a path."""
     in_a_folder = rf"(?<![^\W_])(?:{names})(?![^\W_])(?=[^\s/\\]{{0,255}}[/\\])"
     at_the_end = rf"(?<=[/\\~])(?:{names})(?![\w-])"
     return f"{in_a_folder}|{at_the_end}"
@@ -116,18 +128,19 @@ def _with_names(text: str, names: Mapping[str, str]) -> str:
 
 
 def _is_local(path: str) -> bool:
-    """Merely looking at a share would make Windows log in to a host that the file's author chose."""
+    """Whether a path is absolute and on no share. A look at a share would make Windows log in to a stranger's host."""
     return Path(path).is_absolute() and not path.replace("\\", "/").startswith("//")
 
 
 def _fitting_names(path: str, is_meant: Callable[[str], bool], known: tuple[str, ...] = ()) -> Iterator[dict[str, str]]:
-    """Each way to fill in the stand-ins of a path so that it passes the test. The user's own names are tried first."""
+    """Yield each way to fill in a path's stand-ins so that it passes the test. The user's own names come first."""
     unknown = next((found for found in _STAND_INS.finditer(path) if found[0] not in known), None)
     if unknown is None:
         if is_meant(path):
             yield {}
         return
-    for name in dict.fromkeys([*_own_names(), *_names_at(path[: unknown.start()], path[unknown.end() :])]):
+    candidates = _own_names() + _names_at(before=path[: unknown.start()], after=path[unknown.end() :])
+    for name in dict.fromkeys(candidates):
         filled = {unknown[0]: name}
         # A folder may really be called like a stand-in, and is then not filled in again.
         for others in _fitting_names(_with_names(path, filled), is_meant, (*known, name)):
@@ -135,11 +148,14 @@ def _fitting_names(path: str, is_meant: Callable[[str], bool], known: tuple[str,
 
 
 def _names_at(before: str, after: str) -> list[str]:
-    """What stands between the two parts of a path, in the entries of the folder that the first part leads to."""
-    folder, start = os.path.split(before)
-    end = re.split(r"[/\\]", after)[0]
-    entry = re.compile(f"{re.escape(start)}(.+?){re.sub(_NUMBERED, '.+', re.escape(end), count=1)}")
+    """Return the names that could stand between two parts of a path, judged by the folder that `before` leads to."""
+    folder, prefix = os.path.split(before)
+    suffix = re.split(r"[/\\]", after)[0]
+    suffix_pattern = re.sub(_NUMBERED, ".+", re.escape(suffix), count=1)  # It may hold another stand-in.
+    pattern = re.compile(f"{re.escape(prefix)}(.+?){suffix_pattern}")
     try:
-        return [found[1] for each in sorted(Path(folder).iterdir()) if (found := entry.fullmatch(each.name))]
+        entries = sorted(Path(folder).iterdir())
     except (OSError, ValueError):
         return []
+    matches = [pattern.fullmatch(entry.name) for entry in entries]
+    return [match[1] for match in matches if match]

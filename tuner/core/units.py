@@ -9,13 +9,23 @@ def size_text(mib: float) -> str:
 
 def duration_text(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes and rest else f"{minutes} min" if minutes else f"{rest} s"
+    if not minutes:
+        return f"{rest} s"
+    if not rest:
+        return f"{minutes} min"
+    return f"{minutes} min {rest} s"
 
 
 def figure_text(value: float) -> str:
-    """About three significant digits, which is all that a timing supports."""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+    """Write about three significant digits, which is all that a timing supports."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    if value >= 10:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Write a number with a noun whose plural is regular, as in "1 trial" or "2 trials"."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"

@@ -7,10 +7,13 @@ from tuner.core.errors import InputError, require_within
 MIN_CONTEXT = 64
 MAX_CONTEXT = 1 << 24
 MAX_USERS = 256
+_MAX_CONTEXT_SHARE = 0.9  # A preset's requests are shrunk until they fill no more of the context than this.
 
 
 @dataclass(frozen=True)
 class Request:
+    """One kind of request, by its lengths in tokens."""
+
     name: str
     cached: int  # tokens already in the cache
     prompt: int
@@ -21,14 +24,20 @@ class Request:
     def length(self) -> int:
         return self.cached + self.prompt + self.gen
 
+    def describe(self) -> str:
+        cached = f" on top of {self.cached:,} cached" if self.cached else ""
+        return f"{self.name}: {self.prompt:,} tokens in{cached}, {self.gen:,} out"
+
 
 @dataclass(frozen=True)
 class Workload:
+    """The context, the users and the mix of requests that a command has to serve."""
+
     ctx: int  # per user
     users: int
     requests: tuple[Request, ...]
-    # These three keep what the user's own command gets.
-    auto_slots: int = 0  # those that llama-server opens by itself, if commands are to have no -np
+    # These three preserve the slots and the cache that the user's own command gets.
+    auto_slots: int = 0  # the slots that llama-server opens by itself, if commands are to have no -np
     auto_unified: bool = False  # whether they share one cache
     spare_ctx: int = 0  # tokens of cache beyond the users' own, for their other conversations
 
@@ -46,18 +55,20 @@ class Workload:
         return self.ctx * self.users + self.spare_ctx
 
     def describe(self) -> str:
-        def one(request: Request) -> str:
-            cached = f" on top of {request.cached:,} cached" if request.cached else ""
-            return f"{request.name}: {request.prompt:,} tokens in{cached}, {request.gen:,} out"
-
-        users = f" for each of {self.users} users" if self.users > 1 else ""
+        context = f"{self.ctx:,} tokens of context"
         if self.slots > self.users:
-            users = f", with {self.slots} slots" + (" that share one cache" if self.auto_unified else "")
-        return f"{self.ctx:,} tokens of context{users}; " + "; ".join(map(one, self.requests))
+            context += f", with {self.slots} slots"
+            if self.auto_unified:
+                context += " that share one cache"
+        elif self.users > 1:
+            context += f" for each of {self.users} users"
+        return "; ".join([context, *(request.describe() for request in self.requests)])
 
 
 @dataclass(frozen=True)
 class Preset:
+    """A typical use: a first turn and its follow-ups, by their lengths in tokens."""
+
     title: str
     ctx: int
     prompt: int
@@ -85,35 +96,41 @@ def make_workload(
     gen_tokens: int | None = None,
     cached_tokens: int | None = None,
 ) -> Workload:
-    """Any token count given means exactly that one request; otherwise the preset's mix, shrunk to fit the context."""
+    """Return the preset's mix of requests, shrunk to fit the context, or the one request that any token count gives."""
     if preset not in PRESETS:
         raise InputError(f"There is no preset {preset!r}. Choose one of {', '.join(PRESETS)}.")
-    chosen, longest = PRESETS[preset], min(trained_context or MAX_CONTEXT, MAX_CONTEXT)
+    chosen = PRESETS[preset]
+    longest = min(trained_context or MAX_CONTEXT, MAX_CONTEXT)
     require_within("The context", ctx, MIN_CONTEXT, longest, " tokens, which is what this model was trained for")
     require_within("The number of users", users, 1, MAX_USERS)
     require_within("The prompt", prompt_tokens, 1, longest, " tokens")
     require_within("The reply", gen_tokens, 1, longest, " tokens")
     require_within("The cached part", cached_tokens, 0, longest, " tokens")
 
-    whole = chosen.prompt + chosen.gen + chosen.follow_up_prompt + chosen.follow_up_gen
-    scale = min(1.0, 0.9 * (ctx or min(chosen.ctx, longest)) / whole)
+    conversation = chosen.prompt + chosen.gen + chosen.follow_up_prompt + chosen.follow_up_gen
+    available = ctx or min(chosen.ctx, longest)
+    scale = min(1.0, _MAX_CONTEXT_SHARE * available / conversation)
 
     def shrunk(tokens: int) -> int:
         return max(1, int(tokens * scale))
 
-    prompt, gen = prompt_tokens or shrunk(chosen.prompt), gen_tokens or shrunk(chosen.gen)
+    prompt = prompt_tokens or shrunk(chosen.prompt)
+    gen = gen_tokens or shrunk(chosen.gen)
     requests: tuple[Request, ...]
-    if (prompt_tokens, gen_tokens, cached_tokens) == (None, None, None):
+    if prompt_tokens is None and gen_tokens is None and cached_tokens is None:
         share = 1 / (1 + chosen.follow_ups)
-        follow_up = shrunk(chosen.follow_up_prompt), shrunk(chosen.follow_up_gen)
+        follow_up_prompt = shrunk(chosen.follow_up_prompt)
+        follow_up_gen = shrunk(chosen.follow_up_gen)
         requests = (
             Request("first turn", 0, prompt, gen, share),
-            Request("follow-up", prompt + gen, *follow_up, 1 - share),
+            Request("follow-up", prompt + gen, follow_up_prompt, follow_up_gen, 1 - share),
         )
     else:
         requests = (Request("request", cached_tokens or 0, prompt, gen),)
     length = requests[-1].length
-    ctx = ctx or min(longest, max(chosen.ctx, 1 << (length - 1).bit_length()))
+    if ctx is None:
+        next_power_of_two = 1 << (length - 1).bit_length()
+        ctx = min(longest, max(chosen.ctx, next_power_of_two))
     if length > ctx:
         raise InputError(
             f"A request of {length:,} tokens does not fit a context of {ctx:,}. Raise the context or shorten it."

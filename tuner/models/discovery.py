@@ -10,31 +10,39 @@ from pathlib import Path
 
 from tuner.models.stores import model_stores, read_json
 
-MOST_FOLDERS = 5000  # looked into below each root, so that a huge cache cannot keep a disk busy
+MAX_FOLDERS = 5000  # No more are searched below each root, so that a huge cache cannot keep a disk busy.
 _SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})")
 _OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
 
 
 @dataclass(frozen=True)
 class FoundModel:
+    """A model that find_models() found on this PC."""
+
     path: str  # of the first shard
     name: str
-    source: str
+    source: str  # the program or folder that holds it, such as Ollama
     file_bytes: int  # of all shards
 
 
 def find_models(recent: Iterable[str] = ()) -> list[FoundModel]:
-    """The recent ones that still exist, in their order, and then the others by name."""
+    """List the models in the Hugging Face, llama.cpp, LM Studio and Ollama stores, and in the folders that were added.
+
+    Those of the paths in `recent` that still exist come first, in their order. The others follow by name.
+    """
     stored = [model for source, root in model_stores() for model in models_in(root, source)]
-    names = {model.path: model.name for model in stored}  # Ollama's files have no telling name of their own
+    names = {model.path: model.name for model in stored}  # The names of Ollama's files say nothing.
     opened = [_describe(Path(path), "Recent", names.get(path)) for path in recent]
+    stored.sort(key=lambda model: model.name.casefold())
     found: dict[str, FoundModel] = {}
-    for model in [*filter(None, opened), *sorted(stored, key=lambda model: model.name.casefold())]:
-        found.setdefault(os.path.realpath(model.path), model)  # several snapshots or tags can lead to one file
+    for model in [*opened, *stored]:
+        if model:
+            found.setdefault(os.path.realpath(model.path), model)  # Several snapshots or tags can lead to one file.
     return list(found.values())
 
 
 def models_in(root: Path, source: str) -> list[FoundModel]:
+    """List the models below one folder, without their projectors."""
     files = [path for path in _files(root) if path.suffix.lower() == ".gguf" and "mmproj" not in path.name.lower()]
     found = [_describe(path, source) for path in files]
     found += [_describe(path, source, name) for name, path in _ollama_models(root)]
@@ -42,26 +50,34 @@ def models_in(root: Path, source: str) -> list[FoundModel]:
 
 
 def _files(root: Path) -> Iterator[Path]:
-    """The shallowest first. Linked folders count, since that is how people move a store to another disk."""
-    waiting, seen = deque([root]), set[str]()
-    while waiting and len(seen) < MOST_FOLDERS:
-        folder, entries = waiting.popleft(), []
-        if (real := os.path.realpath(folder)) not in seen:
-            seen.add(real)
-            with contextlib.suppress(OSError), os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
-        for entry in entries:
+    """Yield the files below a folder, shallowest first. Links are followed, as people move stores to other disks."""
+    waiting = deque([root])
+    seen: set[str] = set()
+    while waiting and len(seen) < MAX_FOLDERS:
+        folder = waiting.popleft()
+        real_path = os.path.realpath(folder)
+        if real_path in seen:
+            continue
+        seen.add(real_path)
+        for entry in _visible_entries(folder):
             with contextlib.suppress(OSError):
-                if entry.name.startswith("."):
-                    continue
                 if entry.is_dir():
                     waiting.append(Path(entry))
                 elif entry.is_file():
                     yield Path(entry)
 
 
+def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            visible = [entry for entry in listing if not entry.name.startswith(".")]
+    except OSError:
+        return []
+    return sorted(visible, key=lambda entry: entry.name)
+
+
 def _ollama_models(root: Path) -> Iterator[tuple[str, Path]]:
-    """Each manifest lies at HOST/OWNER/MODEL/TAG, and names its weights among the blobs."""
+    """Yield each Ollama model's name and weights. Its manifest lies at HOST/OWNER/MODEL/TAG, and names the blob."""
     for path in _files(root / "manifests"):
         *model, tag = path.relative_to(root / "manifests").parts
         name = "/".join(model).removeprefix("registry.ollama.ai/").removeprefix("library/")
@@ -72,8 +88,9 @@ def _ollama_models(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _describe(path: Path, source: str, name: str | None = None) -> FoundModel | None:
-    """None for a later shard, and for a model with a file missing."""
-    stem, files = path.stem, iter([path])
+    """Return None for any shard but the first, and for a model with a file missing."""
+    stem = path.stem
+    files: Iterable[Path] = [path]
     if shard := _SHARD.fullmatch(path.stem):
         stem, number, count = shard.groups()
         if int(number) != 1:

@@ -11,14 +11,14 @@ from pathlib import Path
 from tuner.core.errors import InputError
 from tuner.core.units import MIB, size_text
 from tuner.models.attention import KNOWN_ARCHITECTURES, Attention, attention_of
-from tuner.models.header import Header, SkippedArray, Tensor, read_header
-from tuner.models.metadata import Metadata
+from tuner.models.header import Header, Metadata, SkippedArray, Tensor, read_header
 
 MAX_LAYERS = 1024
-# What llama.cpp's --n-cpu-moe and --n-cpu-ffn match after "blk.N".
+# These are what llama.cpp's --n-cpu-moe and --n-cpu-ffn match after "blk.N".
 EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 FFN_TENSORS = r"\.ffn_(up|down|gate)\."
-_SHARD = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
+_SHARD = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE)
+_INPUT_TENSOR = re.compile("token_embd|pos_embd|position_embd")
 _LAYER = re.compile(r"blk\.(\d{1,6})\.")
 
 
@@ -30,6 +30,8 @@ class Weights:
 
 @dataclass(frozen=True)
 class Layer:
+    """One layer's weights, in the three groups that flags can place apart."""
+
     experts: Weights
     ffn: Weights
     rest: Weights
@@ -38,14 +40,16 @@ class Layer:
 
 @dataclass(frozen=True)
 class Model:
+    """A GGUF model's shape and sizes, as open_model() reads them from its header."""
+
     path: str  # of the first shard
     name: str
     architecture: str
-    quantisation: str
+    quantisation: str  # the type that holds most of its bytes
     file_bytes: int  # of all shards
     shards: int
     modified_ns: int
-    trained_context: int
+    trained_context: int  # 0 if the file does not say
     vocabulary: int
     embedding: int
     heads: int
@@ -53,13 +57,14 @@ class Model:
     expert_count: int
     experts_used: int
     layers: tuple[Layer, ...]
-    input_bytes: int  # always stay in RAM
+    input_bytes: int  # The input embeddings always stay in RAM.
     output: Weights
-    tied_bytes: int  # of the output layer, where it is the input's embedding again
+    tied_bytes: int  # the part of `output` that is the input's embedding used again
     largest_tensor_bytes: int
 
     @property
     def is_moe(self) -> bool:
+        """Whether it is a mixture of experts."""
         return self.expert_count > 0 and any(layer.experts.bytes for layer in self.layers)
 
     @property
@@ -68,6 +73,7 @@ class Model:
         return self.architecture in KNOWN_ARCHITECTURES
 
     def facts(self) -> dict[str, str]:
+        """Return its main properties as text, by their labels."""
         shards = f" in {self.shards} files" if self.shards > 1 else ""
         return {
             "Architecture": self.architecture,
@@ -79,32 +85,43 @@ class Model:
 
 
 def open_model(path: str | PathLike[str]) -> Model:
-    """Reads the header of a GGUF model; any shard of a split one will do."""
+    """Read the header of the GGUF model at `path`, and return its Model. Any shard of a split model will do.
+
+    No weights are read. Raises InputError if a file is missing or damaged, or is not a model that generates text.
+    """
     # Links stay unresolved: in the Hugging Face cache only the link has the shard's name.
     paths, headers = _read_shards(Path(path).expanduser().absolute())
     keys = Metadata(headers[0].metadata)
     tensors = [tensor for header in headers for tensor in header.tensors]
     _require_language_model(paths[0], keys, tensors)
 
-    by_layer: dict[int | None, list[Tensor]] = defaultdict(list)
-    kinds: Counter[str] = Counter()
+    by_layer: dict[int, list[Tensor]] = defaultdict(list)
+    inputs = []
+    outputs = []
+    bytes_by_type: Counter[str] = Counter()
     for tensor in tensors:
-        match = _LAYER.match(tensor.name)
-        by_layer[int(match[1]) if match else None].append(tensor)
-        kinds[tensor.kind] += tensor.bytes
+        bytes_by_type[tensor.kind] += tensor.bytes
+        if in_layer := _LAYER.match(tensor.name):
+            by_layer[int(in_layer[1])].append(tensor)
+        elif _INPUT_TENSOR.search(tensor.name):
+            inputs.append(tensor)
+        else:
+            outputs.append(tensor)
+    tied = []
+    if not any(tensor.name == "output.weight" for tensor in outputs):
+        tied = [tensor for tensor in inputs if tensor.name == "token_embd.weight"]
+
+    # The last layers may be for multi-token prediction. They are not loaded, but still count for -ngl.
     count = keys.number("block_count")
-    loaded = count - keys.number("nextn_predict_layers")
-    unloaded = Layer(Weights(), Weights(), Weights(), Attention())  # still counts for -ngl
-    inputs = [tensor for tensor in by_layer[None] if re.search("token_embd|pos_embd|position_embd", tensor.name)]
-    outputs = list(set(by_layer[None]) - set(inputs))
-    has_output = any(tensor.name == "output.weight" for tensor in outputs)
-    tied = [] if has_output else [tensor for tensor in inputs if tensor.name == "token_embd.weight"]
+    loaded = range(count - keys.number("nextn_predict_layers"))
+    layers = [_layer(by_layer[index], attention_of(keys, index)) for index in loaded]
+    layers += [_layer([], Attention()) for _ in range(count - len(layers))]
     tokens = headers[0].metadata.get("tokenizer.ggml.tokens")
     return Model(
         path=str(paths[0]),
         name=keys.text("general.name") or paths[0].stem,
         architecture=keys.architecture,
-        quantisation=kinds.most_common(1)[0][0],
+        quantisation=bytes_by_type.most_common(1)[0][0],
         file_bytes=sum(header.file_bytes for header in headers),
         shards=len(paths),
         modified_ns=max(shard.stat().st_mtime_ns for shard in paths),
@@ -115,11 +132,11 @@ def open_model(path: str | PathLike[str]) -> Model:
         ffn_width=keys.number("feed_forward_length"),
         expert_count=keys.number("expert_count"),
         experts_used=keys.number("expert_used_count"),
-        layers=tuple(_layer(by_layer[i], attention_of(keys, i)) if i < loaded else unloaded for i in range(count)),
+        layers=tuple(layers),
         input_bytes=_weights(inputs).bytes,
         output=_weights(outputs + tied),
         tied_bytes=_weights(tied).bytes,
-        largest_tensor_bytes=max((tensor.bytes for i in range(loaded) for tensor in by_layer[i]), default=0),
+        largest_tensor_bytes=max((tensor.bytes for index in loaded for tensor in by_layer[index]), default=0),
     )
 
 
@@ -129,12 +146,13 @@ def _read_shards(picked: Path) -> tuple[list[Path], list[Header]]:
     if not isinstance(count, int) or count <= 1:
         return [picked], [header]
     name = _SHARD.fullmatch(picked.name)
-    if not name or int(name[3]) != count:
+    if not name or int(name["count"]) != count:
         raise InputError(
             f"{picked} is one of {count} shards, but its name does not say which. "
             f"Give the files their original names, NAME-00001-of-{count:05}.gguf and so on."
         )
-    paths = [picked.with_name(f"{name[1]}-{number:05}-of-{name[3]}{name[4]}") for number in range(1, count + 1)]
+    numbers = range(1, count + 1)
+    paths = [picked.with_name(f"{name['stem']}-{number:05}-of-{count:05}{name['suffix']}") for number in numbers]
     for number, path in enumerate(paths, 1):
         if not path.exists():
             raise InputError(f"Shard {number} of {count} is missing: {path}. Download it into the same folder.")
@@ -160,9 +178,14 @@ def _weights(tensors: Sequence[Tensor]) -> Weights:
 
 
 def _layer(tensors: Sequence[Tensor], attention: Attention) -> Layer:
-    groups: list[list[Tensor]] = [[], [], []]
+    experts = []
+    ffn = []
+    rest = []
     for tensor in tensors:
-        index = 0 if re.search(EXPERT_TENSORS, tensor.name) else 1 if re.search(FFN_TENSORS, tensor.name) else 2
-        groups[index].append(tensor)
-    experts, ffn, rest = map(_weights, groups)
-    return Layer(experts, ffn, rest, attention)
+        if re.search(EXPERT_TENSORS, tensor.name):
+            experts.append(tensor)
+        elif re.search(FFN_TENSORS, tensor.name):
+            ffn.append(tensor)
+        else:
+            rest.append(tensor)
+    return Layer(_weights(experts), _weights(ffn), _weights(rest), attention)

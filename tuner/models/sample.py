@@ -9,15 +9,20 @@ from tuner.core.errors import JobError
 from tuner.core.files import replacing
 from tuner.core.paths import data_dir, make_data_dir
 
-_LAYERS, _EMBEDDING, _HEADS, _KV_HEADS, _EXPERTS, _EXPERT_WIDTH = 8, 256, 4, 2, 8, 512
+_LAYERS = 8
+_EMBEDDING = 256
+_HEADS = 4
+_KV_HEADS = 2
+_EXPERTS = 8
+_EXPERT_WIDTH = 512
 _HEAD = _EMBEDDING // _HEADS
-_SPECIAL = ["<unk>", "<s>", "</s>"]
+_CONTROL_TOKENS = ["<s>", "</s>"]
 _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 _WORDS = ["▁" + "".join(letters) for letters in itertools.product(string.ascii_lowercase, "aeiou", "bdklmnprst")]
 
 
 def sample_model() -> Path:
-    """The sample's path. The file is written on first use."""
+    """Return the path of a small model with random weights, which is written to the data folder on first use."""
     path = data_dir() / "sample-moe-random-weights.gguf"
     if not path.exists():
         try:
@@ -48,19 +53,22 @@ def write_sample(path: Path, tensors_per_shard: int = 0) -> None:
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_expert_count(_EXPERTS)
     writer.add_expert_used_count(2)
-    tokens = _SPECIAL + _BYTES + _WORDS
+    tokens = ["<unk>", *_CONTROL_TOKENS, *_BYTES, *_WORDS]
     kind = gguf.TokenType
     writer.add_tokenizer_model("llama")
     writer.add_token_list(tokens)
     writer.add_token_scores([0.0] * len(tokens))
-    writer.add_token_types([kind.UNKNOWN] + [kind.CONTROL] * 2 + [kind.BYTE] * 256 + [kind.NORMAL] * len(_WORDS))
+    writer.add_token_types(
+        [kind.UNKNOWN] + [kind.CONTROL] * len(_CONTROL_TOKENS) + [kind.BYTE] * len(_BYTES) + [kind.NORMAL] * len(_WORDS)
+    )
 
     random = np.random.default_rng(0)
     for name, shape in _tensor_shapes(len(tokens)):
-        values = random.standard_normal(shape, np.float32) * 0.05 if len(shape) > 1 else np.ones(shape, np.float32)
+        is_norm = len(shape) == 1
+        values = np.ones(shape, np.float32) if is_norm else random.standard_normal(shape, np.float32) * 0.05
         if name == "output":
-            values[: -len(_WORDS)] = 0  # never sample a lone byte, which is not valid text
-        if len(shape) == 1 or name.endswith("ffn_gate_inp"):
+            values[: -len(_WORDS)] = 0  # This keeps it from writing a lone byte, which is not valid text.
+        if is_norm or name.endswith("ffn_gate_inp"):  # Norms and routers are never quantised.
             writer.add_tensor(f"{name}.weight", values)
         else:
             q8 = gguf.GGMLQuantizationType.Q8_0

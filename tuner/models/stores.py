@@ -14,29 +14,24 @@ from tuner.core.paths import data_dir, make_data_dir
 from tuner.core.text import read_text
 
 OLLAMA_SERVICE_FOLDERS = "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"
-_LARGEST_FILE = 1 << 20
+_MAX_SETTINGS_BYTES = 1 << 20
 
 
 def model_stores() -> list[tuple[str, Path]]:
-    """Each with its owner's name, whether or not it exists."""
-    home, variable = Path.home(), os.environ.get
-    cache = Path(variable("XDG_CACHE_HOME") or home / ".cache")
-    hub = variable("HF_HUB_CACHE") or variable("HUGGINGFACE_HUB_CACHE")
-    llama = variable("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp", appauthor=False, opinion=False)
-    ollama = [variable("OLLAMA_MODELS"), home / ".ollama" / "models", *(OLLAMA_SERVICE_FOLDERS * (os.name != "nt"))]
-    stores = [
-        ("Hugging Face", hub or Path(variable("HF_HOME") or cache / "huggingface") / "hub"),
-        ("llama.cpp", llama),
-        *(("LM Studio", folder) for folder in _lm_studio(home)),
-        *(("Ollama", folder) for folder in ollama if folder),
-        *((Path(folder).name or folder, folder) for folder in added_folders()),
-    ]
-    return list(dict.fromkeys((owner, _absolute(folder)) for owner, folder in stores))
+    """List the folders to search, whether or not they exist, each after the name of the program that owns it."""
+    stores: list[tuple[str, str | Path]] = [("Hugging Face", _hugging_face_cache()), ("llama.cpp", _llama_cpp_cache())]
+    stores += [("LM Studio", folder) for folder in _lm_studio_folders()]
+    stores += [("Ollama", folder) for folder in _ollama_folders()]
+    stores += [(Path(folder).name or folder, folder) for folder in added_folders()]
+    absolute = [(owner, _absolute(folder)) for owner, folder in stores]
+    return list(dict.fromkeys(absolute))
 
 
 def added_folders() -> list[str]:
     saved = read_json(_list_file())
-    return [folder for folder in saved if _is_path(folder)] if isinstance(saved, list) else []
+    if not isinstance(saved, list):
+        return []
+    return [folder for folder in saved if _is_path(folder)]
 
 
 def add_folder(folder: str) -> None:
@@ -46,34 +41,64 @@ def add_folder(folder: str) -> None:
 
 
 def forget_folder(folder: str) -> None:
-    """Its files stay."""
-    if (path := str(_absolute(folder))) not in added_folders():
+    """Stop searching an added folder. Its files stay."""
+    path = str(_absolute(folder))
+    if path not in added_folders():
         raise InputError(f"{folder} is not among the added folders. Give one that is.")
     _save([each for each in added_folders() if each != path])
 
 
 def read_json(path: Path) -> Any:
-    """None for a file that is missing or damaged: it is no reason not to list the other models."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(_read(path))
+    """Return None for a file that is missing or damaged, which is no reason not to list the other models."""
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        if path.is_file() and path.stat().st_size <= _MAX_SETTINGS_BYTES:
+            return json.loads(path.read_bytes())
     return None
 
 
-def _read(path: Path) -> str:
+def _hugging_face_cache() -> Path:
+    if hub := os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE"):
+        return Path(hub)
+    if home := os.environ.get("HF_HOME"):
+        return Path(home) / "hub"
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(cache) / "huggingface" / "hub"
+
+
+def _llama_cpp_cache() -> str | Path:
+    return os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp", appauthor=False, opinion=False)
+
+
+def _ollama_folders() -> list[str | Path]:
+    folders: list[str | Path] = []
+    if chosen := os.environ.get("OLLAMA_MODELS"):
+        folders.append(chosen)
+    folders.append(Path.home() / ".ollama" / "models")
+    if os.name != "nt":
+        folders += OLLAMA_SERVICE_FOLDERS
+    return folders
+
+
+def _lm_studio_folders() -> list[Path]:
+    """LM Studio's settings can move its models, and a pointer file can move its home, settings included."""
+    homes = [Path.home() / ".lmstudio", Path.home() / ".cache" / "lm-studio"]
+    moved_home = _read_pointer(Path.home() / ".lmstudio-home-pointer")
+    if _is_path(moved_home):
+        homes.insert(0, Path(moved_home))
+    folders = []
+    for home in homes:
+        settings = read_json(home / "settings.json")
+        if isinstance(settings, dict) and _is_path(settings.get("downloadsFolder")):
+            folders.append(Path(settings["downloadsFolder"]))
+    return folders + [home / "models" for home in homes]
+
+
+def _read_pointer(file: Path) -> Any:
+    """Return the path that a file holds, either as JSON or bare."""
     with contextlib.suppress(InputError, OSError):
-        return read_text(str(path), _LARGEST_FILE) if path.is_file() else ""
-    return ""
-
-
-def _lm_studio(home: Path) -> list[Path]:
-    """Both its home and its models can be moved."""
-    homes = [home / ".lmstudio", home / ".cache" / "lm-studio"]
-    pointer = home / ".lmstudio-home-pointer"
-    if _is_path(moved := read_json(pointer) or _read(pointer).strip()):
-        homes.insert(0, Path(moved))
-    settings = [read_json(each / "settings.json") for each in homes]
-    chosen = [each.get("downloadsFolder") for each in settings if isinstance(each, dict)]
-    return [Path(str(folder)) for folder in chosen if _is_path(folder)] + [each / "models" for each in homes]
+        if file.is_file():
+            return read_json(file) or read_text(str(file), _MAX_SETTINGS_BYTES).strip()
+    return None
 
 
 def _is_path(value: object) -> bool:
@@ -81,7 +106,8 @@ def _is_path(value: object) -> bool:
 
 
 def _absolute(folder: str | Path) -> Path:
-    return Path(os.path.normpath(Path(os.path.expanduser(folder)).absolute()))  # noqa: PTH111 (never raises)
+    expanded = Path(os.path.expanduser(folder))  # noqa: PTH111 (Path's raises for an unknown user)
+    return Path(os.path.normpath(expanded.absolute()))
 
 
 def _list_file() -> Path:

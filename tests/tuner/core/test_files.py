@@ -168,6 +168,7 @@ def test_options_take_the_usual_types_and_name_a_wrong_one():
     probe = tuner.ProbeOptions(url="localhost:1", users=4.0, gen_tokens=np.int64(16), max_requests="20")
     assert [repr(each) for each in (probe.users, probe.gen_tokens, probe.max_requests)] == ["4", "16", "20"]
     assert tuner.HandoffOptions(server=Path("a/b"), rounds=2.0).server == os.fspath(Path("a/b"))
-    for wrong in ({"replies": 1.5}, {"rounds": None}, {"gen_tokens": "many"}, {"prompt": b"bytes"}):
+    assert tuner.HandoffOptions(rounds=None) == tuner.HandoffOptions()
+    for wrong in ({"replies": 1.5}, {"gen_tokens": "many"}, {"prompt": b"bytes"}):
         with pytest.raises(InputError, match=next(iter(wrong))):
             tuner.HandoffOptions(**wrong)
