@@ -1,18 +1,22 @@
 """One streamed request to llama-server's /completion, read on a thread of its own."""
 
 import json
+import logging
 import threading
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
 import httpx
 import msgspec
 
+from tuner.engines.event_stream import EventStream, StreamEvent
 from tuner.engines.protocol import LEAST_GENERATED, Progress
 
-_LONGEST_LINE_BYTES = 64 << 20  # the last one repeats the whole prompt
+_LOG = logging.getLogger(__name__)
+_LONGEST_QUOTE = 200  # of what the server said in an error
+
+# These classes mirror llama-server's JSON. The limits keep a broken server's figures out of the arithmetic.
 _Count = Annotated[int, msgspec.Meta(ge=-1, le=1 << 31)]
 _Milliseconds = Annotated[float, msgspec.Meta(ge=-1, le=1e10)]
 
@@ -30,7 +34,7 @@ class _Timings:
     prompt_ms: _Milliseconds
     predicted_n: _Count
     predicted_ms: _Milliseconds
-    cache_n: _Count = -1  # older builds leave it out
+    cache_n: _Count = -1  # Older builds leave this out.
 
 
 @dataclass(frozen=True)
@@ -43,79 +47,116 @@ class _Chunk:
     stop: bool = False
 
 
-def _lines(response: httpx.Response) -> Iterator[str]:
-    """Not iter_lines(), which also splits at Unicode's line separators, and a model can generate those."""
-    rest = b""
-    for chunk in response.iter_bytes():
-        *whole, rest = (rest + chunk).split(b"\n")
-        if len(rest) > _LONGEST_LINE_BYTES:
-            raise ValueError("a line without end")
-        yield from (line.decode(errors="replace") for line in whole)
-
-
 class Completion(threading.Thread):
+    """A request that generates up to `tokens` tokens, for up to `seconds`. Its attributes fill in as it runs.
+
+    With `may_end`, the model may end its reply before either limit.
+
+    Attributes:
+        conversation: The prompt's tokens, and then those generated.
+        text: The generated text.
+        generated: The number of generated tokens.
+        reused: The number of the prompt's tokens that came from the cache.
+        prompt: The reading of the prompt's other tokens.
+        generation: The generating after the first token, which comes with the prompt.
+        first_token_at: The time.monotonic() at which the first token arrived.
+        error: What went wrong, in words that follow "the server".
+    """
+
     def __init__(
         self, client: httpx.Client, slot: int, prompt: list[int], tokens: int, seconds: float, may_end: bool = False
     ) -> None:
-        """With `may_end`, the model may end its reply before either limit."""
         super().__init__(daemon=True)
-        self._client, self._seconds = client, seconds
+        self._client = client
+        self._seconds = seconds
         self._body = {
             "prompt": prompt,
             "n_predict": tokens,
             "id_slot": slot,
             "stream": True,
-            "cache_prompt": True,  # the conversation so far; a new one shares no token with the last
+            "cache_prompt": True,  # This keeps the conversation so far. A new one shares no token with the last.
             "ignore_eos": not may_end,
             "return_progress": True,
             "return_tokens": True,
             "timings_per_token": True,
         }
-        self._first: Progress | None = None
-        self._prompt_tokens = len(prompt)
+        self._prompt_length = len(prompt)
+        self._at_first_token: Progress | None = None
         self.conversation = list(prompt)
-        self.text, self.generated = "", 0
-        self.reused: int | None = None  # tokens of the prompt that came from the cache
-        self.prompt: Progress | None = None  # the tokens that were not cached
-        self.generation: Progress | None = None  # after the first token, which the prompt yields
+        self.text = ""
+        self.generated = 0
+        self.reused: int | None = None
+        self.prompt: Progress | None = None
+        self.generation: Progress | None = None
         self.first_token_at = 0.0
         self.error: str | None = None
 
     def run(self) -> None:
         try:
             with self._client.stream("POST", "/completion", json=self._body, timeout=None) as response:
-                if response.status_code != httpx.codes.OK:
-                    start = next(response.iter_bytes(200), b"").decode(errors="replace")
-                    self.error = f"answered {response.status_code}: {start}"
-                    return
-                for line in _lines(response):
-                    if line.startswith("data: ") and self._is_done_after(msgspec.convert(json.loads(line[6:]), _Chunk)):
-                        return
-            self.error = "cut its answer short"
+                self._read(response)
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             self.error = f"sent an answer that cannot be read ({error})"
         except (httpx.HTTPError, httpx.StreamError, RuntimeError, OSError) as error:
             self.error = f"dropped the connection ({error})"
+        # The server's own words may quote the prompt, so they are not logged.
+        outcome = "failed" if self.error else "ended"
+        _LOG.debug(
+            "A request with %d prompt tokens %s after generating %d.", self._prompt_length, outcome, self.generated
+        )
 
-    def _is_done_after(self, chunk: _Chunk) -> bool:
+    def _read(self, response: httpx.Response) -> None:
+        if response.status_code != httpx.codes.OK:
+            beginning = next(response.iter_bytes(_LONGEST_QUOTE), b"").decode(errors="replace")
+            self.error = f"answered {response.status_code}: {beginning}"
+            return
+        stream = EventStream()
+        for piece in response.iter_bytes():
+            for event in stream.feed(piece):
+                chunk = _chunk_of(event)
+                self._add(chunk)
+                if self.error or chunk.stop or self._is_out_of_time():
+                    return
+        self.error = "cut its answer short"
+
+    def _add(self, chunk: _Chunk) -> None:
         if chunk.error is not None:
-            self.error = f"reported an error: {str(chunk.error)[:200]}"
-            return True
-        if progress := chunk.prompt_progress:
+            self.error = f"reported an error: {str(chunk.error)[:_LONGEST_QUOTE]}"
+        elif progress := chunk.prompt_progress:
             self.prompt = Progress(progress.processed - progress.cache, progress.time_ms / 1000)
             self.reused = progress.cache
+        else:
+            self.conversation += chunk.tokens
+            self.text += chunk.content
+            if chunk.timings:
+                self._add_timings(chunk.timings)
+
+    def _add_timings(self, timings: _Timings) -> None:
+        self.prompt = Progress(timings.prompt_n, timings.prompt_ms / 1000)
+        if timings.cache_n >= 0:
+            self.reused = timings.cache_n
+        else:
+            self.reused = max(0, self._prompt_length - timings.prompt_n)
+        self.generated = timings.predicted_n
+
+        # Builds differ on whether the first token counts, so generation is measured from that token on.
+        now = Progress(timings.predicted_n, timings.predicted_ms / 1000)
+        first = self._at_first_token
+        if first is None:
+            self._at_first_token = now
+            self.first_token_at = time.monotonic()
+        elif now.tokens > first.tokens:
+            self.generation = Progress(now.tokens - first.tokens, now.seconds - first.seconds)
+
+    def _is_out_of_time(self) -> bool:
+        if not self.generation:
             return False
-        self.conversation += chunk.tokens
-        self.text += chunk.content
-        if timings := chunk.timings:
-            self.prompt = Progress(timings.prompt_n, timings.prompt_ms / 1000)
-            self.reused = timings.cache_n if timings.cache_n >= 0 else max(0, self._prompt_tokens - timings.prompt_n)
-            self.generated = timings.predicted_n
-            # Builds differ on whether the first token counts, so measure from it.
-            now = Progress(timings.predicted_n, timings.predicted_ms / 1000)
-            if self._first is None:
-                self._first, self.first_token_at = now, time.monotonic()
-            elif now.tokens > self._first.tokens:
-                self.generation = Progress(now.tokens - self._first.tokens, now.seconds - self._first.seconds)
-        so_far = self.generation
-        return bool(chunk.stop or (so_far and so_far.tokens >= LEAST_GENERATED and so_far.seconds >= self._seconds))
+        return self.generation.tokens >= LEAST_GENERATED and self.generation.seconds >= self._seconds
+
+
+def _chunk_of(event: StreamEvent) -> _Chunk:
+    # A model may generate half of a character, and msgspec's own decoder would refuse that.
+    text = event.payload.decode(errors="replace")
+    if event.kind == "error":
+        return _Chunk(error=text)
+    return msgspec.convert(json.loads(text), _Chunk)

@@ -1,6 +1,7 @@
 """llama-cpp-python as an engine. It runs in a worker process, so the app itself never loads a GPU back end."""
 
 import json
+import logging
 import queue
 import sys
 import time
@@ -19,26 +20,134 @@ from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.variables import trial_variables
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 from tuner.records.setup import Setup
-from tuner.records.trials import Buffers, Timing
+from tuner.records.trials import Buffers, Phase, Timing
 
-_PATIENCE_SECONDS = 120
+_LOG = logging.getLogger(__name__)
+_START_TIMEOUT_SECONDS = 120
 # Where no llama-server is at hand, commands are written for the version of llama.cpp that is embedded.
 _FLAGS = ["-m", "-c", "-np", "--fit", "--cache-ram", "--ctx-checkpoints", "--host", "--port"]
 _FLAGS += [flag for knob in KNOBS.values() for flag in knob.flags]
 OWN_DIALECT = Dialect("llama-server", dict.fromkeys(_FLAGS, True))
 
 
+class EmbeddedEngine:
+    """Keeps its worker, with the weights loaded, while it can. Its methods are described in protocol.Engine."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.child: Child | None = None
+        self.depth = 0
+        self._setup = setup
+        self._worker_environment: Environment = {}
+        self._loaded_knobs: Config | None = None
+        self._weights_report = LoadReport()
+
+    def holds_weights_for(self, config: Config) -> bool:
+        # A back end reads its variables only as the worker starts.
+        has_its_variables = self._worker_environment == trial_variables(self._setup, config)
+        return has_its_variables and self._loaded_knobs == _weight_knobs(config)
+
+    def dry_run(self, config: Config) -> Job[dict[str, Buffers]]:
+        if not self.holds_weights_for(config):
+            self.close()
+        report = yield from self._allocate("dry_run", config)
+        # The weights and the cache are not allocated, so only the compute buffer's size is real.
+        return {device: Buffers(compute_mib=sizes.compute_mib) for device, sizes in report.buffers.items()}
+
+    def load(self, config: Config) -> Job[LoadReport]:
+        if not self.holds_weights_for(config):
+            self.close()
+            self._weights_report = yield from self._allocate("load_weights", config)
+            self._loaded_knobs = _weight_knobs(config)
+        context_report = yield from self._allocate("open_context", config)
+        self.depth = 0
+
+        buffers = {}
+        for device in self._weights_report.buffers | context_report.buffers:
+            weights_mib = self._weights_report.buffers.get(device, Buffers()).weights_mib
+            buffers[device] = replace(context_report.buffers.get(device, Buffers()), weights_mib=weights_mib)
+        return replace(self._weights_report, buffers=buffers)
+
+    def read(self, tokens: int) -> Job[Timing]:
+        return (yield from self._time("pp", "read", tokens=tokens))
+
+    def generate(self, tokens: int, seconds: float) -> Job[Timing]:
+        return (yield from self._time("tg", "generate", tokens=tokens, seconds=seconds))
+
+    def clear(self) -> None:
+        self.depth = 0
+
+    def close(self) -> None:
+        if self.child:
+            self.child.kill()
+        self.child = None
+        self._loaded_knobs = None
+
+    def _allocate(self, method: str, config: Config) -> Job[LoadReport]:
+        """Call a method of the worker that sizes or allocates buffers, and return what llama.cpp logged of them."""
+        if not self.child:
+            self._worker_environment = trial_variables(self._setup, config)
+            self.child = _start_worker(self._worker_environment)
+        workload = self._setup.workload
+        _LOG.debug("The worker is to %s with %s", method, config.describe())
+        lines = yield from _call_worker(
+            self.child,
+            method,
+            path=self._setup.model.path,
+            ctx=workload.ctx,
+            users=workload.users,
+            config=asdict(config),
+        )
+        return llama_log.read_load("\n".join(lines))
+
+    def _time(self, phase: Phase, method: str, **arguments: Any) -> Job[Timing]:
+        """Call a method of the worker that extends the conversations, and return its timing."""
+        assert self.child
+        depth = self.depth
+        tokens, seconds = yield from _call_worker(self.child, method, depth=depth, **arguments)
+        _LOG.debug("The worker took %.3f s to %s %d tokens at a depth of %d.", seconds, method, tokens, depth)
+        self.depth += tokens
+        return Timing(phase, tokens, depth, seconds)
+
+
+def inspect_embedded(
+    dialect: Dialect | None = None, control: Control | None = None, environment: Environment | None = None
+) -> EngineInfo:
+    """Start a worker, and return its version and devices. `dialect` is that of the llama-server to export for."""
+    child = _start_worker(environment)
+    deadline = time.monotonic() + _START_TIMEOUT_SECONDS
+    job = _call_worker(child, "describe")
+    try:
+        while time.monotonic() < deadline:
+            stop_if_asked(control)
+            next(job)
+        cause = "it does not answer"
+    except StopIteration as finished:
+        devices = tuple(Device(*device) for device in finished.value["devices"])
+        return EngineInfo("embedded", finished.value["version"], devices, dialect or OWN_DIALECT)
+    except EngineFailure as failure:
+        cause = failure.detail
+    finally:
+        child.kill()
+    raise JobError(f"The embedded engine does not start: {cause}. Reinstall the app, or choose a llama-server.")
+
+
+def _weight_knobs(config: Config) -> Config:
+    """Return the knobs that cannot change without loading the weights again."""
+    return Config().with_settings({name: getattr(config, name) for name in KNOBS if KNOBS[name].model_parameter})
+
+
 def _start_worker(environment: Environment | None) -> Child:
-    # A windowed app runs under pythonw.exe, which has no standard streams to converse on.
     python = Path(sys.executable)
-    python = python.with_name("python.exe") if python.name == "pythonw.exe" else python
+    if python.name == "pythonw.exe":  # A windowed app runs under this one, which has no standard streams.
+        python = python.with_name("python.exe")
     # Windows looks for DLLs in the working folder, and the user's may hold another llama.cpp.
     folder = sys.prefix if sys.platform == "win32" else None
     return Child([str(python), "-P", "-m", "tuner.engines.worker"], environment, interactive=True, folder=folder)
 
 
-def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
-    child.send(json.dumps({"verb": verb, "arguments": arguments}))
+def _call_worker(child: Child, method: str, **arguments: Any) -> Job[Any]:
+    """Call a method of worker.Worker in the child, and return its result."""
+    child.send(json.dumps({"method": method, "arguments": arguments}))
     while True:
         try:
             reply = json.loads(child.replies.get(timeout=POLL_SECONDS))
@@ -54,99 +163,3 @@ def _ask(child: Child, verb: str, **arguments: Any) -> Job[Any]:
         if "result" in reply:
             return reply["result"]
         yield Progress(*reply["progress"])
-
-
-def inspect_embedded(
-    dialect: Dialect | None = None, control: Control | None = None, environment: Environment | None = None
-) -> EngineInfo:
-    child, deadline = _start_worker(environment), time.monotonic() + _PATIENCE_SECONDS
-    job = _ask(child, "describe")
-    try:
-        while time.monotonic() < deadline:
-            stop_if_asked(control)
-            next(job)
-        cause = "it does not answer"
-    except StopIteration as done:
-        devices = tuple(Device(*device) for device in done.value["devices"])
-        return EngineInfo("embedded", done.value["version"], devices, dialect or OWN_DIALECT)
-    except EngineFailure as failure:
-        cause = failure.detail
-    finally:
-        child.kill()
-    raise JobError(f"The embedded engine does not start: {cause}. Reinstall the app, or choose a llama-server.")
-
-
-def _placement(config: Config) -> Config:
-    """Return the knobs that cannot change without loading the weights again."""
-    return Config().with_settings({name: getattr(config, name) for name in KNOBS if KNOBS[name].model_parameter})
-
-
-class EmbeddedEngine:
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._placement: Config | None = None
-        self._environment: Environment = {}  # of the worker, which reads its variables only as it starts
-        self._weights = LoadReport()
-        self.child: Child | None = None
-        self.depth = 0
-
-    def holds_weights_for(self, config: Config) -> bool:
-        return self._placement == _placement(config) and self._environment == trial_variables(self._setup, config)
-
-    def dry_run(self, config: Config) -> Job[dict[str, Buffers]]:
-        if not self.holds_weights_for(config):
-            self.close()
-        log = yield from self._logged("dry_run", config)
-        return {
-            name: Buffers(compute_mib=sizes.compute_mib) for name, sizes in llama_log.read_load(log).buffers.items()
-        }
-
-    def load(self, config: Config) -> Job[LoadReport]:
-        if not self.holds_weights_for(config):
-            self.close()
-            self._weights = llama_log.read_load((yield from self._logged("load_weights", config)))
-            self._placement = _placement(config)
-        context = llama_log.read_load((yield from self._logged("open_context", config)))
-        self.depth = 0
-        weights = self._weights.buffers
-        buffers = {
-            name: replace(context.buffers.get(name, Buffers()), weights_mib=weights.get(name, Buffers()).weights_mib)
-            for name in weights | context.buffers
-        }
-        return replace(self._weights, buffers=buffers)
-
-    def read(self, tokens: int) -> Job[Timing]:
-        return (yield from self._timed("read", tokens=tokens))
-
-    def generate(self, tokens: int, seconds: float) -> Job[Timing]:
-        return (yield from self._timed("generate", tokens=tokens, seconds=seconds))
-
-    def clear(self) -> None:
-        self.depth = 0
-
-    def close(self) -> None:
-        if self.child:
-            self.child.kill()
-        self.child = self._placement = None
-
-    def _arguments(self, config: Config) -> dict[str, Any]:
-        setup = self._setup
-        return {
-            "path": setup.model.path,
-            "ctx": setup.workload.ctx,
-            "users": setup.workload.users,
-            "config": asdict(config),
-        }
-
-    def _logged(self, verb: str, config: Config) -> Job[str]:
-        if not self.child:
-            self._environment = trial_variables(self._setup, config)
-            self.child = _start_worker(self._environment)
-        log: list[str] = yield from _ask(self.child, verb, **self._arguments(config))
-        return "\n".join(log)
-
-    def _timed(self, verb: str, **arguments: Any) -> Job[Timing]:
-        assert self.child
-        tokens, seconds = yield from _ask(self.child, verb, depth=self.depth, **arguments)
-        self.depth += tokens
-        return Timing("pp" if verb == "read" else "tg", tokens, self.depth - tokens, seconds)

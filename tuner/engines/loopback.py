@@ -13,81 +13,103 @@ from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, f
 
 _LOOPBACK = "127.0.0.1"
 _PORT_TRIES = 3
-_ASKING_SECONDS = 0.4
-_BUSY_LOAD_SECONDS = 120  # for this long, a load that is short of CPU or disk is slow, not hung
+_HEALTH_CHECK_SECONDS = 0.4
+# For this long, a load that waits for the CPU or the disk counts as slow and not as hung.
+_BUSY_LOAD_SECONDS = 120
 
 
 def free_port() -> int:
-    with socket.create_server((_LOOPBACK, 0)) as finder:
-        return int(finder.getsockname()[1])
+    """Return a port that is free on loopback now. Another program may take it at any moment."""
+    with socket.create_server((_LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 class LoopbackServer:
-    """Runs one command at a time. Starting another ends the last."""
+    """Runs one command at a time, and has an HTTP client for it. Starting another command ends the last."""
 
     def __init__(self) -> None:
         self.child: Child | None = None
         self.client: httpx.Client | None = None
 
     def start(self, argv: Sequence[str], environment: Environment | None = None) -> Job[Child]:
-        """Done once the model is loaded."""
+        """Start the command, and return its process once the model is loaded. Raises EngineFailure if it never is."""
         began = time.monotonic()
         for _ in range(_PORT_TRIES):
             child = self.spawn(argv, environment)
-            heard, asked_at = "", began
-            while child.wait(0) is None:
-                time.sleep(POLL_SECONDS)
-                # Asking is dear, and a server logs a line as it gets ready.
-                if (log := child.log) != heard or time.monotonic() - asked_at > _ASKING_SECONDS:
-                    heard, asked_at = log, time.monotonic()
-                    if self._is_ready():
-                        return child
-                waited = time.monotonic() - began
-                yield Progress(waited, waited) if waited < _BUSY_LOAD_SECONDS and child.is_busy() else None
+            is_ready = yield from self._wait_until_ready(child, began)
+            if is_ready:
+                return child
             failure = failure_of(child)
-            if "couldn't bind" not in child.log:
+            port_was_taken = "couldn't bind" in child.log
+            if not port_was_taken:
                 break
         raise failure
 
     def spawn(
         self, argv: Sequence[str], environment: Environment | None = None, on_line: Callable[[str], None] | None = None
     ) -> Child:
-        """Does not wait for the model to load."""
+        """Start the command, and return its process without waiting for the model to load."""
         self.close()
         port = free_port()
-        key = secrets.token_hex(16)  # in the environment, where other users cannot list it
+        key = secrets.token_hex(16)
         self.client = httpx.Client(
             base_url=f"http://{_LOOPBACK}:{port}",
             headers={"Authorization": f"Bearer {key}"},
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-            trust_env=False,  # no proxy
-            verify=False,  # plain HTTP; loading certificates would only cost time
+            trust_env=False,  # No proxy may be used.
+            verify=False,  # This is plain HTTP, so loading certificates would only cost time.
         )
-        address = "--host", _LOOPBACK, "--port", str(port)
+        argv = [*argv, "--host", _LOOPBACK, "--port", str(port)]
+        # The key goes in a variable, since other users can list a process's arguments.
+        environment = {**(environment or {}), "LLAMA_API_KEY": key}
         try:
-            self.child = start_server([*argv, *address], {**(environment or {}), "LLAMA_API_KEY": key}, on_line)
+            self.child = start_server(argv, environment, on_line)
         except OSError as error:
             raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
         return self.child
 
     def close(self) -> None:
+        """End the server, if one runs."""
         if self.child:
             self.child.kill()
         if self.client:
             self.client.close()
-        self.child = self.client = None
+        self.child = None
+        self.client = None
 
-    def _is_ready(self) -> bool:
-        assert self.child
+    def _wait_until_ready(self, child: Child, began: float) -> Job[bool]:
+        """Return True once the server answers, or False if it exits first."""
+        last_log = ""
+        checked_at = began
+        while child.wait(0) is None:
+            time.sleep(POLL_SECONDS)
+            # A check takes CPU time from the load. A server logs a line as it gets ready, so that prompts one.
+            log = child.log
+            if log != last_log or time.monotonic() - checked_at > _HEALTH_CHECK_SECONDS:
+                last_log = log
+                checked_at = time.monotonic()
+                if self._is_ready(child):
+                    return True
+            waited = time.monotonic() - began
+            if waited < _BUSY_LOAD_SECONDS and child.is_busy():
+                yield Progress(waited, waited)  # Any growing figure tells the caller that this is not a hang.
+            else:
+                yield None
+        return False
+
+    def _is_ready(self, child: Child) -> bool:
         if self._status("/health") != httpx.codes.OK:
             return False
         # Another program may have taken the port first. Ours says that it listens, or shows that it knows the key.
-        return "listening" in self.child.log or (
+        if "listening" in child.log:
+            return True
+        return (
             self._status("/props") == httpx.codes.OK
             and self._status("/props", Authorization="Bearer none") == httpx.codes.UNAUTHORIZED
         )
 
     def _status(self, path: str, **headers: str) -> int | None:
+        """Return the HTTP status of a GET, or None if there is no answer."""
         assert self.client
         try:
             with self.client.stream("GET", path, headers=headers, timeout=2 * POLL_SECONDS) as response:

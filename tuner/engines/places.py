@@ -10,10 +10,14 @@ from pathlib import Path
 from tuner.core.errors import InputError
 from tuner.core.paths import data_dir
 
-CHECKED = "checked.txt"  # in a fetched build's folder, written each time that it passes its check
-_NAMES = "llama-server", "llama"  # the second serves as `llama serve`
-_WITHIN = ".", "bin", "build/bin", "build/bin/Release"  # an unpacked release, an installation or a checkout
-_IN_HOME = (
+# This file is written in a fetched build's folder each time that the build passes its check.
+CHECKED = "checked.txt"
+# The single program `llama` holds all the tools, and serves as `llama serve`.
+_PROGRAM_NAMES = ("llama-server", "llama")
+# A folder may be an unpacked release, an installation or a checkout.
+_SUBFOLDERS = (".", "bin", "build/bin", "build/bin/Release")
+# A window that is started from a menu lacks what a shell's profile adds to PATH, so the usual places are tried too.
+_HOME_FOLDERS = (
     ".llama-app",
     ".local/bin",
     "bin",
@@ -24,59 +28,73 @@ _IN_HOME = (
     "scoop/shims",
     "AppData/Local/Microsoft/WinGet/Packages/ggml.llamacpp_*",
 )
-# A window started from a menu lacks what a shell's profile adds to PATH.
-SYSTEM_FOLDERS = "/usr/local/bin", "/opt/llama.cpp", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin"
+SYSTEM_FOLDERS = ("/usr/local/bin", "/opt/llama.cpp", "/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin")
 
 
 @dataclass(frozen=True)
 class FoundServer:
+    """A program's path, and in words where it was found, such as "fetched" or "PATH"."""
+
     program: str
     source: str
 
 
 def builds_dir() -> Path:
-    """Holds a folder for each fetched build."""
+    """Return the folder that holds a folder for each fetched build."""
     return data_dir() / "llama.cpp"
 
 
 def find_servers() -> list[FoundServer]:
-    """In order of preference: the one fetched last, those on PATH, those in the usual places."""
-    found: dict[str, FoundServer] = {}
-    for source, folder in _folders():
-        if program := server_in(folder, within=(".",) if source == "PATH" else _WITHIN):
-            found.setdefault(os.path.realpath(program), FoundServer(program, source))
-    return list(found.values())
+    """Return the llama-servers in order of preference: the one fetched last, those on PATH, those in usual places."""
+    by_real_path: dict[str, FoundServer] = {}
+    for source, folder in _folders_to_search():
+        subfolders = (".",) if source == "PATH" else _SUBFOLDERS
+        if program := server_in(folder, subfolders):
+            by_real_path.setdefault(os.path.realpath(program), FoundServer(program, source))
+    return list(by_real_path.values())
 
 
 def chosen_server(chosen: str) -> str:
-    """The full path of what the user named: a program, a folder that holds one, or a command on PATH."""
-    as_copied = re.sub(r"\s+server?$", "", chosen.strip()).strip("\"'")  # as in `"C:\llama.exe" serve`
-    for text in (chosen, as_copied):
+    """Return the full path of what the user named: a program, a folder that holds one, or a command on PATH."""
+    # The user may have copied the start of a command, such as `"C:\llama.exe" serve`.
+    program_only = re.sub(r"\s+server?$", "", chosen.strip()).strip("\"'")
+    for text in (chosen, program_only):
         path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for an unknown user)
-        if found := server_in(path) or shutil.which(str(path.absolute())) or shutil.which(str(path)):
-            return str(Path(found).absolute())
+        program = server_in(path) or shutil.which(str(path.absolute())) or shutil.which(str(path))
+        if program:
+            return str(Path(program).absolute())
     raise InputError(f"{chosen} is not a program that can be run. Give the path of llama-server.")
 
 
-def server_in(folder: Path, within: tuple[str, ...] = _WITHIN) -> str | None:
+def server_in(folder: Path, subfolders: tuple[str, ...] = _SUBFOLDERS) -> str | None:
+    """Return the path of the llama-server in a folder, or None if it holds none that can be run."""
     suffix = ".exe" if os.name == "nt" else ""
-    paths = (folder.absolute() / below / (name + suffix) for name in _NAMES for below in within)
-    return next((str(path) for path in paths if shutil.which(str(path))), None)
+    for name in _PROGRAM_NAMES:
+        for subfolder in subfolders:
+            path = str(folder.absolute() / subfolder / (name + suffix))
+            if shutil.which(path):
+                return path
+    return None
 
 
-def _folders() -> Iterator[tuple[str, Path]]:
-    if checked := _matches(builds_dir(), f"*/{CHECKED}"):
-        yield "fetched", checked[0].parent
-    # A relative entry would run whatever lies in the folder that the app was started from.
-    yield from (("PATH", Path(entry)) for entry in os.get_exec_path() if Path(entry).is_absolute())
-    usual = [folder for pattern in _IN_HOME for folder in _matches(Path.home(), pattern)]
-    usual += [] if os.name == "nt" else map(Path, SYSTEM_FOLDERS)
-    yield from (("usual place", folder) for folder in usual)
+def _folders_to_search() -> Iterator[tuple[str, Path]]:
+    """Yield each folder's source in words, and the folder, in order of preference."""
+    if markers := _newest_first(builds_dir(), f"*/{CHECKED}"):
+        yield "fetched", markers[0].parent
+    for entry in os.get_exec_path():
+        # A relative entry would run whatever lies in the folder that the app was started from.
+        if Path(entry).is_absolute():
+            yield "PATH", Path(entry)
+    for pattern in _HOME_FOLDERS:
+        for folder in _newest_first(Path.home(), pattern):
+            yield "usual place", folder
+    if os.name != "nt":
+        for entry in SYSTEM_FOLDERS:
+            yield "usual place", Path(entry)
 
 
-def _matches(folder: Path, pattern: str) -> list[Path]:
-    """The newest first."""
+def _newest_first(folder: Path, pattern: str) -> list[Path]:
     try:
-        return sorted(folder.glob(pattern), key=lambda path: -path.stat().st_mtime_ns)
+        return sorted(folder.glob(pattern), key=lambda path: path.stat().st_mtime_ns, reverse=True)
     except OSError:
         return []

@@ -16,13 +16,18 @@ from tuner.llamacpp.log import LoadReport
 from tuner.records.trials import Buffers, Outcome, Timing
 
 POLL_SECONDS = 0.1
-LEAST_GENERATED = 4  # however short the time allowed
+# This many tokens are generated however short the time allowed is.
+LEAST_GENERATED = 4
 _LONGEST_DETAIL = 500
+# A child that crashes drops its connection a moment before it exits.
+_EXIT_WAIT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Progress:
-    tokens: float  # per user, since the job began
+    """How far a job has come since it began. The tokens are counted for one user."""
+
+    tokens: float
     seconds: float
 
 
@@ -31,48 +36,58 @@ Job = Generator[Progress | None, None, T]
 
 
 class EngineFailure(Exception):
+    """A job did not finish. The outcome and the detail are stored with the trial."""
+
     def __init__(self, outcome: Outcome, detail: str) -> None:
-        detail = printable(detail[:_LONGEST_DETAIL])  # it may quote garbage
-        super().__init__(detail)
-        self.outcome, self.detail = outcome, detail
+        self.outcome = outcome
+        self.detail = printable(detail[:_LONGEST_DETAIL])  # It may quote garbage.
+        super().__init__(self.detail)
 
 
 def failure_of(child: Child, symptom: str = "") -> EngineFailure:
-    """Ends the child and says what became of it. Only the log can tell out of memory from any other crash."""
-    code = child.wait(0.5)
+    """End the child, and return what became of it. `symptom` describes the failure if the child was still running."""
+    exit_code = child.wait(_EXIT_WAIT_SECONDS)
     child.kill()
+    # Only the log can tell running out of memory from any other crash.
     if line := llama_log.out_of_memory_line(child.log):
         return EngineFailure("out_of_memory", line)
-    causes = [symptom if code is None else f"ended with {describe_exit(code)}", llama_log.error_line(child.log)]
-    return EngineFailure("crash", ": ".join(filter(None, causes)))
+    if exit_code is not None:
+        symptom = f"ended with {describe_exit(exit_code)}"
+    causes = [symptom, llama_log.error_line(child.log)]
+    return EngineFailure("crash", ": ".join(cause for cause in causes if cause))
 
 
 class Engine(Protocol):
-    """Holds one conversation per user, which read() and generate() extend in step."""
+    """Runs a model, and holds one conversation per user, which read() and generate() extend in step."""
 
     @property
-    def child(self) -> Child | None: ...
+    def child(self) -> Child | None:
+        """The process that runs the model, while there is one."""
 
     @property
     def depth(self) -> int:
-        """Tokens in each conversation."""
+        """The number of tokens in each conversation."""
 
     def holds_weights_for(self, config: Config) -> bool:
-        """Whether load() can keep the weights that are loaded."""
+        """Return whether load() can keep the weights that are loaded."""
 
     def dry_run(self, config: Config) -> Job[dict[str, Buffers]]:
-        """Buffer sizes without allocating them. A size of 0 is unknown; an engine that cannot tell returns none."""
+        """Return each device's buffer sizes without allocating them.
 
-    def load(self, config: Config) -> Job[LoadReport]: ...
+        A size of 0 is unknown, and an engine that cannot tell returns no devices.
+        """
+
+    def load(self, config: Config) -> Job[LoadReport]:
+        """Load the model with empty conversations, and return what llama.cpp says that it allocated."""
 
     def read(self, tokens: int) -> Job[Timing]:
-        """Processes that many new prompt tokens."""
+        """Process that many new prompt tokens in each conversation."""
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
-        """Generates until either limit is reached."""
+        """Generate in each conversation until either limit is reached."""
 
     def clear(self) -> None:
-        """Starts the conversations afresh."""
+        """Start the conversations afresh."""
 
     def close(self) -> None:
-        """Ends the child. The engine can load again afterwards."""
+        """End the child. The engine can load again afterwards."""

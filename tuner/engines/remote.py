@@ -20,13 +20,14 @@ from tuner.llamacpp.placement import is_remote
 from tuner.records.engine_info import EngineInfo
 
 FLAG = "--rpc"
-_ADDRESS = re.compile(r"(\w[\w.-]{0,252}):(\d{1,5})", re.ASCII)
-_MOST_SERVERS = 15  # llama.cpp takes 16 devices
+_ADDRESS = re.compile(r"\w[\w.-]{0,252}:(?P<port>\d{1,5})", re.ASCII)
+_HIGHEST_PORT = 65535
+_MOST_SERVERS = 15  # llama.cpp takes 16 devices.
 _CONNECT_SECONDS = 5
 
 
 def addresses_for(options: Options) -> list[str]:
-    """Those that the fixed flags and the user's own command name."""
+    """Return the HOST:PORT of each RPC server that the fixed flags or the user's own command name."""
     own = options.command.flags if options.command else ()
     words = [*itertools.chain.from_iterable(own), *options.fixed_flags]
     lists = [value for flag, value in itertools.pairwise(words) if flag == FLAG]
@@ -34,7 +35,7 @@ def addresses_for(options: Options) -> list[str]:
     addresses = [address for each in lists for address in each.split(",")]
     if len(addresses) > _MOST_SERVERS or len(set(addresses)) < len(addresses):
         raise InputError(f"{FLAG} takes up to {_MOST_SERVERS} servers, each once. Shorten the list.")
-    if not all((parts := _ADDRESS.fullmatch(address)) and 0 < int(parts[2]) < 1 << 16 for address in addresses):
+    if not all(_is_address(address) for address in addresses):
         raise InputError(f"{FLAG} needs HOST:PORT for each server, with commas between them and no spaces.")
     return addresses
 
@@ -42,7 +43,7 @@ def addresses_for(options: Options) -> list[str]:
 def with_remote_devices(
     engine: EngineInfo, addresses: Sequence[str], control: Control | None, environment: Environment | None
 ) -> EngineInfo:
-    """They come first, as llama.cpp orders them."""
+    """Return the engine with those servers' devices before its own, which is llama.cpp's order."""
     if not addresses:
         return engine
     if engine.kind != "server" or FLAG not in engine.dialect.flags:
@@ -50,21 +51,27 @@ def with_remote_devices(
     if cause := first_unreachable(addresses, control):
         raise InputError(f"{cause}. Start ggml-rpc-server there, or correct the address.")
     listing = ask([*engine.dialect.start, FLAG, ",".join(addresses), "--list-devices"], control, environment)
-    remote = tuple(device for device in read_devices(listing) if is_remote(device))
-    if silent := [address for address in addresses if all(device.description != address for device in remote)]:
-        cause = error_line(listing) or "it lists no device"
-        raise InputError(
-            f"{silent[0]} is not an RPC server that this llama-server can use: {cause}. "
-            "Run the ggml-rpc-server of the same llama.cpp build there."
-        )
-    return replace(engine, devices=remote + engine.devices)
+    remote_devices = tuple(device for device in read_devices(listing) if is_remote(device))
+    # llama.cpp describes a remote device by its server's address.
+    answering = {device.description for device in remote_devices}
+    for address in addresses:
+        if address not in answering:
+            cause = error_line(listing) or "it lists no device"
+            raise InputError(
+                f"{address} is not an RPC server that this llama-server can use: {cause}. "
+                "Run the ggml-rpc-server of the same llama.cpp build there."
+            )
+    return replace(engine, devices=remote_devices + engine.devices)
 
 
 def first_unreachable(addresses: Sequence[str], control: Control | None = None) -> str | None:
-    """Which and why. llama.cpp itself would wait for minutes, and then abort."""
+    """Return a sentence on the first server that takes no connection, or None if all do.
+
+    llama.cpp itself would wait for minutes, and then abort.
+    """
     # Looking up a name cannot be interrupted, so another thread does the waiting.
     answers: queue.Queue[str | None] = queue.Queue()
-    threading.Thread(target=lambda: answers.put(_try_each(addresses)), daemon=True).start()
+    threading.Thread(target=lambda: answers.put(_connect_to_each(addresses)), daemon=True).start()
     while True:
         try:
             return answers.get(timeout=POLL_SECONDS)
@@ -72,11 +79,17 @@ def first_unreachable(addresses: Sequence[str], control: Control | None = None) 
             stop_if_asked(control)
 
 
-def _try_each(addresses: Sequence[str]) -> str | None:
+def _is_address(text: str) -> bool:
+    match = _ADDRESS.fullmatch(text)
+    return match is not None and 0 < int(match["port"]) <= _HIGHEST_PORT
+
+
+def _connect_to_each(addresses: Sequence[str]) -> str | None:
     for address in addresses:
         host, _, port = address.rpartition(":")
         try:
             socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()
         except (OSError, UnicodeError) as error:
-            return f"The RPC server {address} cannot be reached: {getattr(error, 'strerror', None) or error}"
+            cause = getattr(error, "strerror", None) or error
+            return f"The RPC server {address} cannot be reached: {cause}"
     return None

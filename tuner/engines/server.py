@@ -1,7 +1,6 @@
-"""The user's own llama-server as an engine."""
+"""The user's own llama-server as an engine. Its methods are described in protocol.Engine."""
 
 import math
-import random
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from tuner.core.knobs import Config
 from tuner.engines.completion import Completion
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child
-from tuner.engines.prompts import random_tokens
+from tuner.engines.prompts import PromptSource
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
 from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.argv import trial_argv
@@ -19,11 +18,15 @@ from tuner.llamacpp.variables import trial_variables
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Timing
 
+_RPC_FAILURE = re.compile(r"Failed to connect to \S+")
+
 
 class ServerEngine:
+    """Starts a llama-server for each load, and gives each user one of its slots."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._random = random.Random(setup.options.seed)
+        self._prompts = PromptSource(setup.options.seed)
         self._server = LoopbackServer()
         self._conversations: list[list[int]] = []
 
@@ -33,7 +36,7 @@ class ServerEngine:
 
     @property
     def depth(self) -> int:
-        return min(map(len, self._conversations), default=0)
+        return min((len(conversation) for conversation in self._conversations), default=0)
 
     def holds_weights_for(self, config: Config) -> bool:
         return False
@@ -45,42 +48,49 @@ class ServerEngine:
             return {}
         child = self._server.spawn(trial_argv(self._setup, config, fit=True), trial_variables(self._setup, config))
         try:
-            while not (buffers := llama_log.read_breakdown(child.log)) and "model buffer size" not in child.log:
-                if child.wait(POLL_SECONDS / 2) is not None:
+            while child.wait(POLL_SECONDS / 2) is None:
+                is_loading_weights = "model buffer size" in child.log
+                if is_loading_weights or llama_log.read_breakdown(child.log):
                     break
                 yield None
-            return buffers or llama_log.read_breakdown(child.log)
+            return llama_log.read_breakdown(child.log)
         finally:
             self.close()
 
     def load(self, config: Config) -> Job[LoadReport]:
         child = yield from self._server.start(self._argv(config), trial_variables(self._setup, config))
-        if lost := re.search(r"Failed to connect to \S+", child.log):  # newer builds go on without that RPC server
-            raise EngineFailure("crash", lost[0])
+        # Newer builds go on without an RPC server that they cannot reach, which would measure another placement.
+        if rpc_failure := _RPC_FAILURE.search(child.log):
+            raise EngineFailure("crash", rpc_failure[0])
         self.clear()
         return llama_log.read_load(child.log)
 
     def read(self, tokens: int) -> Job[Timing]:
         began = time.monotonic()
         for conversation in self._conversations:
-            # A conversation ends in a sampled token that is not in the cache yet.
-            conversation += random_tokens(self._random, self._setup.model.vocabulary, tokens - bool(conversation))
+            # A conversation that has begun ends in a sampled token, which is not in the cache yet and is read too.
+            new_tokens = tokens - 1 if conversation else tokens
+            conversation += self._prompts.tokens(self._setup.model.vocabulary, new_tokens)
         length = self.depth
-        done = yield from self._complete(1, math.inf, lambda completion: completion.prompt)
-        read = self._mean([completion.prompt for completion in done])
-        if read is None:
+        completions = yield from self._complete(1, math.inf, lambda completion: completion.prompt)
+        reading = _mean_progress([completion.prompt for completion in completions])
+        if reading is None:
             raise EngineFailure("crash", "gave no timings for the prompt")
-        # Several prompts wait for each other, which their own timings leave out.
-        seconds = read.seconds if len(done) == 1 else max(completion.first_token_at for completion in done) - began
-        return Timing("pp", round(read.tokens), max(0, length - round(read.tokens)), seconds)
+        seconds = reading.seconds
+        if len(completions) > 1:
+            # Several prompts wait for each other, which their own timings leave out.
+            seconds = max(completion.first_token_at for completion in completions) - began
+        tokens_read = round(reading.tokens)
+        return Timing("pp", tokens_read, max(0, length - tokens_read), seconds)
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
         depth = self.depth
-        done = yield from self._complete(tokens + 1, seconds, lambda completion: completion.generation)
-        generated = self._mean([completion.generation for completion in done])
-        if generated is None:
+        # The first token comes with the prompt and is not timed, so one more is asked for.
+        completions = yield from self._complete(tokens + 1, seconds, lambda completion: completion.generation)
+        generation = _mean_progress([completion.generation for completion in completions])
+        if generation is None:
             raise EngineFailure("crash", "generated nothing")
-        return Timing("tg", round(generated.tokens), depth, generated.seconds)
+        return Timing("tg", round(generation.tokens), depth, generation.seconds)
 
     def clear(self) -> None:
         self._conversations = [[] for _ in range(self._setup.workload.users)]
@@ -89,11 +99,13 @@ class ServerEngine:
         self._server.close()
 
     def _argv(self, config: Config) -> list[str]:
+        """Return the command that load() starts. The handoff's engine has its own."""
         return trial_argv(self._setup, config)
 
     def _complete(
         self, tokens: int, seconds: float, progress_of: Callable[[Completion], Progress | None]
     ) -> Job[list[Completion]]:
+        """Send every conversation at once, and return the requests when all have ended."""
         assert self._server.client and self.child
         completions = [
             Completion(self._server.client, slot, conversation, tokens, seconds)
@@ -103,18 +115,19 @@ class ServerEngine:
             completion.start()
         while running := [completion for completion in completions if completion.is_alive()]:
             running[0].join(POLL_SECONDS)
-            yield self._mean([progress_of(completion) for completion in completions])
+            yield _mean_progress([progress_of(completion) for completion in completions])
         for completion in completions:
             if completion.error:
                 raise failure_of(self.child, completion.error)
         self._conversations = [completion.conversation for completion in completions]
         return completions
 
-    @staticmethod
-    def _mean(parts: Sequence[Progress | None]) -> Progress | None:
-        known = [part for part in parts if part and part.tokens > 0 and part.seconds > 0]
-        if not known:
-            return None
-        return Progress(
-            sum(part.tokens for part in known) / len(parts), sum(part.seconds for part in known) / len(known)
-        )
+
+def _mean_progress(of_each_user: Sequence[Progress | None]) -> Progress | None:
+    """Return the mean, or None if no user has begun. One who has not counts as no tokens, and adds no time."""
+    begun = [progress for progress in of_each_user if progress and progress.tokens > 0 and progress.seconds > 0]
+    if not begun:
+        return None
+    tokens = sum(progress.tokens for progress in begun) / len(of_each_user)
+    seconds = sum(progress.seconds for progress in begun) / len(begun)
+    return Progress(tokens, seconds)

@@ -20,7 +20,7 @@ from tuner.llamacpp.hidden import ConfigRefused
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Survey
 
-_FETCH = "Fetch the official build from GitHub (gguf-tuner fetch), or choose your own."
+_FETCH_ADVICE = "Fetch the official build from GitHub (gguf-tuner fetch), or choose your own."
 
 
 def survey(
@@ -31,76 +31,98 @@ def survey(
     cpu_only: bool = False,
     environment: Environment | None = None,
 ) -> Survey:
-    """The hardware, and the engine that would tune on it. `rpc` has the HOST:PORT of each remote server."""
+    """Find the hardware, and the engine that would tune on it.
+
+    Args:
+        engine: "server", "embedded", or "auto", which prefers a llama-server unless only the embedded engine can use
+            the GPU.
+        server: The llama-server to use, or a folder that holds it. By default, one is looked for.
+        control: Stops the survey from another thread.
+        rpc: The HOST:PORT of each RPC server whose devices are to be added.
+        cpu_only: Whether no GPU is to be used, so that an engine that sees none will do.
+        environment: Variables such as CUDA_VISIBLE_DEVICES, which the engine gets on top of this process's own.
+
+    Returns:
+        The machine, the engine with its devices, and warnings, each with its remedy.
+
+    Raises:
+        InputError: The llama-server or an RPC server that was asked for cannot be used.
+        JobError: The embedded engine does not start, or the survey was stopped.
+    """
     machine = find_machine()
     wants_gpu = bool(machine.gpus) and not cpu_only
-    found: EngineInfo | None = None
+    llama_server: EngineInfo | None = None
     warnings: list[str] = []
     try:
         if server:
-            found = inspect_server(chosen_server(os.fspath(server)), control, environment)
+            llama_server = inspect_server(chosen_server(os.fspath(server)), control, environment)
         else:
-            found, warnings = _best_found(wants_gpu, control, environment)
+            llama_server, warnings = _best_server(wants_gpu, control, environment)
     except ConfigRefused as refusal:
         if engine != "embedded":
             raise
         warnings.append(f"No llama-server was asked for its flags. {refusal}")
-    if engine == "server" and not found:
-        raise InputError(" ".join([*warnings, "No llama-server was found.", _FETCH]))
+    if engine == "server" and not llama_server:
+        raise InputError(" ".join([*warnings, "No llama-server was found.", _FETCH_ADVICE]))
 
-    info, lacks = found, []
-    if not found or engine == "embedded":
-        info = inspect_embedded(found.dialect if found else None, control, environment)
-    elif engine == "auto" and wants_gpu and not (found.devices or server or rpc):
-        info = _embedded_on_gpu(control, environment) or found
-    assert info
-    if info.kind == "server":
-        info = without_idle_devices(info, control, environment)
+    if not llama_server:
+        chosen = inspect_embedded(None, control, environment)
+    elif engine == "embedded":
+        chosen = inspect_embedded(llama_server.dialect, control, environment)
+    elif engine == "auto" and wants_gpu and not (llama_server.devices or server or rpc):
+        chosen = _embedded_with_gpu(control, environment) or llama_server
+    else:
+        chosen = llama_server
+    if chosen.kind == "server":
+        chosen = without_idle_devices(chosen, control, environment)
 
-    if not found:
-        lacks.append("No llama-server was found, so the embedded engine measures. The exported command needs one.")
-    elif info.devices and not found.devices and not server:
-        info = replace(info, dialect=OWN_DIALECT)
-        lacks.append(
-            f"{found.dialect.program} cannot use the GPU, so the embedded engine measures. "
+    problems = []
+    if not llama_server:
+        problems.append("No llama-server was found, so the embedded engine measures. The exported command needs one.")
+    elif chosen.devices and not llama_server.devices and not server:
+        chosen = replace(chosen, dialect=OWN_DIALECT)
+        problems.append(
+            f"{llama_server.dialect.program} cannot use the GPU, so the embedded engine measures. "
             "The exported command needs a llama-server that can."
         )
-    if wants_gpu and not info.devices:
-        lacks.append(f"This engine cannot use your {machine.gpus[0].name}, so it tunes only the CPU.")
-    if lacks:
-        remedy = "Choose llama-server as the engine." if found and found.devices else _FETCH
-        warnings.append(" ".join([*lacks, remedy]))
-    return Survey(machine, with_remote_devices(info, rpc, control, environment), tuple(warnings))
-
-
-def _embedded_on_gpu(control: Control | None, environment: Environment | None) -> EngineInfo | None:
-    try:
-        embedded = inspect_embedded(control=control, environment=environment)
-    except Stopped:
-        raise
-    except JobError:  # it is only the second choice
-        return None
-    return embedded if embedded.devices else None
+    if wants_gpu and not chosen.devices:
+        problems.append(f"This engine cannot use your {machine.gpus[0].name}, so it tunes only the CPU.")
+    if problems:
+        remedy = "Choose llama-server as the engine." if llama_server and llama_server.devices else _FETCH_ADVICE
+        warnings.append(" ".join([*problems, remedy]))
+    return Survey(machine, with_remote_devices(chosen, rpc, control, environment), tuple(warnings))
 
 
 def needs_fetching(found: Survey) -> bool:
-    """Whether there is no llama-server, or none that can use the GPU."""
-    return any(_FETCH in warning for warning in found.warnings)
+    """Return whether there is no llama-server, or none that can use the GPU."""
+    return any(_FETCH_ADVICE in warning for warning in found.warnings)
 
 
-def _best_found(
-    has_gpu: bool, control: Control | None, environment: Environment | None
+def _best_server(
+    wants_gpu: bool, control: Control | None, environment: Environment | None
 ) -> tuple[EngineInfo | None, list[str]]:
-    """The first that works and can use the GPU, else the first that works; and a word on each that is broken."""
-    best, broken = None, []
+    """Return the first server that can use the GPU, else the first that works, and a warning for each broken one."""
+    first_working = None
+    warnings: list[str] = []
     for place in find_servers():
         try:
             info = inspect_server(place.program, control, environment)
         except UnusableServer as error:
-            if Path(place.program).stem != "llama":  # other programs have that name too
-                broken.append(f"{place.program} was passed over, as it does not work: {error.cause}.")
+            if Path(place.program).stem != "llama":  # Other programs have that name too.
+                warnings.append(f"{place.program} was passed over, as it does not work: {error.cause}.")
             continue
-        if info.devices or not has_gpu:
-            return info, broken
-        best = best or info
-    return best, broken
+        if info.devices or not wants_gpu:
+            return info, warnings
+        first_working = first_working or info
+    return first_working, warnings
+
+
+def _embedded_with_gpu(control: Control | None, environment: Environment | None) -> EngineInfo | None:
+    """Return the embedded engine if it starts and sees a GPU. It is only the second choice, so it may fail."""
+    try:
+        embedded = inspect_embedded(control=control, environment=environment)
+    except Stopped:
+        raise
+    except JobError:
+        return None
+    return embedded if embedded.devices else None

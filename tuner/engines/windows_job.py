@@ -1,4 +1,7 @@
-"""On Windows a job object ties a child to the app: when its last handle closes, all in it are ended."""
+"""On Windows a job object ties a child to the app: when its last handle closes, all processes in it are ended.
+
+This calls kernel32 through ctypes. pywin32 has the same five functions, but would add 15 MB to the installed app.
+"""
 
 import contextlib
 import ctypes
@@ -12,34 +15,44 @@ import psutil
 
 assert sys.platform == "win32"
 
+# These are the names and values in Windows' own headers.
 _CREATE_SUSPENDED = 0x4
-_EXTENDED_LIMIT_INFORMATION = 9
-_KILL_ON_CLOSE, _NO_CRASH_DIALOG = 0x2000, 0x400
-_SET_QUOTA_AND_TERMINATE = 0x101
-# The 64-bit JOBOBJECT_EXTENDED_LIMIT_INFORMATION, with only LimitFlags set.
-_LIMITS = struct.pack("<16xI124x", _KILL_ON_CLOSE | _NO_CRASH_DIALOG)
+_JOB_OBJECT_EXTENDED_LIMIT_INFORMATION = 9
+_JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION = 0x400  # A crash then opens no dialog.
+_JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE = 0x2000
+_PROCESS_TERMINATE = 0x1
+_PROCESS_SET_QUOTA = 0x100
 
-_kernel = ctypes.WinDLL("kernel32", use_last_error=True)
-_kernel.CreateJobObjectW.restype = _kernel.OpenProcess.restype = ctypes.c_void_p
+# This is the 64-bit JOBOBJECT_EXTENDED_LIMIT_INFORMATION, all zeros but for LimitFlags at byte 16.
+_LIMITS = struct.pack("<16xI124x", _JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | _JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION)
+
+_kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+_kernel32.CreateJobObjectW.restype = ctypes.c_void_p
+_kernel32.OpenProcess.restype = ctypes.c_void_p
+
+
+def spawn_in_job(argv: Sequence[str], cleanup: contextlib.ExitStack, **options: Any) -> "subprocess.Popen[bytes]":
+    """Start the process in a job of its own. Closing `cleanup` ends it and all that it started."""
+    with contextlib.ExitStack() as undo:
+        job = _checked(_kernel32.CreateJobObjectW(None, None))
+        undo.callback(_kernel32.CloseHandle, job)
+        _checked(_kernel32.SetInformationJobObject(job, _JOB_OBJECT_EXTENDED_LIMIT_INFORMATION, _LIMITS, len(_LIMITS)))
+
+        # It starts suspended, so that it cannot start anything else before it is in the job.
+        process = subprocess.Popen(argv, creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW, **options)
+        undo.callback(process.kill)
+        handle = _checked(_kernel32.OpenProcess(_PROCESS_SET_QUOTA | _PROCESS_TERMINATE, False, process.pid))
+        undo.callback(_kernel32.CloseHandle, handle)
+        _checked(_kernel32.AssignProcessToJobObject(job, handle))
+        psutil.Process(process.pid).resume()
+
+        # Nothing failed, so the undoing is left to the caller.
+        cleanup.push(undo.pop_all())
+    return process
 
 
 def _checked(result: int | None) -> ctypes.c_void_p:
+    """Return a call's result as a handle, or raise the OSError for which it is zero."""
     if not result:
         raise ctypes.WinError(ctypes.get_last_error())
     return ctypes.c_void_p(result)
-
-
-def spawn_in_job(argv: Sequence[str], ties: contextlib.ExitStack, **options: Any) -> "subprocess.Popen[bytes]":
-    with contextlib.ExitStack() as undo:
-        job = _checked(_kernel.CreateJobObjectW(None, None))
-        undo.callback(_kernel.CloseHandle, job)
-        _checked(_kernel.SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, _LIMITS, len(_LIMITS)))
-        # Suspended, so that it cannot start anything before it is in the job.
-        process = subprocess.Popen(argv, creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW, **options)
-        undo.callback(process.kill)
-        handle = _checked(_kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, process.pid))
-        undo.callback(_kernel.CloseHandle, handle)
-        _checked(_kernel.AssignProcessToJobObject(job, handle))
-        psutil.Process(process.pid).resume()
-        ties.push(undo.pop_all())
-    return process

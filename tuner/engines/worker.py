@@ -1,8 +1,11 @@
-"""The embedded engine's child process. It reads one JSON request a line and answers with progress, then a result."""
+"""The embedded engine's child process.
+
+Each line of its input is a JSON request that names a method of Worker and its arguments. It answers with lines of
+JSON: any number with "progress", and then one with "result", "refusal" (a message for the user) or "error".
+"""
 
 import json
 import os
-import random
 import sys
 import time
 from collections.abc import Callable
@@ -11,14 +14,19 @@ from typing import Any
 from tuner.core.errors import JobError
 from tuner.core.knobs import Config
 from tuner.engines import libllama
-from tuner.engines.prompts import random_tokens
+from tuner.engines.libllama import BatchEntry
+from tuner.engines.prompts import PromptSource
 from tuner.engines.protocol import LEAST_GENERATED, POLL_SECONDS
+
+_WARM_UP_TOKENS = 2  # llama-server warms up with as many.
 
 
 class Worker:
-    def __init__(self, report: Callable[[int, float], None]) -> None:
-        self._report = report
-        self._random = random.Random(0)
+    """Holds one model and one context. The methods that allocate return llama.cpp's log lines about buffers."""
+
+    def __init__(self, report_progress: Callable[[int, float], None]) -> None:
+        self._report_progress = report_progress
+        self._prompts = PromptSource(seed=0)
         self._weights: libllama.Weights | None = None
         self._context: libllama.Context | None = None
 
@@ -43,45 +51,52 @@ class Worker:
             self._context.free()
         with libllama.sizes_logged() as log:
             self._context = libllama.Context(self._weights, Config(**config), ctx, users)
-        self.read(0, 2)  # llama-server warms up likewise
+        self.read(0, _WARM_UP_TOKENS)
         return log
 
     def read(self, depth: int, tokens: int) -> tuple[int, float]:
+        """Process a random prompt for each user, after `depth` tokens. Return the tokens per user and the seconds."""
         context = self._context
         assert context and self._weights
-        if not depth:
+        if depth == 0:
             context.clear()
-        # As llama-server does it: one user's prompt after the other, in full batches.
-        entries = [
-            (user, token, depth + index, index == tokens - 1)
-            for user in range(context.users)
-            for index, token in enumerate(random_tokens(self._random, self._weights.vocabulary, tokens))
-        ]
+        # llama-server, too, puts one user's prompt after the other's, and sends full batches.
+        entries = []
+        for user in range(context.users):
+            for index, token in enumerate(self._prompts.tokens(self._weights.vocabulary, tokens)):
+                entries.append(BatchEntry(user, token, depth + index, needs_logits=index == tokens - 1))
         seconds = 0.0
         for start in range(0, len(entries), context.batch_size):
             batch = entries[start : start + context.batch_size]
             seconds += context.process(batch)
-            self._report((start + len(batch)) // context.users, seconds)
+            self._report_progress((start + len(batch)) // context.users, seconds)
         return tokens, seconds
 
     def generate(self, depth: int, tokens: int, seconds: float) -> tuple[int, float]:
+        """Generate for all users together until either limit. Return the tokens per user and the seconds."""
         context = self._context
         assert context and self._weights
-        latest = random_tokens(self._random, self._weights.vocabulary, context.users)
-        began = reported = now = time.perf_counter()
-        done = 0
-        while done < tokens and (done < LEAST_GENERATED or now - began < seconds):
-            context.process([(user, token, depth + done, True) for user, token in enumerate(latest)])
-            latest = [context.sample(user) for user in range(context.users)]
-            done, now = done + 1, time.perf_counter()
-            if now - reported > POLL_SECONDS:
-                self._report(done, now - began)
-                reported = now
-        return done, now - began
+        last_tokens = self._prompts.tokens(self._weights.vocabulary, context.users)
+        generated = 0
+        elapsed = 0.0
+        reported_at = 0.0
+        began = time.perf_counter()
+        while generated < tokens and (generated < LEAST_GENERATED or elapsed < seconds):
+            position = depth + generated
+            context.process(
+                [BatchEntry(user, token, position, needs_logits=True) for user, token in enumerate(last_tokens)]
+            )
+            last_tokens = [context.sample(user) for user in range(context.users)]
+            generated += 1
+            elapsed = time.perf_counter() - began
+            if elapsed - reported_at > POLL_SECONDS:
+                self._report_progress(generated, elapsed)
+                reported_at = elapsed
+        return generated, elapsed
 
 
 def main() -> None:
-    # Back ends print to standard output as they please, so replies get a descriptor of their own.
+    # Back ends print to standard output as they please. That goes to standard error, and replies get the real one.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
 
@@ -93,7 +108,8 @@ def main() -> None:
         request = json.loads(line)
         try:
             libllama.start()
-            reply(result=getattr(worker, request["verb"])(**request["arguments"]))
+            method = getattr(worker, request["method"])
+            reply(result=method(**request["arguments"]))
         except JobError as error:
             reply(refusal=str(error))
         except libllama.LlamaError as error:

@@ -15,7 +15,7 @@ import httpx
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.features.probe.address import CHAT, Address
-from tuner.features.probe.replies import Reader, Reply, error_text
+from tuner.features.probe.replies import Reply, ReplyReader, error_text
 
 T = TypeVar("T")
 _MOST_BYTES = 8 << 20
@@ -81,7 +81,7 @@ class Client:
         content = {"messages": [{"role": "user", "content": prompt}]} if self.endpoint == CHAT else {"prompt": prompt}
         body = {"model": self.model, **content, self.limit_field: tokens, **self.optional_fields(tokens)}
         reply = Reply(time.perf_counter(), tokens)
-        reader = Reader(reply)
+        reader = ReplyReader(reply)
         async with self._exchange(reply, self.endpoint, body) as (pieces, patience):
             async for piece in pieces:
                 before = len(reply.arrivals)

@@ -142,14 +142,14 @@ def _requests(replies: Round) -> tuple[Request, ...]:
 
 def _overlap(replies: Round) -> tuple[int, float]:
     """The most replies that were arriving together, and the share of the round in which any was."""
-    streams = [reply for reply in replies if reply.span]
+    streams = [reply for reply in replies if reply.streaming_seconds]
     edges = sorted(edge for reply in streams for edge in ((reply.arrivals[0], 1), (reply.arrivals[-1], -1)))
     seconds_with = [0.0] * (len(streams) + 1)
     open_now = 0
     for (at, change), (until, _) in itertools.pairwise(edges):
         open_now += change
         seconds_with[open_now] += until - at
-    least = _REAL_OVERLAP * (median(reply.span for reply in whole([streams])) or _seconds(replies))
+    least = _REAL_OVERLAP * (median(reply.streaming_seconds for reply in whole([streams])) or _seconds(replies))
     most = max((count for count in range(1, len(streams) + 1) if sum(seconds_with[count:]) >= least), default=0)
     return most, sum(seconds_with[1:]) / _seconds(replies)
 

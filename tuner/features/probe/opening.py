@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from tuner.core.errors import InputError, JobError
+from tuner.engines.prompts import LONG_SAMPLE_WORDS, SHORT_SAMPLE_WORDS, PromptSource
 from tuner.features.probe.client import Client, Ended
 from tuner.features.probe.options import KEY_VARIABLE
-from tuner.features.probe.prompts import SAMPLE_WORDS, Prompts
-from tuner.features.probe.replies import Reply, parse_json, pick
+from tuner.features.probe.replies import Reply, parse_json, value_at
 
 _WARM_UP_TOKENS = 8
 _ATTEMPTS = 3  # for faults that may pass
@@ -19,7 +19,7 @@ _PASSING = ("rate limited", "dropped")
 _FIELD_GROUPS = ({"cache_prompt", "ignore_eos", "min_tokens"}, {"stream_options"})
 
 
-def open_server(client: Client, model: str | None, prompts: Prompts) -> None:
+def open_server(client: Client, model: str | None, prompts: PromptSource) -> None:
     models = _listed_models(client)
     if not model and len(models) > 1:
         names = ", ".join(client.address.clean(name, 80) for name in models[:_MODELS_NAMED])
@@ -27,7 +27,7 @@ def open_server(client: Client, model: str | None, prompts: Prompts) -> None:
         raise InputError(f"The server has several models. Name one (--model): {names}{more}.")
     client.model = model or (models[0] if models else "default")
     first = _negotiate(client, prompts, [client.base] if models else client.address.bases, bool(model or models))
-    second = _warm_up(client, prompts, SAMPLE_WORDS[1])
+    second = _warm_up(client, prompts, LONG_SAMPLE_WORDS)
     client.names_finish = bool(first.finish_reason)
     prompts.calibrate(first.prompt_tokens, second.prompt_tokens)
 
@@ -82,18 +82,18 @@ def _listed_models(client: Client) -> list[str]:
             back_off(client, [reply])
         if reply.status not in (401, 403):  # a key may be allowed to generate, but not to list
             check_access(client, reply)
-        if isinstance(listed := pick(parse_json(body), "data"), list):
-            return list(dict.fromkeys(name for each in listed if isinstance(name := pick(each, "id"), str)))
+        if isinstance(listed := value_at(parse_json(body), "data"), list):
+            return list(dict.fromkeys(name for each in listed if isinstance(name := value_at(each, "id"), str)))
         if reply.outcome == "rate limited" or reply.status in (401, 403):
             break
     return []
 
 
-def _negotiate(client: Client, prompts: Prompts, bases: Sequence[str], knows_model: bool) -> Reply:
+def _negotiate(client: Client, prompts: PromptSource, bases: Sequence[str], knows_model: bool) -> Reply:
     failures = []
     for route in ((base, endpoint) for base in bases for endpoint in client.address.endpoints):
         (client.base, client.endpoint), client.refused_fields, client.limit_field = route, set(), "max_tokens"
-        while (reply := _warm_up(client, prompts, SAMPLE_WORDS[0])).outcome != "ok" and _ask_for_less(client, reply):
+        while (reply := _warm_up(client, prompts, SHORT_SAMPLE_WORDS)).outcome != "ok" and _ask_for_less(client, reply):
             pass
         if reply.outcome == "ok":
             return reply
@@ -108,9 +108,9 @@ def _negotiate(client: Client, prompts: Prompts, bases: Sequence[str], knows_mod
     raise JobError(f"{client.address.shown} gave no reply: the request was {failure_text(client, reply)}. {remedy}")
 
 
-def _warm_up(client: Client, prompts: Prompts, words: int) -> Reply:
+def _warm_up(client: Client, prompts: PromptSource, words: int) -> Reply:
     for attempt in range(1, _ATTEMPTS + 1):
-        reply = client.run(lambda: client.ask(prompts.of_words(words), _WARM_UP_TOKENS), 1)
+        reply = client.run(lambda: client.ask(prompts.text_of_words(words), _WARM_UP_TOKENS), 1)
         check_access(client, reply)
         if reply.outcome not in _PASSING or attempt == _ATTEMPTS or client.sent == client.cap:
             break

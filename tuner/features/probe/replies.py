@@ -1,34 +1,42 @@
-"""One request's fate, and the reading of its answer: server-sent events, lines of JSON, or one JSON object."""
+"""What became of one request, and the reading of its answer: server-sent events, lines of JSON, or one JSON object."""
 
 import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tuner.engines.event_stream import EventStream, StreamEvent
+
 Outcome = Literal["ok", "cut off", "dropped", "garbled", "timed out", "rate limited", "refused", "unreachable"]
 
-_TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_TEXT_FIELDS = ("content", "refusal", *_REASONING_FIELDS)
+# Servers put the message of an error in one of these places.
+_MESSAGE_PATHS = (("error", "message"), ("error",), ("message",), ("detail",))
+# A count of tokens from this on is not believed.
 _MOST_TOKENS = 10**7
 
 
 @dataclass
 class Reply:
-    """Times are readings of `time.perf_counter`."""
+    """One request and its answer. Times are readings of `time.perf_counter`."""
 
     sent: float
     asked_tokens: int
     ended: float = 0.0
-    arrivals: list[float] = field(default_factory=list)  # of each piece of text
+    arrivals: list[float] = field(default_factory=list)  # the time of each piece of text
     outcome: Outcome = "ok"
     status: int = 0
-    detail: str = ""  # the server's own words; not yet fit to show
+    detail: str = ""  # the server's own words, which must pass Address.clean() before they are shown
     retry_after: float | None = None
     finish_reason: str | None = None
-    prompt_tokens: int | None = None  # these three as the server counts them
+    # These three are the server's own counts.
+    prompt_tokens: int | None = None
     cached_tokens: int | None = None
     counted_tokens: int | None = None
 
     @property
     def tokens(self) -> int:
+        """The generated tokens. Where the server does not count them, each piece of text is taken for one."""
         return self.counted_tokens or len(self.arrivals)
 
     @property
@@ -40,92 +48,117 @@ class Reply:
         return self.arrivals[0] - self.sent if self.arrivals else None
 
     @property
-    def span(self) -> float:
-        """The seconds for which text was arriving."""
+    def streaming_seconds(self) -> float:
+        """The time from the first piece of text to the last."""
         return self.arrivals[-1] - self.arrivals[0] if self.arrivals else 0.0
 
     @property
     def rate(self) -> float | None:
-        """Tokens per second after the first piece."""
-        return self.tokens * (1 - 1 / len(self.arrivals)) / self.span if self.span else None
+        """The tokens per second after the first piece, or None if all came at once."""
+        if not self.streaming_seconds:
+            return None
+        tokens_after_first_piece = self.tokens * (1 - 1 / len(self.arrivals))
+        return tokens_after_first_piece / self.streaming_seconds
 
 
-class Reader:
+class ReplyReader:
     """Fills in a reply from the bytes of its answer. Lines that it cannot read are passed over."""
 
     def __init__(self, reply: Reply) -> None:
-        self._reply, self._body, self._read_to = reply, bytearray(), 0
-        self._understood = self._saw_reasoning = self._said_done = False
+        self._reply = reply
+        self._stream = EventStream()
+        self._body = bytearray()
+        self._saw_choice = False
+        self._saw_reasoning = False
+        self._saw_done = False
 
     @property
     def is_done(self) -> bool:
-        return self._said_done or self._reply.outcome != "ok"
+        """Whether the server has said that the answer is complete, or has failed."""
+        return self._saw_done or self._reply.outcome != "ok"
 
     def feed(self, data: bytes, now: float) -> None:
+        """Read the next piece of the answer, which arrived at `now`."""
         self._body += data
-        if (end := max(self._body.rfind(b"\n", self._read_to), self._body.rfind(b"\r", self._read_to))) >= 0:
-            lines, self._read_to = self._body[self._read_to : end].splitlines(), end + 1
-            for line in lines:
-                self._line(bytes(line), now)
+        for event in self._stream.feed(data):
+            self._read_event(event, now)
 
     def finish(self, now: float) -> None:
-        self.feed(b"\n", now)
-        if not self._understood:
-            self._chunk(parse_json(bytes(self._body)), now)
+        """Read what is left when the answer has ended, and settle the reply's outcome."""
+        for event in self._stream.finish():
+            self._read_event(event, now)
+        if not self._saw_choice:  # A server that does not stream may spread one object over many lines.
+            self._read_chunk(parse_json(bytes(self._body)), now)
+
         reply = self._reply
-        if self.is_done and self._understood:
+        if reply.outcome != "ok":
             return
-        if reply.outcome == "ok" and not self._understood:
-            # A bare end, or nothing at all, is how llama-cpp-python's server breaks off.
+        if not self._saw_choice:
+            # llama-cpp-python's server breaks off with a bare end, or with nothing at all.
             is_empty = all(line.startswith((b":", b"data: [DONE]")) for line in self._body.splitlines() if line)
             reply.outcome = "dropped" if is_empty else "garbled"
-        elif reply.outcome == "ok" and not reply.finish_reason and reply.tokens < reply.asked_tokens:
+        elif not self._saw_done and not reply.finish_reason and reply.tokens < reply.asked_tokens:
             reply.outcome = "dropped"
 
-    def _line(self, line: bytes, now: float) -> None:
-        name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
+    def _read_event(self, event: StreamEvent, now: float) -> None:
         if self.is_done:
             return
-        if name == b"data" and value.strip() == b"[DONE]":
-            self._said_done = True
-        elif name == b"error":  # older llama-servers
-            self._reply.outcome, self._reply.detail = "refused", error_text(value)
-        elif name == b"data" or line.startswith(b"{"):
-            self._chunk(parse_json(value if name == b"data" else line), now)
+        if event.kind == "done":
+            self._saw_done = True
+        elif event.kind == "error":
+            self._reply.outcome = "refused"
+            self._reply.detail = error_text(event.payload)
+        else:
+            self._read_chunk(parse_json(event.payload), now)
 
-    def _chunk(self, chunk: object, now: float) -> None:
-        reply = self._reply
-        if pick(chunk, "error"):
-            reply.outcome, reply.detail = "refused", _message(chunk)
+    def _read_chunk(self, chunk: object, now: float) -> None:
+        if value_at(chunk, "error"):
+            self._reply.outcome = "refused"
+            self._reply.detail = _error_message(chunk)
             return
-        if isinstance(choice := pick(chunk, "choices", 0), dict):
-            self._understood = True
-            delta = choice.get("delta") or choice.get("message")
-            self._saw_reasoning |= bool(pick(delta, "reasoning_content") or pick(delta, "reasoning"))
-            if choice.get("text") or any(pick(delta, name) for name in _TEXT_FIELDS):
-                reply.arrivals.append(now)
-            if isinstance(reason := choice.get("finish_reason"), str) and reason:
-                reply.finish_reason = reason
-        usage, timings = pick(chunk, "usage"), pick(chunk, "timings")
-        if tokens := count(pick(usage, "completion_tokens")) or count(pick(timings, "predicted_n")):
-            reasoning = count(pick(usage, "completion_tokens_details", "reasoning_tokens")) or 0
-            # Reasoning that was not streamed took its time before the first piece of text.
-            unseen = reasoning if reply.arrivals and not self._saw_reasoning else 0
-            reply.counted_tokens = max(tokens - unseen, 1)
-        cached = count(pick(usage, "prompt_tokens_details", "cached_tokens")) or count(pick(timings, "cache_n"))
-        reply.cached_tokens = cached or reply.cached_tokens
-        reply.prompt_tokens = count(pick(usage, "prompt_tokens")) or reply.prompt_tokens
+        choice = value_at(chunk, "choices", 0)
+        if isinstance(choice, dict):
+            self._read_choice(choice, now)
+        self._read_counts(chunk)
+
+    def _read_choice(self, choice: dict[str, Any], now: float) -> None:
+        self._saw_choice = True
+        delta = choice.get("delta") or choice.get("message")
+        if any(value_at(delta, name) for name in _REASONING_FIELDS):
+            self._saw_reasoning = True
+        if choice.get("text") or any(value_at(delta, name) for name in _TEXT_FIELDS):
+            self._reply.arrivals.append(now)
+        reason = choice.get("finish_reason")
+        if reason and isinstance(reason, str):
+            self._reply.finish_reason = reason
+
+    def _read_counts(self, chunk: object) -> None:
+        """Take the counts of tokens from OpenAI's `usage`, or else from llama-server's `timings`."""
+        reply = self._reply
+        generated = _count_at(chunk, "usage", "completion_tokens") or _count_at(chunk, "timings", "predicted_n")
+        if generated:
+            if reply.arrivals and not self._saw_reasoning:
+                # Reasoning that was not streamed took its time before the first piece of text.
+                generated -= _count_at(chunk, "usage", "completion_tokens_details", "reasoning_tokens") or 0
+            reply.counted_tokens = max(generated, 1)
+        reply.cached_tokens = (
+            _count_at(chunk, "usage", "prompt_tokens_details", "cached_tokens")
+            or _count_at(chunk, "timings", "cache_n")
+            or reply.cached_tokens
+        )
+        reply.prompt_tokens = _count_at(chunk, "usage", "prompt_tokens") or reply.prompt_tokens
 
 
 def parse_json(data: bytes) -> object:
+    """Return the value, or None if the bytes are not JSON."""
     try:
         return json.loads(data.decode("utf-8-sig", errors="replace"))
     except (ValueError, RecursionError):
         return None
 
 
-def pick(value: Any, *path: str | int) -> Any:
-    """What lies at that path in some JSON, or None."""
+def value_at(value: Any, *path: str | int) -> Any:
+    """Return what lies at that path in parsed JSON, or None if nothing does."""
     try:
         for key in path:
             value = value[key]
@@ -134,18 +167,25 @@ def pick(value: Any, *path: str | int) -> Any:
     return value
 
 
-def count(value: object) -> int | None:
-    return value if type(value) is int and 0 < value < _MOST_TOKENS else None
-
-
 def error_text(body: bytes) -> str:
-    if (parsed := parse_json(body)) is not None:
-        return _message(parsed)
-    return "" if body.lstrip().startswith(b"<") else body.decode(errors="replace")
+    """Return the message in the body of an error. A page of HTML has none that is worth showing."""
+    parsed = parse_json(body)
+    if parsed is not None:
+        return _error_message(parsed)
+    if body.lstrip().startswith(b"<"):
+        return ""
+    return body.decode(errors="replace")
 
 
-def _message(error: object) -> str:
-    for path in (("error", "message"), ("error",), ("message",), ("detail",)):
-        if found := pick(error, *path):
-            return str(found)
+def _error_message(error: object) -> str:
+    for path in _MESSAGE_PATHS:
+        if message := value_at(error, *path):
+            return str(message)
     return str(error)
+
+
+def _count_at(chunk: object, *path: str) -> int | None:
+    value = value_at(chunk, *path)
+    if type(value) is int and 0 < value < _MOST_TOKENS:
+        return value
+    return None

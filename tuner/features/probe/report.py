@@ -30,7 +30,7 @@ def make_report(client: Client, done: Sequence[tuple[Step, Round]], caveats: Seq
         if step.kind == "together":
             together[step.prompt_tokens, step.users].append(replies)
     short = min((length for length, _ in together), default=0)
-    shares = (reply.span / reply.seconds for reply in whole(together.get((short, 1), ())))
+    shares = (reply.streaming_seconds / reply.seconds for reply in whole(together.get((short, 1), ())))
     is_streamed = (median(shares) or 0) >= _LEAST_STREAMING
     levels = [
         make_level(length, rounds, together.get((length, 1), ()), is_streamed)

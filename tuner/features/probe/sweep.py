@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from tuner.core.control import Control
 from tuner.core.errors import JobError
+from tuner.engines.prompts import PromptSource
 from tuner.features.probe.client import Client, Ended
 from tuner.features.probe.figures import Finding, ProbeReport, Round, median, whole
 from tuner.features.probe.opening import back_off, check_access, open_server
 from tuner.features.probe.options import ProbeOptions
 from tuner.features.probe.plan import LISTENER_FACTOR, Plan, Step, make_plan
-from tuner.features.probe.prompts import Prompts
 from tuner.features.probe.replies import Reply
 from tuner.features.probe.report import make_report
 from tuner.sessions.lock import is_serving, sole_run
@@ -41,7 +41,7 @@ def run_plan(plan: Plan, control: Control) -> Generator[Progress, None, None]:
 
 class _Sweep:
     def __init__(self, plan: Plan, control: Control) -> None:
-        self._plan, self._prompts = plan, Prompts()
+        self._plan, self._prompts = plan, PromptSource()
         self._client = Client(plan.address, plan.options.max_requests, plan.options.timeout, control)
         self._done: list[tuple[Step, Round]] = []
         self._caveats: list[Finding] = []
@@ -111,7 +111,7 @@ class _Sweep:
             self._caveats.append(finding)
 
     async def _send(self, step: Step) -> Round:
-        ask, prompt, tokens = self._client.ask, self._prompts.of_tokens, self._plan.options.gen_tokens
+        ask, prompt, tokens = self._client.ask, self._prompts.text_of_tokens, self._plan.options.gen_tokens
         if step.kind == "together":
             prompts = [prompt(step.prompt_tokens) for _ in range(step.users)]
             return await asyncio.gather(*(ask(each, tokens) for each in prompts))

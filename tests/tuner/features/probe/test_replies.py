@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tuner.features.probe.figures import make_level, make_stall
 from tuner.features.probe.judgement import judge, stall_findings
-from tuner.features.probe.replies import Reader, Reply
+from tuner.features.probe.replies import Reply, ReplyReader
 
 CHUNKS = [
     {"choices": [{"delta": {"role": "assistant", "content": None}}]},
@@ -26,7 +26,7 @@ JSON = st.recursive(
 
 
 def read(data, size=1 << 20):
-    reader = Reader(reply := Reply(0, 8))
+    reader = ReplyReader(reply := Reply(0, 8))
     for at in range(0, len(data), size):
         reader.feed(data[at : at + size], 1)
     reader.finish(1)

@@ -1,6 +1,5 @@
 """The stages of a handoff: read, save, restart, restore, generate."""
 
-import random
 import time
 from collections.abc import Callable, Generator
 from dataclasses import replace
@@ -12,7 +11,7 @@ from tuner.core.knobs import Config
 from tuner.core.text import tidy
 from tuner.core.units import MIB
 from tuner.engines.completion import Completion
-from tuner.engines.prompts import random_tokens
+from tuner.engines.prompts import PromptSource
 from tuner.engines.protocol import EngineFailure, Job
 from tuner.events import Notice
 from tuner.features.ubatch.handoff.checks import LEAST_ROOM, too_long
@@ -113,7 +112,7 @@ class Relay:
     def _tokens(self, random_count: int) -> list[int]:
         setup, text = self._setup, self._options.prompt
         if text is None:
-            return random_tokens(random.Random(setup.options.seed), setup.model.vocabulary, random_count)
+            return PromptSource(setup.options.seed).tokens(setup.model.vocabulary, random_count)
         try:
             tokens = self._do(self._engine.tokenise(tidy(text), as_chat=not self._options.raw))
         except Refusal:  # its reason may quote the prompt
