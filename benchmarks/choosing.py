@@ -9,6 +9,7 @@ from tests.support import setup_for
 from tuner import Trial
 from tuner.measure.probes import ProbeDuration
 from tuner.records.trials import Timing
+from tuner.search.next_trial import choose_next
 from tuner.search.state import SearchState
 
 if __name__ == "__main__":
@@ -43,7 +44,7 @@ if __name__ == "__main__":
         )
         began = time.process_time()
         state.tell(trial)
-        config = state.ask(ProbeDuration(2, 2)).config
+        config = choose_next(state, ProbeDuration(2, 2)).config
         times.append(time.process_time() - began)
         if number in (10, 30, 100, 300):
             print(f"at {number} trials: median of the last five {1000 * statistics.median(times[-5:]):.0f} ms")

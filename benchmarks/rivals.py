@@ -35,14 +35,14 @@ def suggest(trial: optuna.Trial, space: Space) -> Config:
     def ordered(name: str, values: list[Any]) -> Any:
         return values[trial.suggest_int(name, 0, len(values) - 1)]
 
-    ubatch = ordered("ubatch", sorted({family.ubatch for family in space.families if family.ubatch}))
-    families = [family for family in space.families if family.ubatch == ubatch]
+    ubatch = ordered("ubatch", sorted({family.ubatch for family in space.families() if family.ubatch}))
+    families = [family for family in space.families() if family.ubatch == ubatch]
     family = families[trial.suggest_categorical("attention and load mode", range(len(families)))]
     which = trial.suggest_categorical("ladder", range(len(space.ladders)))
     ladder = space.ladders[which]
     # The rungs that move experts or feed-forward weights; beyond them lies nothing but slower placements.
     rungs = [rung for rung in ladder if rung.get("ngl") == ladder[0].get("ngl")] if len(ladder[0]) > 1 else ladder
-    threads, batch_threads = ordered("threads", space.threads), ordered("batch threads", space.batch_threads)
+    threads, batch_threads = (ordered(knob, sorted(space.values[knob])) for knob in ("threads", "batch_threads"))
     return replace(family, **ordered(f"rung {which}", rungs), threads=threads, batch_threads=batch_threads)
 
 

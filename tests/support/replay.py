@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest import mock
 
 from tests.support import setup_for
 from tuner import Config, Control, Trial
@@ -115,5 +116,5 @@ def forced_comparison(setup, conditions):
     list(tuning.probe("search", CHALLENGER, "", tuning.schedule.duration()))
     list(prove(tuning, CHALLENGER))
     list(confirm(tuning, CHALLENGER))
-    tuning.state.has_much_to_gain = lambda: False  # there was no search to finish
-    return result_for(tuning.state, CHALLENGER, tuning.clock.now(), stopped=False)
+    with mock.patch("tuner.search.verdict.has_much_to_gain", return_value=False):  # there was no search to finish
+        return result_for(tuning.state, CHALLENGER, tuning.clock.now(), stopped=False)

@@ -7,6 +7,7 @@ from tests.support.scenes import DEVICE, make_setup
 from tuner import events
 from tuner.core.knobs import KNOBS, Config
 from tuner.core.workload import make_workload
+from tuner.predict.request_times import segment_of
 from tuner.predict.speed_model import PHASES
 from tuner.records.engine_info import Dialect
 from tuner.records.trials import Timing, Trial
@@ -69,8 +70,9 @@ class Simulation:
 
     def _timings(self, config, noise, at=0.0):
         return tuple(
-            Timing(phase, stretch.tokens, stretch.depth, seconds * _SLOWDOWN * self._random.gauss(1, noise), at, index)
+            Timing(phase, segment.tokens, segment.depth, seconds * _SLOWDOWN * self._random.gauss(1, noise), at, index)
             for phase in PHASES
-            for index, stretch in enumerate(self.truth.objective.segments(config, phase))
-            for seconds in [self.truth.model.seconds(config, phase, stretch.tokens, stretch.depth)]
+            for index, request in enumerate(self.session.setup.workload.requests)
+            for segment in [segment_of(config, request, phase)]
+            for seconds in [self.truth.model.seconds(*segment)]
         )

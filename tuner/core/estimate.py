@@ -1,5 +1,6 @@
 """A figure with its uncertainty."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,12 @@ class Estimate:
     value: float
     low: float
     high: float
+
+    @classmethod
+    def log_normal(cls, value: float, sd: float) -> "Estimate":
+        """Return the estimate of a positive figure whose log has that standard deviation."""
+        spread = math.exp(SIGMAS * sd)
+        return cls(value, value / spread, value * spread)
 
     @property
     def is_a_change(self) -> bool:

@@ -1,28 +1,28 @@
 """Lets one speed model learn from sessions, and predict, across models, machines and numbers of users."""
 
-import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tuner.core.knobs import Config
 from tuner.predict.physics import TERMS, Description, Physics, Segment
 
+_LEAST_SECONDS = 1e-15  # keeps the log finite where every term is scaled to nothing
+
 
 @dataclass(frozen=True, kw_only=True)
-class Situated(Config):
-    """A configuration that carries its model, machine and users, so that one speed model can serve them all."""
+class ConfigWithPhysics(Config):
+    """Stands in for a configuration, and carries the physics of the model and machine on which it runs."""
 
-    plain: Config
+    config: Config
     physics: Physics
-    scales: tuple[float, ...] = (1.0,) * len(TERMS)
+    scales: tuple[float, ...] = (1.0,) * len(TERMS)  # each multiplies one term
 
 
-class AnyPhysics(Physics):
-    def __init__(self) -> None:
-        self.describe = functools.cache(self._describe)
+class AnyPhysics:
+    """Describes each segment by the physics that its ConfigWithPhysics carries."""
 
-    def _describe(self, segment: Segment) -> Description:
-        situated = segment.config
-        assert isinstance(situated, Situated)
-        plain = situated.physics.describe(replace(segment, config=situated.plain))
-        terms = (max(term * scale, 1e-15) for term, scale in zip(plain.terms, situated.scales, strict=True))
-        return replace(plain, terms=tuple(terms), identity=hash((plain.identity, situated.physics)))
+    def describe(self, segment: Segment) -> Description:
+        carrier = segment.config
+        assert isinstance(carrier, ConfigWithPhysics)
+        plain = carrier.physics.describe(segment._replace(config=carrier.config))
+        terms = (max(term * scale, _LEAST_SECONDS) for term, scale in zip(plain.terms, carrier.scales, strict=True))
+        return plain._replace(terms=tuple(terms), identity=hash((plain.identity, carrier.physics)))

@@ -1,140 +1,249 @@
-"""A sum of positive terms with a Gaussian process on its log residual. Arrays only.
+"""Gaussian process regression of log times, with a sum of positive terms as its mean function.
 
-    log seconds(x) = log sum_k terms[x, k] * exp(w[k] + sum_j flags[x, j] * v[j] * applies[j, k]) + f(x) + noise
+    log seconds(x) = log sum_k terms[x, k] * exp(w[k] + sum_j factors[x, j] * v[j] * applies[j, k]) + f(x) + noise
 
-n observations, m queries, K terms, J factors; the parameters are (w, v), with a normal prior.
-They are fitted by Gauss-Newton with f's covariance as the noise. The posterior is then that of the model
-linearised at the fit, so uncertainty about the parameters and about f come out in one covariance.
+The parameters (w, v) have a normal prior, and the residual f is a Gaussian process. The parameters are fitted at the
+mode of their posterior, and the mean function is then linearised there (a Laplace approximation). That turns the whole
+model into one Gaussian process, whose covariance holds the uncertainty about both the parameters and f.
+
+This module knows only arrays. In their shapes, n counts observations, m queries, K terms and J factors.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import cho_solve, solve_triangular
 
 Array = NDArray[np.float64]
-_STEPS = 30
+
+_MOST_STEPS = 30
+_LARGEST_STEP = 1.0  # in any one parameter; they are logs, so this is a factor of e
+_SMALLEST_STEP = 1e-3
+_BACKTRACKING = 3  # a step that makes the fit worse is divided by this
+_CONVERGED = 0.02  # a fall in chi-square this small means nothing statistically
 _OUTLIER_SIGMAS = 3.5
 
 
 @dataclass(frozen=True)
 class Prior:
+    """The mean function, and the independent normal prior of each of its parameters."""
+
     mean: Array  # (K + J,)
     sd: Array  # (K + J,)
-    applies: Array  # (J, K)
+    applies: Array  # (J, K), 1 where a factor multiplies a term
 
-    def curve(self, parameters: Array, terms: Array, flags: Array) -> tuple[Array, Array]:
-        """Log seconds (n,) and its gradient (n, K + J), whose first K columns are the terms' shares."""
-        count = terms.shape[1]
-        parts = terms * np.exp(parameters[:count] + (flags * parameters[count:]) @ self.applies)
+    def evaluate(self, parameters: Array, terms: Array, factors: Array) -> tuple[Array, Array]:
+        """Return the log seconds (n,) and their Jacobian (n, K + J), whose first K columns are the terms' shares."""
+        term_count = terms.shape[1]
+        log_coefficients = parameters[:term_count] + (factors * parameters[term_count:]) @ self.applies
+        parts = terms * np.exp(log_coefficients)
         total = parts.sum(axis=1)
         shares = parts / total[:, None]
-        return np.log(total), np.hstack([shares, flags * (shares @ self.applies.T)])
+        jacobian = np.hstack([shares, factors * (shares @ self.applies.T)])
+        return np.log(total), jacobian
 
 
-def _fit_parameters(
-    prior: Prior, terms: Array, flags: Array, observed: Array, covariance: Array, start: Array
-) -> Array:
-    lower = np.linalg.cholesky(covariance)
+@dataclass(frozen=True)
+class Inputs:
+    """m points, and how each relates to the n observations. For the observations themselves, m is n."""
 
-    def misfit(parameters: Array) -> tuple[Array, Array]:
-        value, gradient = prior.curve(parameters, terms, flags)
-        whitened = solve_triangular(
-            lower, np.column_stack([observed - value, gradient]), lower=True, check_finite=False
-        )
-        residual = np.concatenate([whitened[:, 0], (prior.mean - parameters) / prior.sd])
-        return residual, np.vstack([whitened[:, 1:], np.diag(1 / prior.sd)])
+    terms: Array  # (m, K)
+    factors: Array  # (m, J)
+    kernel: Array  # (m, n), the prior covariance of f, before it is scaled
+    same_config: Array  # (m, n), 1 where the point and the observation are of one configuration
 
-    parameters, (residual, slope) = start, misfit(start)
-    for _ in range(_STEPS):
-        step = np.linalg.solve(slope.T @ slope, slope.T @ residual)
-        step /= max(1.0, np.abs(step).max())
-        while (trial := misfit(parameters + step))[0] @ trial[0] > residual @ residual and np.abs(step).max() > 1e-3:
-            step /= 3
-        gained = residual @ residual - trial[0] @ trial[0]
-        parameters, (residual, slope) = parameters + step, trial
-        if gained < 0.02:
+
+class Hyperparameters(NamedTuple):
+    residual_scale: float  # multiplies the standard deviation of f
+    noise_scale: float  # multiplies the standard deviation of the noise
+    log_prior: float
+
+
+def _cholesky(covariance: Array) -> Array:
+    """Return the lower Cholesky factor."""
+    return np.asarray(np.linalg.cholesky(covariance), np.float64)
+
+
+def _solve_lower(cholesky: Array, right_side: Array) -> Array:
+    solution: Array = solve_triangular(cholesky, right_side, lower=True, check_finite=False)
+    return solution
+
+
+def _fit_parameters(prior: Prior, inputs: Inputs, observed: Array, covariance: Array, start: Array) -> Array:
+    """Return the most probable parameters, by Gauss-Newton with backtracking on the whitened residuals."""
+    cholesky = _cholesky(covariance)
+
+    def residuals_and_jacobian(parameters: Array) -> tuple[Array, Array]:
+        predicted, jacobian = prior.evaluate(parameters, inputs.terms, inputs.factors)
+        whitened = _solve_lower(cholesky, np.column_stack([observed - predicted, jacobian]))
+        # The prior counts as one more observation of each parameter.
+        residuals = np.concatenate([whitened[:, 0], (prior.mean - parameters) / prior.sd])
+        return residuals, np.vstack([whitened[:, 1:], np.diag(1 / prior.sd)])
+
+    parameters = start
+    residuals, jacobian = residuals_and_jacobian(parameters)
+    for _ in range(_MOST_STEPS):
+        chi_square = residuals @ residuals
+        step = np.linalg.solve(jacobian.T @ jacobian, jacobian.T @ residuals)
+        step /= max(1.0, np.abs(step).max() / _LARGEST_STEP)
+        residuals, jacobian = residuals_and_jacobian(parameters + step)
+        while residuals @ residuals > chi_square and np.abs(step).max() > _SMALLEST_STEP:
+            step /= _BACKTRACKING
+            residuals, jacobian = residuals_and_jacobian(parameters + step)
+        parameters = parameters + step
+        if chi_square - residuals @ residuals < _CONVERGED:
             break
     return parameters
 
 
 class Posterior:
-    """`settings` are candidate (scale of f, scale of the noise, log prior) triples; the evidence picks one.
+    """The model after it has seen the observations.
 
-    `same` (n, n) marks observations of one configuration. One that lies far from all the rest is taken for a
-    cliff and gets variance of its own, so that it does not bend the curve for its neighbours.
+    A configuration that is far slower than all the others predict has fallen off a cliff, such as a spill into RAM.
+    It is treated as an outlier and gets variance of its own, so that it does not bend the fit for its neighbours.
     """
 
     def __init__(
         self,
         prior: Prior,
-        terms: Array,
-        flags: Array,
+        inputs: Inputs,
         observed: Array,
-        smooth: Array,
         noise: Array,
-        same: Array,
-        settings: Sequence[tuple[float, float, float]],
+        choices: Sequence[Hyperparameters],
         start: Array | None = None,
     ) -> None:
+        """Fit the model.
+
+        Args:
+            prior: The mean function.
+            inputs: Where the observations were made.
+            observed: Their log seconds, (n,).
+            noise: The covariance of their noise before it is scaled, (n, n).
+            choices: The hyperparameters to choose among. The first holds until there are observations.
+            start: The parameters of an earlier fit, from which this one converges sooner.
+        """
         self._prior = prior
+        self._inputs = inputs
+        self._observed = observed
+        self._noise = noise
         self.parameters = prior.mean if start is None else start
-        self.scale, self.noise, _ = settings[0]
-        self.cliffs = np.zeros(len(observed))  # extra variance, shared within `same`
-        self._factor: tuple[Array, bool] | None = None
-        if not len(observed):
-            return
+        self.hyperparameters = choices[0]
+        self._outlier_variance = np.zeros(len(observed))
+        if len(observed):
+            self._fit(choices)
 
-        def residual_covariance() -> Array:
-            return self.scale**2 * smooth + self.noise**2 * noise + same * self.cliffs
+    def _fit(self, choices: Sequence[Hyperparameters]) -> None:
+        self._linearise()
+        self.hyperparameters = max(choices, key=self._log_evidence)
+        self._linearise()
+        if self._mark_worst_outlier():
+            self._linearise()
+            self.hyperparameters = max(choices, key=self._log_evidence)
+        self._cholesky = _cholesky(self._total_covariance(self.hyperparameters))
+        self._weights = cho_solve((self._cholesky, True), self._centred)
 
-        def linearise() -> tuple[Array, Array]:
-            self.parameters = _fit_parameters(prior, terms, flags, observed, residual_covariance(), self.parameters)
-            value, gradient = prior.curve(self.parameters, terms, flags)
-            self._loadings = gradient * prior.sd
-            return observed - value + gradient @ (self.parameters - prior.mean), self._loadings @ self._loadings.T
+    def _linearise(self) -> None:
+        """Fit the parameters, and replace the mean function by its tangent there."""
+        covariance = self._residual_covariance(self.hyperparameters)
+        self.parameters = _fit_parameters(self._prior, self._inputs, self._observed, covariance, self.parameters)
+        prior_mean, self._loadings = self._tangent(self._inputs)
+        self._centred = self._observed - prior_mean
+        self._parameter_covariance = self._loadings @ self._loadings.T
 
-        def evidence(setting: tuple[float, float, float]) -> float:
-            self.scale, self.noise, log_prior = setting
-            factor = cho_factor(linear + residual_covariance(), lower=True, check_finite=False)
-            return float(log_prior - centred @ cho_solve(factor, centred) / 2 - np.log(np.diag(factor[0])).sum())
+    def _tangent(self, inputs: Inputs) -> tuple[Array, Array]:
+        """Return the linearised model's prior mean (m,), and its loadings (m, K + J) on standardised parameters."""
+        value, jacobian = self._prior.evaluate(self.parameters, inputs.terms, inputs.factors)
+        return value - jacobian @ (self.parameters - self._prior.mean), jacobian * self._prior.sd
 
-        centred, linear = linearise()
-        self.scale, self.noise, _ = max(settings, key=evidence)
-        centred, linear = linearise()
-        inverse = np.linalg.inv(linear + residual_covariance())
-        left_out, sd = inverse @ centred / np.diag(inverse), np.diag(inverse) ** -0.5
-        # Only slowness can be a cliff, and only the worst is marked: it makes its neighbours look odd as well.
-        if (left_out / sd).max() > _OUTLIER_SIGMAS:
-            worst = np.argmax(left_out / sd)
-            self.cliffs = same[worst] * left_out[worst] ** 2
-            centred, linear = linearise()
-            self.scale, self.noise, _ = max(settings, key=evidence)
-        self._factor = cho_factor(linear + residual_covariance(), lower=True, check_finite=False)
-        self._weights = cho_solve(self._factor, centred)
+    def _residual_covariance(self, chosen: Hyperparameters) -> Array:
+        """Return the covariance (n, n) of what the mean function leaves unexplained."""
+        return (
+            chosen.residual_scale**2 * self._inputs.kernel
+            + chosen.noise_scale**2 * self._noise
+            + self._inputs.same_config * self._outlier_variance
+        )
 
-    def mean(self, terms: Array, flags: Array, smooth: Array, same: Array) -> Array:
-        """(m,), from the queries' (m, n) covariance and sameness with the observations."""
-        value, gradient = self._prior.curve(self.parameters, terms, flags)
-        if self._factor is None:
-            return value
-        shift = self._cross(gradient, smooth, same) @ self._weights
-        return value - gradient @ (self.parameters - self._prior.mean) + shift  # type: ignore[no-any-return]
+    def _total_covariance(self, chosen: Hyperparameters) -> Array:
+        return self._parameter_covariance + self._residual_covariance(chosen)
 
-    def covariance(self, terms: Array, flags: Array, smooth: Array, same: Array, mix: Array, own: Array) -> Array:
-        """(r, r), of the r combinations `mix` (r, m) of the queries; `own` (m, m) is f's covariance among them."""
-        _, gradient = self._prior.curve(self.parameters, terms, flags)
-        loadings = mix @ (gradient * self._prior.sd)
-        covariance = loadings @ loadings.T + self.scale**2 * mix @ own @ mix.T
-        if self._factor is not None:
-            on_cliff = mix @ np.sqrt((same * self.cliffs).max(axis=1))
-            covariance += np.outer(on_cliff, on_cliff)
-            cross = mix @ self._cross(gradient, smooth, same)
-            explained = solve_triangular(self._factor[0], cross.T, lower=True, check_finite=False)
-            covariance -= explained.T @ explained
-        return covariance
+    def _log_evidence(self, chosen: Hyperparameters) -> float:
+        """Return the log marginal likelihood plus the log prior, up to a constant."""
+        cholesky = _cholesky(self._total_covariance(chosen))
+        whitened = _solve_lower(cholesky, self._centred)
+        return float(chosen.log_prior - whitened @ whitened / 2 - np.log(np.diag(cholesky)).sum())
 
-    def _cross(self, gradient: Array, smooth: Array, same: Array) -> Array:
-        return (gradient * self._prior.sd) @ self._loadings.T + self.scale**2 * smooth + same * self.cliffs
+    def _mark_worst_outlier(self) -> bool:
+        """Find an outlier by its leave-one-out error, and return whether there was one.
+
+        Only slowness counts. Only the worst is marked, because it makes its neighbours look odd as well.
+        """
+        precision = np.linalg.inv(self._total_covariance(self.hyperparameters))
+        errors = precision @ self._centred / np.diag(precision)
+        z_scores = errors * np.sqrt(np.diag(precision))
+        worst = np.argmax(z_scores)
+        if z_scores[worst] <= _OUTLIER_SIGMAS:
+            return False
+        self._outlier_variance = self._inputs.same_config[worst] * errors[worst] ** 2
+        return True
+
+    def predict(self, queries: Inputs) -> "Predictive":
+        """Return the joint distribution of the queries' log seconds, without noise."""
+        prior_mean, loadings = self._tangent(queries)
+        scale = self.hyperparameters.residual_scale
+        if not len(self._observed):
+            return Predictive(prior_mean, loadings, scale)
+        outlier_covariance = queries.same_config * self._outlier_variance
+        cross_covariance = loadings @ self._loadings.T + scale**2 * queries.kernel + outlier_covariance
+        mean = prior_mean + cross_covariance @ self._weights
+        # An outlier's own deviation acts like one more parameter.
+        outlier_sd = np.sqrt(outlier_covariance.max(axis=1))
+        return Predictive(mean, np.column_stack([loadings, outlier_sd]), scale, (cross_covariance, self._cholesky))
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """A normal distribution over m queries. Its covariance is kept in factors, since m can be large.
+
+    covariance = loadings @ loadings.T + residual_scale**2 * kernel - explained @ explained.T
+    """
+
+    mean: Array  # (m,)
+    loadings: Array  # (m, any)
+    residual_scale: float
+    # The queries' covariance with the observations (m, n), and the Cholesky factor of the observations' own (n, n).
+    conditioning: tuple[Array, Array] | None = None
+
+    @functools.cached_property
+    def _explained(self) -> Array:
+        """The factor (m, n) of the variance that the observations have taken away."""
+        if self.conditioning is None:
+            return np.zeros((len(self.mean), 0))
+        cross_covariance, cholesky = self.conditioning
+        return _solve_lower(cholesky, cross_covariance.T).T
+
+    def covariance(self, kernel: Array) -> Array:
+        """Return the whole covariance (m, m), given the kernel among the queries (m, m)."""
+        prior = self.loadings @ self.loadings.T + self.residual_scale**2 * kernel
+        return prior - self._explained @ self._explained.T
+
+    def variances(self, indices: NDArray[np.intp], weights: Array, kernels: Array) -> Array:
+        """Return the variances (c,) of c weighted sums of k queries each. The work grows with c, and not with m * m.
+
+        Args:
+            indices: The queries in each sum, (c, k).
+            weights: Their weights, (c, k).
+            kernels: The kernel among the queries of each sum, (c, k, k).
+        """
+
+        def squared_norms(factor: Array) -> Array:
+            sums = np.einsum("ck,ckf->cf", weights, factor[indices])
+            norms: Array = (sums**2).sum(axis=1)
+            return norms
+
+        of_residual = self.residual_scale**2 * np.einsum("ck,ckl,cl->c", weights, kernels, weights)
+        variances: Array = squared_norms(self.loadings) + of_residual - squared_norms(self._explained)
+        return np.maximum(variances, 0)  # rounding can take a variance of 0 below it

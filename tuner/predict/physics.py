@@ -1,219 +1,449 @@
-"""Where a stretch of prompt or generation spends its time, as terms that add up to seconds.
+"""Where a segment of prompt or generation spends its time, as terms that add up to seconds.
 
-The rates are round figures for a mid-range PC. They only start the search: each term has a wide prior and is
+The rates are round figures for a mid-range PC. They only start the search: each term has a wide prior, and is
 refitted after every trial.
+
+A knob that makes some terms faster or slower needs one entry in FACTORS. A knob with no entry is still searched: the
+speed model then learns its effect from the trials alone.
 """
 
 import functools
 import math
-import operator
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from tuner.core.knobs import DEFAULT_UBATCH, Config
+from tuner.core.knobs import DEFAULT_UBATCH, KNOBS, LARGEST_NUMBER, Config, Knob, Value
 from tuner.hardware.cpu import Cpu
 from tuner.llamacpp.placement import is_remote, place, streaming_device
 from tuner.models.model import Model
-from tuner.predict.memory.formula import bytes_per_token
+from tuner.predict.memory.formula import bytes_per_token, is_quantised
 from tuner.predict.memory.splitting import kind_of
 from tuner.records.engine_info import Device
+from tuner.records.setup import Setup
 from tuner.records.trials import HOST, Phase
 
-# Term -> standard deviation of its log coefficient.
+# Devices that share their rates: "gpu" is the largest GPU and those like it, and "other" is every other local GPU.
+DeviceClass = Literal["cpu", "gpu", "other", "remote"]
+
+# Each term, with the standard deviation of the log of its coefficient.
 TERMS = {
-    "gpu_weights": 0.6, "gpu_arithmetic": 0.7, "gpu_attention": 0.7, "gpu_masked": 1.0, "transfer": 0.8,
-    "cpu_weights": 0.6, "cpu_per_core": 0.9, "cpu_arithmetic": 0.7, "cpu_attention": 0.7, "cpu_masked": 1.0,
-    "cpu_cache": 0.7, "barriers": 1.3, "handovers": 1.0, "overhead": 1.0,
-    "other_reading": 0.7, "other_arithmetic": 0.9, "remote_reading": 1.3, "remote_arithmetic": 1.8, "hops": 1.5,
-}  # fmt: skip
+    "gpu_weights": 0.6,  # reading the weights from VRAM
+    "gpu_arithmetic": 0.7,
+    "gpu_attention": 0.7,
+    "gpu_masked": 1.0,  # attention scores that are computed and then masked
+    "transfer": 0.8,  # sending weights from RAM to the GPU, for each micro-batch
+    "cpu_weights": 0.6,  # reading the weights at the RAM's full bandwidth
+    "cpu_per_core": 0.9,  # the further time that it takes with too few cores to saturate the RAM
+    "cpu_arithmetic": 0.7,
+    "cpu_attention": 0.7,
+    "cpu_masked": 1.0,
+    "cpu_cache": 0.7,  # reading the KV cache from RAM
+    "barriers": 1.3,  # threads waiting for each other
+    "handovers": 1.0,  # passing activations between the CPU and a GPU within a layer
+    "overhead": 1.0,
+    "other_reading": 0.7,
+    "other_arithmetic": 0.9,
+    "remote_reading": 1.3,
+    "remote_arithmetic": 1.8,
+    "hops": 1.5,  # passing activations over the network
+}
 CPU_TERMS = ("cpu_weights", "cpu_per_core", "cpu_arithmetic", "cpu_attention", "cpu_masked", "cpu_cache", "barriers")
 _GPU_TERMS = ("gpu_weights", "gpu_arithmetic", "gpu_attention", "gpu_masked", "other_reading", "other_arithmetic")
-# Bytes and operations per second, of GPUs unlike the largest and of remote devices.
-_OTHER_RATES = {"other": (250e9, 20e12), "remote": (100e9, 3e12)}
-_ATTENTION = ("gpu_attention", "gpu_masked", "cpu_attention", "cpu_masked", "cpu_cache")
+_ATTENTION_TERMS = ("gpu_attention", "gpu_masked", "cpu_attention", "cpu_masked", "cpu_cache")
+
+# Bandwidths, in bytes per second.
+VRAM_BANDWIDTH = 300e9
+RAM_BANDWIDTH = 50e9
+_CORE_BANDWIDTH = 20e9
+_BUS_BANDWIDTH = 10e9
+_NETWORK_BANDWIDTH = 100e6
+_BANDWIDTH_OF = {"other": 250e9, "remote": 100e9}
+# Operations per second.
+_GPU_FLOPS = 30e12
+_CORE_FLOPS = {"pp": 80e9, "tg": 300e9}  # in generation, most arithmetic is hidden behind the reading of weights
+_CORE_ATTENTION_FLOPS = 60e9
+_FLOPS_OF = {"other": 20e12, "remote": 3e12}
+_MASKED_COST = 0.5  # of a score that is masked, against one that is used
+# Fixed costs, in seconds.
+_BARRIER_SECONDS = 2e-6  # for each thread, layer and pass
+_HANDOVER_SECONDS = 50e-6
+_HOP_SECONDS = 1e-3
+_LAYER_SECONDS = 30e-6
+_TOKEN_SECONDS = 5e-6
+
+_HOP_BYTES_PER_VALUE = 8  # a 4-byte activation goes there and back
+_SLOW_CORE_WORTH = 0.5  # in fast cores
+_SECOND_THREAD_WORTH = 0.15
+_SATURATION_EXPONENT = 1.5  # how quickly more cores approach the RAM's full bandwidth
+_FEW_THREADS = 4  # on a CPU this small, sparing a thread for the system costs more than it gains
 _OFFLOAD_FROM = 32  # tokens in a pass from which llama.cpp sends RAM's weights to the GPU
+
+
+class Segment(NamedTuple):
+    """Some tokens of prompt or generation, under one configuration."""
+
+    config: Config
+    phase: Phase
+    tokens: int  # per user
+    depth: int  # tokens in the cache before the first
+
+    @property
+    def middle_depth(self) -> float:
+        return self.depth + self.tokens / 2
+
+
+class _Threads(NamedTuple):
+    """How a number of threads falls on the CPU's cores."""
+
+    number: int
+    fast_core_equivalents: float
+    uses_slow_cores: bool
+    share_of_second_threads: float  # of those that hyper-threading offers
+    leaves_none_spare: bool
+
+    @classmethod
+    def on(cls, cpu: Cpu, count: int) -> "_Threads":
+        on_fast_cores = min(count, cpu.fast_cores)
+        on_slow_cores = min(count - on_fast_cores, cpu.slow_cores)
+        beyond_cores = max(0, count - cpu.cores)
+        second_threads = cpu.threads - cpu.cores
+        worth = on_fast_cores + _SLOW_CORE_WORTH * on_slow_cores
+        worth += _SECOND_THREAD_WORTH * min(beyond_cores, second_threads)
+        return cls(
+            count,
+            fast_core_equivalents=worth,
+            uses_slow_cores=on_slow_cores > 0,
+            share_of_second_threads=beyond_cores / max(1, second_threads),
+            leaves_none_spare=count >= cpu.threads > _FEW_THREADS,
+        )
+
+
+class Execution(NamedTuple):
+    """How llama.cpp runs a segment."""
+
+    config: Config
+    phase: Phase
+    tokens: int  # of all users
+    passes: int  # through the model
+    threads: _Threads
+    streamed_to: DeviceClass | None  # the GPU that does the work on the weights in RAM, unless the CPU does
+    is_pipelined: bool  # several GPUs overlap the passes of a prompt
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Multiplies some terms, to the degree that it holds. The means are logs."""
+    """Multiplies some terms by exp(degree * coefficient). The coefficient has a normal prior, and is fitted."""
 
     terms: tuple[str, ...]
-    pp_mean: float
-    tg_mean: float
+    degree: Callable[[Execution], float]  # usually 1 where the factor applies, and 0 elsewhere
     sd: float
+    pp_mean: float = 0.0
+    tg_mean: float = 0.0
+    knob: str = ""  # the knob whose effect this is, if any
 
 
 FACTORS = {
-    "this_gpu": Factor(_GPU_TERMS, 0, 0, 0.7),
-    "this_cpu": Factor(CPU_TERMS, 0, 0, 0.6),
-    "slow_cores": Factor(CPU_TERMS, 0.05, 0.12, 0.12),
-    "second_threads": Factor(CPU_TERMS, 0, 0.15, 0.15),
-    "no_thread_spare": Factor(CPU_TERMS, 0.02, 0.04, 0.05),
-    "no_flash_attention": Factor(_ATTENTION, 0.6, 0.2, 0.4),
-    "quantised_cache": Factor(_ATTENTION, 0.1, 0.3, 0.3),
-    "pinned_weights": Factor(("transfer",), -0.3, -0.3, 0.25),
-    "other_bus": Factor(("transfer",), 0.4, 0.4, 0.7),
-    "pipelined": Factor(_GPU_TERMS, -0.15, 0.03, 0.15),
+    "this_gpu": Factor(_GPU_TERMS, lambda run: 1, sd=0.7),
+    "this_cpu": Factor(CPU_TERMS, lambda run: 1, sd=0.6),
+    "slow_cores": Factor(CPU_TERMS, lambda run: run.threads.uses_slow_cores, sd=0.12, pp_mean=0.05, tg_mean=0.12),
+    "second_threads": Factor(CPU_TERMS, lambda run: run.threads.share_of_second_threads, sd=0.15, tg_mean=0.15),
+    "no_thread_spare": Factor(
+        CPU_TERMS, lambda run: run.threads.leaves_none_spare, sd=0.05, pp_mean=0.02, tg_mean=0.04
+    ),
+    "no_flash_attention": Factor(
+        _ATTENTION_TERMS,
+        lambda run: run.config.flash_attn == "off",
+        sd=0.4,
+        pp_mean=0.6,
+        tg_mean=0.2,
+        knob="flash_attn",
+    ),
+    "quantised_cache": Factor(
+        _ATTENTION_TERMS,
+        lambda run: is_quantised(run.config.cache_type_k),
+        sd=0.3,
+        pp_mean=0.1,
+        tg_mean=0.3,
+        knob="cache_type_k",
+    ),
+    "pinned_weights": Factor(
+        ("transfer",), lambda run: run.config.load_mode == "none", sd=0.25, pp_mean=-0.3, tg_mean=-0.3, knob="load_mode"
+    ),
+    "other_bus": Factor(("transfer",), lambda run: run.streamed_to == "other", sd=0.7, pp_mean=0.4, tg_mean=0.4),
+    "pipelined": Factor(_GPU_TERMS, lambda run: run.is_pipelined, sd=0.15, pp_mean=-0.15, tg_mean=0.03),
 }
 
+_KNOBS_IN_TERMS = (
+    *("ngl", "ncmoe", "ncffn", "devices", "split"),
+    *("ubatch", "batch", "threads", "batch_threads", "cache_type_k", "cache_type_v"),
+)
+_KNOBS_WITH_PHYSICS = {*_KNOBS_IN_TERMS, *(factor.knob for factor in FACTORS.values())}
+KNOBS_WITHOUT_PHYSICS = tuple(name for name in KNOBS if name not in _KNOBS_WITH_PHYSICS)
+# The values of such a knob have unrelated effects once they are about this far apart.
+_UNRELATED_DOUBLINGS = 1.5
+_UNRELATED_SHARE_OF_RANGE = 0.3
 
-@dataclass(frozen=True)
-class Segment:
-    config: Config
-    phase: Phase
-    tokens: int  # per user
-    depth: int
+
+def _position(knob: Knob, value: Value | None) -> float:
+    """Place a value on an axis along which those 1 apart have much the same effect. A knob that is unset is NaN."""
+    if value is None:
+        return math.nan
+    if isinstance(value, str):
+        return zlib.crc32(value.encode())  # choices have no order, so each lies far from all the others
+    if knob.most < LARGEST_NUMBER:
+        return (value - knob.least) / (knob.most - knob.least) / _UNRELATED_SHARE_OF_RANGE
+    return math.log2(1 + value - knob.least) / _UNRELATED_DOUBLINGS
+
+
+class Description(NamedTuple):
+    """A segment as the speed model sees it."""
+
+    terms: tuple[float, ...]  # seconds, in the order of TERMS
+    factors: tuple[float, ...]  # degrees, in the order of FACTORS
+    offloaded: float  # the share of the weights that are in RAM
+    pass_tokens: float
+    threads: int
+    other_knobs: tuple[float, ...]  # the position of each knob that moves this phase and has no physics
+    identity: int  # equal for two segments if no knob that can move their speed differs
 
 
 @dataclass
-class _Side:
-    """What one kind of device holds."""
+class _AttentionCost:
+    """What attending to one cached token costs, summed over some layers."""
+
+    cache_bytes: float = 0
+    flops: float = 0
+
+
+@dataclass
+class _Holdings:
+    """The parts of the model that one class of device holds."""
 
     dense_bytes: float = 0
     expert_bytes: float = 0
     flops: float = 0  # per token
-    layers: int = 0  # with any work here
+    layers: int = 0  # those with any work here
     devices: set[str] = field(default_factory=set)
-    windows: dict[int, list[float]] = field(default_factory=dict)  # window -> cache bytes and flops, per token seen
+    attention_by_window: dict[int, _AttentionCost] = field(default_factory=dict)  # a window of 0 has no limit
 
-    def attention(self, depth: float) -> tuple[float, float]:
-        seen = [(min(depth, window or depth), sizes) for window, sizes in self.windows.items()]
-        return sum(tokens * sizes[0] for tokens, sizes in seen), sum(tokens * sizes[1] for tokens, sizes in seen)
+    @property
+    def weight_bytes(self) -> float:
+        return self.dense_bytes + self.expert_bytes
+
+    def attention(self, depth: float) -> _AttentionCost:
+        """Return what one token's attention costs at that depth."""
+        total = _AttentionCost()
+        for window, cost in self.attention_by_window.items():
+            visible = min(depth, window) if window else depth
+            total.cache_bytes += visible * cost.cache_bytes
+            total.flops += visible * cost.flops
+        return total
 
 
 class _Work(NamedTuple):
-    """Of one side in a whole stretch."""
+    """What one class of device does in a whole segment."""
 
-    weights: float  # bytes read
+    weight_bytes: float
     flops: float
-    cache: float  # bytes read
-    looks: float  # flops of attention
-    masked: float
+    cache_bytes: float
+    attention_flops: float
+    masked_flops: float
+
+    def plus(self, other: "_Work") -> "_Work":
+        return _Work(*(own + added for own, added in zip(self, other, strict=True)))
 
 
-@dataclass(frozen=True)
-class Description:
-    terms: tuple[float, ...]  # in the order of TERMS
-    factors: tuple[float, ...]  # in the order of FACTORS
-    offloaded: float  # share of the weights in RAM
-    pass_tokens: float
-    threads: int
-    identity: int  # equal where no knob that can move this stretch differs
+def _device_classes(devices: Sequence[Device]) -> dict[str, DeviceClass]:
+    classes: dict[str, DeviceClass] = {HOST: "cpu"}
+    local = [device for device in devices if not is_remote(device)]
+    for device in devices:
+        if is_remote(device):
+            classes[device.name] = "remote"
+        elif kind_of(device) == kind_of(max(local, key=lambda each: each.total_mib)):
+            classes[device.name] = "gpu"
+        else:
+            classes[device.name] = "other"
+    return classes
 
 
 class Physics:
+    """Describes segments for one model, machine and number of users. `overrides` are the user's -ot rules."""
+
     def __init__(
         self, model: Model, devices: Sequence[Device], cpu: Cpu, users: int, overrides: tuple[str, ...] = ()
     ) -> None:
-        self._model, self._devices, self._cpu, self._users, self._overrides = model, devices, cpu, users, overrides
-        self._used = model.experts_used / model.expert_count if model.expert_count else 1.0
-        largest = max(devices, key=lambda device: (not is_remote(device), device.total_mib), default=None)
-        self._side_of = {HOST: "cpu"} | {
-            device.name: "remote"
-            if is_remote(device)
-            else "gpu"
-            if largest and kind_of(device) == kind_of(largest)
-            else "other"
-            for device in devices
-        }
-        self._sides = functools.cache(self._split)
-        self.describe = functools.cache(self._describe)
+        self._model = model
+        self._devices = devices
+        self._cpu = cpu
+        self._users = users
+        self._overrides = overrides
+        self._share_of_experts_used = model.experts_used / model.expert_count if model.expert_count else 1.0
+        self._class_of = _device_classes(devices)
+        # A search asks about the same segments after every trial, and many of them share a placement.
+        self._cached_holdings = functools.cache(self._holdings)
+        self._cached_description = functools.cache(self._description)
 
-    def _split(self, placement: Config) -> dict[str, _Side]:
-        sides = {name: _Side() for name in ("gpu", "cpu", *self._side_of.values())}
+    @classmethod
+    def of(cls, setup: Setup) -> "Physics":
+        return cls(setup.model, setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides)
 
-        def side(device: str) -> _Side:
-            return sides[self._side_of[device]]
+    def describe(self, segment: Segment) -> Description:
+        return self._cached_description(segment)
 
-        layers, output = place(self._model, self._devices, placement, self._overrides)
-        for placed in layers:
-            layer = placed.layer
-            for weights, device in ((layer.rest, placed.device), (layer.ffn, placed.ffn_device)):
-                side(device).dense_bytes += weights.bytes
-                side(device).flops += 2 * weights.parameters
-            side(placed.experts_device).expert_bytes += layer.experts.bytes
-            side(placed.experts_device).flops += 2 * layer.experts.parameters * self._used
-            sizes = side(placed.device).windows.setdefault(layer.attention.window, [0, 0])
-            sizes[0] += bytes_per_token(layer.attention, placement)
-            sizes[1] += layer.attention.flops
-            side(placed.device).devices.add(placed.device)
-            side(placed.device).layers += placed.device != HOST
-            side(HOST).layers += HOST in (placed.device, placed.experts_device, placed.ffn_device)
-        side(output).dense_bytes += self._model.output.bytes
-        return sides
-
-    def _describe(self, segment: Segment) -> Description:
-        config, cpu_shape = segment.config, self._cpu
-        placement = replace(config, ubatch=None, batch=None, threads=None, batch_threads=None)
-        sides = self._sides(placement)
-        cpu, streaming = sides["cpu"], streaming_device(self._devices, config)
-        tokens, generating = segment.tokens * self._users, segment.phase == "tg"
-        passes = segment.tokens if generating else math.ceil(tokens / (config.ubatch or DEFAULT_UBATCH))
-        width = tokens / passes
-        threads = (config.threads if width == 1 else config.batch_threads) or config.threads or cpu_shape.fast_cores
-        slow = min(max(0, threads - cpu_shape.fast_cores), cpu_shape.slow_cores)
-        second = max(0, threads - cpu_shape.cores)
-        cores = (
-            min(threads, cpu_shape.fast_cores) + 0.5 * slow + 0.15 * min(second, cpu_shape.threads - cpu_shape.cores)
+    def _description(self, segment: Segment) -> Description:
+        config = segment.config
+        holdings = self._cached_holdings(config.placement(), config.cache_type_k, config.cache_type_v)
+        run = self._execution(segment, holdings)
+        terms = self._terms(segment, run, holdings)
+        pass_tokens = run.tokens / run.passes
+        all_weights = sum(held.weight_bytes for held in holdings.values())
+        # These four act only through the tokens in a pass and the threads that are used.
+        rest = config.with_settings({"ubatch": None, "batch": None, "threads": None, "batch_threads": None})
+        return Description(
+            terms=tuple(terms.get(name, 0.0) for name in TERMS),
+            factors=tuple(float(factor.degree(run)) for factor in FACTORS.values()),
+            offloaded=holdings["cpu"].weight_bytes / max(1, all_weights),
+            pass_tokens=pass_tokens,
+            threads=run.threads.number,
+            other_knobs=tuple(
+                _position(KNOBS[name], getattr(config, name))
+                for name in KNOBS_WITHOUT_PHYSICS
+                if segment.phase in KNOBS[name].moves
+            ),
+            identity=hash((rest, pass_tokens, run.threads.number)),
         )
 
-        touched, depth = 1 - (1 - self._used) ** width, segment.depth + segment.tokens / 2
-        readers = tokens if generating else passes
-        work = {
-            name: _Work(
-                passes * (side.dense_bytes + side.expert_bytes * touched),
-                tokens * side.flops,
-                readers * (attention := side.attention(depth))[0],
-                tokens * attention[1],
-                # Within a pass, tokens are also compared with those that follow them, and the result is masked.
-                tokens * side.attention(min(width, segment.tokens) / 2)[1],
-            )
-            for name, side in sides.items()
-        }
-        terms, own = dict.fromkeys(TERMS, 0.0), work.pop("cpu")
-        streamed_to = self._side_of[streaming.name] if streaming and width >= _OFFLOAD_FROM else None
-        if streamed_to:
-            terms["transfer"] = (own.weights + own.cache) / 10e9
-            work[streamed_to] = _Work(*map(operator.add, work[streamed_to], own))
-        else:
-            terms["cpu_weights"] = own.weights / 50e9
-            terms["cpu_per_core"] = own.weights / (20e9 * cores**1.5)  # until the cores saturate the memory
-            terms["cpu_arithmetic"] = own.flops / (cores * (300e9 if generating else 80e9))
-            terms["cpu_cache"] = own.cache / 50e9
-            terms["cpu_attention"] = own.looks / (cores * 60e9)
-            terms["cpu_masked"] = own.masked / (cores * 120e9)
-        gpu = work.pop("gpu")
-        terms["gpu_weights"] = gpu.weights / 300e9
-        terms["gpu_arithmetic"] = gpu.flops / 30e12
-        terms["gpu_attention"] = gpu.looks / 30e12 + (0 if streamed_to and not generating else gpu.cache / 300e9)
-        terms["gpu_masked"] = gpu.masked / 60e12 if streamed_to else 0
-        for name, other in work.items():
-            reading, arithmetic = _OTHER_RATES[name]
-            terms[f"{name}_reading"] = (other.weights + other.cache) / reading
-            terms[f"{name}_arithmetic"] = (other.flops + other.looks + other.masked / 2) / arithmetic
-        if remote := sides.get("remote"):
-            terms["hops"] = len(remote.devices) * (passes * 1e-3 + tokens * 8 * self._model.embedding / 100e6)
-        terms["barriers"] = passes * (cpu.layers + 1) * threads * 2e-6
-        layers = len(self._model.layers)
-        terms["handovers"] = passes * max(0, sum(side.layers for side in sides.values()) - layers) * 50e-6
-        terms["overhead"] = passes * layers * 30e-6 + tokens * 5e-6
+    def _holdings(self, placement: Config, key_type: str | None, value_type: str | None) -> dict[str, _Holdings]:
+        """Return what each class of device holds, with a KV cache of those types."""
+        holdings: dict[str, _Holdings] = {name: _Holdings() for name in ("gpu", *self._class_of.values())}
+        on = {device: holdings[name] for device, name in self._class_of.items()}
+        cache_types = Config(cache_type_k=key_type, cache_type_v=value_type)
+        layers, output_device = place(self._model, self._devices, placement, self._overrides)
+        for layer, device, experts_device, ffn_device in layers:
+            for weights, home in ((layer.rest, device), (layer.ffn, ffn_device)):
+                on[home].dense_bytes += weights.bytes
+                on[home].flops += 2 * weights.parameters  # a multiplication and an addition
+            on[experts_device].expert_bytes += layer.experts.bytes
+            on[experts_device].flops += 2 * layer.experts.parameters * self._share_of_experts_used
 
-        factors = {
-            "this_gpu": 1.0,
-            "this_cpu": 1.0,
-            "slow_cores": float(slow > 0),
-            "second_threads": second / max(1, cpu_shape.threads - cpu_shape.cores),
-            "no_thread_spare": float(threads >= cpu_shape.threads > 4),
-            "no_flash_attention": float(config.flash_attn == "off"),
-            "quantised_cache": float((config.cache_type_k or "f16") not in ("f16", "bf16", "f32")),
-            "pinned_weights": float(config.load_mode == "none"),
-            "other_bus": float(streamed_to == "other"),
-            # llama.cpp overlaps the passes of a prompt only if every weight is on a GPU.
-            "pipelined": float(not cpu.layers and sum(len(side.devices) for side in sides.values()) > 1),
+            attention = on[device].attention_by_window.setdefault(layer.attention.window, _AttentionCost())
+            attention.cache_bytes += bytes_per_token(layer.attention, cache_types)
+            attention.flops += layer.attention.flops
+
+            on[device].devices.add(device)
+            if device != HOST:
+                on[device].layers += 1
+            if HOST in (device, experts_device, ffn_device):
+                on[HOST].layers += 1
+        on[output_device].dense_bytes += self._model.output.bytes
+        return holdings
+
+    def _execution(self, segment: Segment, holdings: dict[str, _Holdings]) -> Execution:
+        config = segment.config
+        tokens = segment.tokens * self._users
+        if segment.phase == "tg":
+            passes = segment.tokens
+        else:
+            passes = math.ceil(tokens / (config.ubatch or DEFAULT_UBATCH))
+
+        # llama.cpp uses -t for a pass of one token, and -tb for any wider pass.
+        threads = config.threads or self._cpu.fast_cores
+        if tokens > passes and config.batch_threads:
+            threads = config.batch_threads
+
+        streamed_to = None
+        gpu = streaming_device(self._devices, config)
+        if gpu and tokens / passes >= _OFFLOAD_FROM:
+            streamed_to = self._class_of[gpu.name]
+
+        # llama.cpp overlaps the passes of a prompt only if every weight is on a GPU.
+        device_count = sum(len(held.devices) for held in holdings.values())
+        is_pipelined = holdings["cpu"].layers == 0 and device_count > 1
+        return Execution(
+            config, segment.phase, tokens, passes, _Threads.on(self._cpu, threads), streamed_to, is_pipelined
+        )
+
+    def _work(self, segment: Segment, run: Execution, held: _Holdings) -> _Work:
+        pass_tokens = run.tokens / run.passes
+        # A pass reads each expert that any of its tokens is routed to.
+        share_of_experts_read = 1 - (1 - self._share_of_experts_used) ** pass_tokens
+        # Users who generate each read a cache of their own. The tokens of a prompt's pass share one reading.
+        cache_readings = run.tokens if run.phase == "tg" else run.passes
+        attention = held.attention(segment.middle_depth)
+        # Within a pass, tokens are also compared with those that follow them, and the result is masked.
+        masked = held.attention(min(pass_tokens, segment.tokens) / 2)
+        return _Work(
+            weight_bytes=run.passes * (held.dense_bytes + held.expert_bytes * share_of_experts_read),
+            flops=run.tokens * held.flops,
+            cache_bytes=cache_readings * attention.cache_bytes,
+            attention_flops=run.tokens * attention.flops,
+            masked_flops=run.tokens * masked.flops,
+        )
+
+    def _terms(self, segment: Segment, run: Execution, holdings: dict[str, _Holdings]) -> dict[str, float]:
+        """Return the seconds of each term that applies."""
+        work = {name: self._work(segment, run, held) for name, held in holdings.items()}
+        in_ram = work["cpu"]
+        if run.streamed_to:
+            terms = {"transfer": (in_ram.weight_bytes + in_ram.cache_bytes) / _BUS_BANDWIDTH}
+            work[run.streamed_to] = work[run.streamed_to].plus(in_ram)
+        else:
+            terms = _cpu_terms(in_ram, run)
+        terms |= _gpu_terms(work["gpu"], run)
+        for name in ("other", "remote"):
+            if name in work:
+                terms |= _further_device_terms(name, work[name])
+        return terms | self._overhead_terms(run, holdings)
+
+    def _overhead_terms(self, run: Execution, holdings: dict[str, _Holdings]) -> dict[str, float]:
+        layers = len(self._model.layers)
+        cpu_stages = holdings["cpu"].layers + 1  # the CPU always looks up the tokens' embeddings
+        shared_layers = max(0, sum(held.layers for held in holdings.values()) - layers)
+        terms = {
+            "barriers": run.passes * cpu_stages * run.threads.number * _BARRIER_SECONDS,
+            "handovers": run.passes * shared_layers * _HANDOVER_SECONDS,
+            "overhead": run.passes * layers * _LAYER_SECONDS + run.tokens * _TOKEN_SECONDS,
         }
-        held = sum(side.dense_bytes + side.expert_bytes for side in sides.values())
-        ordered = tuple(factors[name] for name in FACTORS)
-        offloaded, identity = (cpu.dense_bytes + cpu.expert_bytes) / max(1, held), hash((placement, width, threads))
-        return Description(tuple(terms.values()), ordered, offloaded, width, threads, identity)
+        if "remote" in holdings:
+            sent_bytes = run.tokens * _HOP_BYTES_PER_VALUE * self._model.embedding
+            seconds_per_device = run.passes * _HOP_SECONDS + sent_bytes / _NETWORK_BANDWIDTH
+            terms["hops"] = len(holdings["remote"].devices) * seconds_per_device
+        return terms
+
+
+def _cpu_terms(work: _Work, run: Execution) -> dict[str, float]:
+    cores = run.threads.fast_core_equivalents
+    return {
+        "cpu_weights": work.weight_bytes / RAM_BANDWIDTH,
+        "cpu_per_core": work.weight_bytes / (_CORE_BANDWIDTH * cores**_SATURATION_EXPONENT),
+        "cpu_arithmetic": work.flops / (cores * _CORE_FLOPS[run.phase]),
+        "cpu_cache": work.cache_bytes / RAM_BANDWIDTH,
+        "cpu_attention": work.attention_flops / (cores * _CORE_ATTENTION_FLOPS),
+        "cpu_masked": _MASKED_COST * work.masked_flops / (cores * _CORE_ATTENTION_FLOPS),
+    }
+
+
+def _gpu_terms(work: _Work, run: Execution) -> dict[str, float]:
+    terms = {
+        "gpu_weights": work.weight_bytes / VRAM_BANDWIDTH,
+        "gpu_arithmetic": work.flops / _GPU_FLOPS,
+        "gpu_attention": work.attention_flops / _GPU_FLOPS,
+    }
+    is_wide_pass = run.streamed_to is not None
+    if is_wide_pass:
+        terms["gpu_masked"] = _MASKED_COST * work.masked_flops / _GPU_FLOPS
+    # In a wide pass of a prompt, reading the cache is hidden behind the arithmetic.
+    if run.phase == "tg" or not is_wide_pass:
+        terms["gpu_attention"] += work.cache_bytes / VRAM_BANDWIDTH
+    return terms
+
+
+def _further_device_terms(device_class: str, work: _Work) -> dict[str, float]:
+    """Little is known of other GPUs and of remote devices, so each class gets only two terms."""
+    flops = work.flops + work.attention_flops + _MASKED_COST * work.masked_flops
+    return {
+        f"{device_class}_reading": (work.weight_bytes + work.cache_bytes) / _BANDWIDTH_OF[device_class],
+        f"{device_class}_arithmetic": flops / _FLOPS_OF[device_class],
+    }

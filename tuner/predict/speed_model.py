@@ -1,40 +1,86 @@
-"""What the trials so far say about the time of any stretch of prompt or generation, with its uncertainty."""
+"""What the trials so far say about the time of any segment of prompt or generation, with its uncertainty.
+
+This module joins `physics`, which gives the mean function, to `gp`, which fits it. It defines the kernel for what the
+physics may miss, and the noise of a timing.
+"""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from tuner.core.knobs import Config
-from tuner.predict.gp import Array, Posterior, Prior
-from tuner.predict.physics import CPU_TERMS, FACTORS, TERMS, Physics, Segment
+from tuner.predict.gp import Array, Hyperparameters, Inputs, Posterior, Predictive, Prior
+from tuner.predict.physics import CPU_TERMS, FACTORS, TERMS, Description, Segment
 from tuner.records.trials import Phase, Timing, Trial
 
 PHASES: tuple[Phase, ...] = ("pp", "tg")
-# How far the formula may be off (as a multiple of the kernel below), and the noise of a timing of one second.
-_SETTINGS = [
-    (scale, noise, -((math.log(scale) / 0.6) ** 2) / 2 - (math.log(noise / 0.015) / 0.9) ** 2 / 2)
-    for scale, noise in itertools.product((1.0, 3.0), (0.015, 0.006, 0.035, 0.08))
-]
+_DEFAULTS = Config()
+_MOST_OBSERVATIONS = 160  # the latest of each phase; the time to fit grows with the cube of this
+
+# The kernel's parts. Each has a standard deviation in log seconds, and most have a length scale.
+_PLACEMENT_SD = 0.03
+_PLACEMENT_LENGTH = 0.3  # in the share of the weights that are in RAM
+_WIDTH_SD = 0.08
+_WIDTH_LENGTH = 1.3  # in doublings of the tokens in a pass
+_PLACEMENT_AND_WIDTH_SD = 0.025
+_DEPTH_SD = 0.015
+_DEPTH_LENGTH = 2.0  # in doublings of the tokens in the cache
+_SHALLOWEST = 256  # tokens; depths below this are all alike
+_THREADS_SD = 0.12  # of the CPU's share of the time
+_THREADS_LENGTH = 0.45  # in doublings of the threads
+_OTHER_KNOB_SD = 0.07  # of each knob that has no physics; wide enough that the search tries it
+_CONFIG_SD = 0.002
+_APPROXIMATE_SD = 0.02
+_WHOLLY_APPROXIMATE_FROM = 0.05  # share of the weights in RAM; with less there, --fit has little to do differently
+
+# The noise's variance, as multiples of the square of the noise scale.
+_OWN_NOISE = 0.5
+_OWN_NOISE_SECONDS = 0.3  # divided by a timing's seconds, since a short timing is a noisy one
+_SHORTEST_SECONDS = 0.01
+_TRIAL_NOISE = 0.3  # shared by the timings of one trial
 _DRIFT_SECONDS = 90  # heat and background load change about this slowly
 _CROWDED_NOISE = 4  # times as noisy as a timing that had the cores to itself
-_MOST_OBSERVATIONS = 160  # per phase, the latest; fitting grows with the cube of it
+
+_USUAL_NOISE = 0.015  # relative, of a timing of about a second
+
+
+def _hyperparameters(residual_scale: float, noise_scale: float) -> Hyperparameters:
+    """Both scales have a log-normal prior."""
+    residual_z = math.log(residual_scale) / 0.6
+    noise_z = math.log(noise_scale / _USUAL_NOISE) / 0.9
+    return Hyperparameters(residual_scale, noise_scale, log_prior=-(residual_z**2 + noise_z**2) / 2)
+
+
+_HYPERPARAMETER_GRID = [
+    _hyperparameters(residual_scale, noise_scale)
+    for residual_scale, noise_scale in itertools.product((1.0, 3.0), (_USUAL_NOISE, 0.006, 0.035, 0.08))
+]
+
+
+class Describer(Protocol):
+    """What the speed model needs of a Physics."""
+
+    def describe(self, segment: Segment) -> Description: ...
 
 
 @dataclass(frozen=True)
 class Observation:
     config: Config
     timing: Timing
-    run: int  # timings of one trial err together
+    run: int  # the timings of one trial share this number, and err together
     approximate: bool = False  # llama.cpp placed the weights, and the configuration is only the nearest to that
     crowded: bool = False  # other programs competed for the cores
 
 
 def observations_of(trials: Iterable[Trial], left_out: Collection[Timing] = ()) -> list[Observation]:
+    """Return the timings that the speed model can learn from."""
     return [
         Observation(trial.effective, timing, index, trial.config != trial.effective, trial.crowded)
         for index, trial in enumerate(trials)
@@ -44,93 +90,153 @@ def observations_of(trials: Iterable[Trial], left_out: Collection[Timing] = ()) 
     ]
 
 
-def _of_distance(shape: Callable[[Array], Array], one: Array, other: Array) -> Array:
-    """Knobs take few values, so the shape is worked out once for each pair of them."""
-    (rows, row_index), (columns, column_index) = (np.unique(side, return_inverse=True) for side in (one, other))
-    return shape(np.abs(rows[:, None] - columns[None, :]))[row_index][:, column_index]
+def _squared_exponential(difference: Array, length: float) -> Array:
+    return np.exp(-0.5 * (difference / length) ** 2)
 
 
-def _smooth(one: Array, other: Array, length: float) -> Array:
-    return _of_distance(lambda distance: np.exp(-0.5 * (distance / length) ** 2), one, other)
+def _matern(difference: Array, length: float) -> Array:
+    """The Matérn 3/2 kernel, which allows sharper turns than the squared exponential."""
+    distance = np.abs(difference) / length
+    return (1 + distance) * np.exp(-distance)
 
 
-def _rough(one: Array, other: Array, length: float) -> Array:
-    return _of_distance(lambda distance: (1 + distance / length) * np.exp(-distance / length), one, other)
+class _Features(NamedTuple):
+    """What the kernel knows of some segments. The arrays have one shape, but other_knobs has a further, last axis."""
+
+    offloaded: Array
+    log_width: Array
+    log_threads: Array
+    log_depth: Array
+    cpu_share: Array
+    approximate: Array  # from 0 to 1
+    identity: NDArray[np.int64]
+    other_knobs: Array
+
+    def at(self, index: Any) -> "_Features":
+        """Index each array alike."""
+        return _Features(*(feature[index] for feature in self))
+
+    def as_column(self) -> "_Features":
+        """Return these features so that, against others, they broadcast to a matrix of all pairs."""
+        return self.at(np.s_[:, None])
 
 
-class _Points:
-    """Stretches of one phase, as arrays."""
+def _kernel(one: _Features, other: _Features) -> Array:
+    """Return the prior covariance of what the physics misses, element by element as numpy broadcasts the two."""
+    placement = _squared_exponential(one.offloaded - other.offloaded, _PLACEMENT_LENGTH)
+    width = _squared_exponential(one.log_width - other.log_width, _WIDTH_LENGTH)
+    depth = _squared_exponential(one.log_depth - other.log_depth, _DEPTH_LENGTH)
+    threads = _matern(one.log_threads - other.log_threads, _THREADS_LENGTH)
+    # A knob that is not set is NaN and adds nothing, so each knob's effect is measured from llama.cpp's default.
+    other_knobs = np.nansum(_squared_exponential(one.other_knobs - other.other_knobs, 1.0), axis=-1)
 
-    def __init__(
-        self, physics: Physics, prior: Prior, segments: Sequence[Segment], approximate: Sequence[bool]
-    ) -> None:
-        rows = [physics.describe(segment) for segment in segments]
-        self.terms = np.array([row.terms for row in rows]).reshape(-1, len(TERMS))
-        self.flags = np.array([row.factors for row in rows]).reshape(-1, len(FACTORS))
-        self.offloaded = np.array([row.offloaded for row in rows])
-        self.width = np.log2([row.pass_tokens for row in rows])
-        self.threads = np.log2([row.threads for row in rows])
-        self.depth = np.log2([256 + segment.depth + segment.tokens / 2 for segment in segments])
-        shares = prior.curve(prior.mean, self.terms, self.flags)[1]
-        self.on_cpu = shares[:, [list(TERMS).index(name) for name in CPU_TERMS]].sum(axis=1)
-        self.approximate = np.array(approximate, float) * np.minimum(1, 20 * self.offloaded) * (self.offloaded < 1)
-        self.identity = np.array([row.identity for row in rows])
-
-    def same(self, other: "_Points") -> Array:
-        return np.array(np.equal.outer(self.identity, other.identity), float)
-
-    def kernel(self, other: "_Points") -> Array:
-        """What the formula may miss: smooth in placement, pass width and depth; rough in threads."""
-        placement, width = _smooth(self.offloaded, other.offloaded, 0.3), _smooth(self.width, other.width, 1.3)
-        kernel = placement * (0.03**2 + 0.025**2 * width) + 0.08**2 * width
-        kernel += 0.015**2 * _smooth(self.depth, other.depth, 2.0)
-        kernel += np.outer(0.12**2 * self.on_cpu, other.on_cpu) * _rough(self.threads, other.threads, 0.45)
-        kernel += 0.002**2 * self.same(other)
-        if self.approximate.any():
-            kernel += np.outer(0.02**2 * self.approximate, other.approximate)
-        return kernel
+    kernel: Array = _PLACEMENT_SD**2 * placement
+    kernel += _WIDTH_SD**2 * width
+    kernel += _PLACEMENT_AND_WIDTH_SD**2 * placement * width
+    kernel += _DEPTH_SD**2 * depth
+    kernel += _THREADS_SD**2 * one.cpu_share * other.cpu_share * threads
+    kernel += _OTHER_KNOB_SD**2 * other_knobs
+    kernel += _CONFIG_SD**2 * (one.identity == other.identity)
+    kernel += _APPROXIMATE_SD**2 * one.approximate * other.approximate
+    return kernel
 
 
-class _PhaseModel:
-    def __init__(
-        self, physics: Physics, phase: Phase, observations: Sequence[Observation], start: Array | None
-    ) -> None:
-        self._physics = physics
-        means = [factor.pp_mean if phase == "pp" else factor.tg_mean for factor in FACTORS.values()]
-        self._prior = Prior(
-            np.array([0.0] * len(TERMS) + means),
-            np.array([*TERMS.values(), *(factor.sd for factor in FACTORS.values())]),
-            np.array([[term in factor.terms for term in TERMS] for factor in FACTORS.values()], float),
-        )
-        segments = [Segment(seen.config, phase, seen.timing.tokens, seen.timing.depth) for seen in observations]
-        self._seen = points = self._points(segments, [seen.approximate for seen in observations])
-        seconds = np.array([seen.timing.seconds for seen in observations])
-        at, runs = np.array([seen.timing.at for seen in observations]), [seen.run for seen in observations]
-        own = 0.5 + 0.3 / np.maximum(seconds, 0.01)  # a short timing is a noisy one
-        own *= [_CROWDED_NOISE**2 if seen.crowded else 1 for seen in observations]
-        noise = np.diag(own) + 0.3 * np.equal.outer(runs, runs) + _smooth(at, at, _DRIFT_SECONDS)
-        self.posterior = Posterior(
-            self._prior, points.terms, points.flags, np.log(seconds), points.kernel(points), noise, points.same(points),
-            _SETTINGS, start,
-        )  # fmt: skip
+def _noise_covariance(observations: Sequence[Observation]) -> Array:
+    """Each timing has noise of its own, shares some with its trial, and shares a slow drift with its neighbours."""
+    seconds = np.array([each.timing.seconds for each in observations])
+    moments = np.array([each.timing.at for each in observations])
+    runs = np.array([each.run for each in observations])
+    crowded = np.array([each.crowded for each in observations], bool)
 
-    def _points(self, segments: Sequence[Segment], approximate: Sequence[bool]) -> _Points:
-        return _Points(self._physics, self._prior, segments, approximate)
+    own = _OWN_NOISE + _OWN_NOISE_SECONDS / np.maximum(seconds, _SHORTEST_SECONDS)
+    own[crowded] *= _CROWDED_NOISE**2
+    same_trial = runs[:, None] == runs
+    drift = _squared_exponential(moments[:, None] - moments, _DRIFT_SECONDS)
+    covariance: Array = np.diag(own) + _TRIAL_NOISE * same_trial + drift
+    return covariance
 
-    def query(self, segments: Sequence[Segment], approximate: Sequence[bool]) -> "Forecast":
-        points = self._points(segments, approximate)
-        return Forecast(self.posterior, points, points.kernel(self._seen), points.same(self._seen))
+
+def _prior_for(phase: Phase) -> Prior:
+    factors = FACTORS.values()
+    factor_means = [factor.pp_mean if phase == "pp" else factor.tg_mean for factor in factors]
+    return Prior(
+        mean=np.concatenate([np.zeros(len(TERMS)), factor_means]),
+        sd=np.array([*TERMS.values(), *(factor.sd for factor in factors)]),
+        applies=np.array([[term in factor.terms for term in TERMS] for factor in factors], float),
+    )
 
 
 class Forecast:
-    def __init__(self, posterior: Posterior, points: _Points, smooth: Array, same: Array) -> None:
-        self._posterior, self._points = posterior, points
-        self._inputs = points.terms, points.flags, smooth, same
-        self.seconds: Array = np.exp(posterior.mean(*self._inputs))
+    """The predicted times of m segments of one phase."""
 
-    def covariance(self, mix: Array) -> Array:
-        """Of the combinations `mix` (r, m) of the m stretches' log times."""
-        return self._posterior.covariance(*self._inputs, mix, self._points.kernel(self._points))
+    def __init__(self, predictive: Predictive, features: _Features) -> None:
+        self._predictive = predictive
+        self._features = features
+        self.seconds: Array = np.exp(predictive.mean)
+
+    def covariance(self) -> Array:
+        """Return the covariance (m, m) of the log times. For many segments, variances() is far cheaper."""
+        return self._predictive.covariance(_kernel(self._features.as_column(), self._features))
+
+    def variances(self, indices: NDArray[np.intp], weights: Array) -> Array:
+        """Return the variance of each row's weighted sum of log times. Both arguments are (sums, segments in each)."""
+        kernels = _kernel(self._features.at(indices[:, :, None]), self._features.at(indices[:, None, :]))
+        return self._predictive.variances(indices, weights, kernels)
+
+
+class _PhaseModel:
+    """The Gaussian process for either prompts or generation."""
+
+    def __init__(
+        self, physics: Describer, phase: Phase, observations: Sequence[Observation], start: Array | None
+    ) -> None:
+        self.observations = observations
+        self._physics = physics
+        self._prior = _prior_for(phase)
+        segments = [Segment(each.config, phase, each.timing.tokens, each.timing.depth) for each in observations]
+        terms, factors, self._observed = self._describe(segments, [each.approximate for each in observations])
+        self.posterior = Posterior(
+            self._prior,
+            self._inputs(terms, factors, self._observed),
+            np.log([each.timing.seconds for each in observations]),
+            _noise_covariance(observations),
+            _HYPERPARAMETER_GRID,
+            start,
+        )
+
+    def forecast(self, segments: Sequence[Segment], approximate: Sequence[bool]) -> Forecast:
+        terms, factors, features = self._describe(segments, approximate)
+        return Forecast(self.posterior.predict(self._inputs(terms, factors, features)), features)
+
+    def _inputs(self, terms: Array, factors: Array, features: _Features) -> Inputs:
+        if not self.observations:
+            no_columns = np.zeros((len(terms), 0))
+            return Inputs(terms, factors, no_columns, no_columns)
+        column = features.as_column()
+        same_config = np.array(column.identity == self._observed.identity, float)
+        return Inputs(terms, factors, _kernel(column, self._observed), same_config)
+
+    def _describe(self, segments: Sequence[Segment], approximate: Sequence[bool]) -> tuple[Array, Array, _Features]:
+        """Return the segments' terms and factors for the mean function, and their features for the kernel."""
+        rows = [self._physics.describe(segment) for segment in segments]
+        terms = np.array([row.terms for row in rows]).reshape(-1, len(TERMS))
+        factors = np.array([row.factors for row in rows]).reshape(-1, len(FACTORS))
+        _, shares = self._prior.evaluate(self._prior.mean, terms, factors)
+        cpu_columns = [column for column, term in enumerate(TERMS) if term in CPU_TERMS]
+        offloaded = np.array([row.offloaded for row in rows])
+        # With all weights on one side, there is only one way to place them.
+        doubt_about_placement = np.where(offloaded < 1, np.minimum(1, offloaded / _WHOLLY_APPROXIMATE_FROM), 0)
+        features = _Features(
+            offloaded=offloaded,
+            log_width=np.log2([row.pass_tokens for row in rows]),
+            log_threads=np.log2([row.threads for row in rows]),
+            log_depth=np.log2([_SHALLOWEST + segment.middle_depth for segment in segments]),
+            cpu_share=shares[:, cpu_columns].sum(axis=1),
+            approximate=np.where(approximate, doubt_about_placement, 0),
+            identity=np.array([row.identity for row in rows]),
+            other_knobs=np.array([row.other_knobs for row in rows]),
+        )
+        return terms, factors, features
 
 
 @functools.cache
@@ -143,33 +249,40 @@ def _limit_blas_to_one_thread() -> None:
 
 
 class SpeedModel:
-    def __init__(self, physics: Physics) -> None:
+    """Predicts times for both phases. Until it is fitted, the predictions are those of the physics alone."""
+
+    def __init__(self, physics: Describer) -> None:
         _limit_blas_to_one_thread()
         self._physics = physics
-        self._phases: dict[Phase, _PhaseModel] = {}
-        self._used: dict[Phase, list[Observation]] = {}
-        self.defaults: Config | None = None  # the explicit setting that stands for Config()
-        self.fit([])
+        self._phases = {phase: _PhaseModel(physics, phase, [], None) for phase in PHASES}
+        # The defaults and the user's command leave knobs to llama.cpp, so explicit settings stand in for them.
+        self.defaults: Config | None = None
+        self.yours: dict[Config, Config] = {}
 
     def fit(self, observations: Sequence[Observation]) -> None:
-        for phase in PHASES:
-            own = [seen for seen in observations if seen.timing.phase == phase][-_MOST_OBSERVATIONS:]
-            if own != self._used.get(phase):
-                start = self._phases[phase].posterior.parameters if self._used.get(phase) and own else None
-                self._phases[phase], self._used[phase] = _PhaseModel(self._physics, phase, own, start), own
+        """Replace what the model has learnt by what these observations say."""
+        for phase, previous in self._phases.items():
+            latest = [each for each in observations if each.timing.phase == phase][-_MOST_OBSERVATIONS:]
+            if latest != previous.observations:
+                start = previous.posterior.parameters if latest else None
+                self._phases[phase] = _PhaseModel(self._physics, phase, latest, start)
 
     def noise(self, phase: Phase) -> float:
-        """Relative, of a timing of about a second."""
-        return self._phases[phase].posterior.noise
+        """Return the relative noise of a timing of about a second."""
+        return self._phases[phase].posterior.hyperparameters.noise_scale
+
+    def explicit(self, config: Config) -> Config:
+        """Return the setting that stands in for the defaults or the user's command. Any other is returned as it is."""
+        if config == _DEFAULTS and self.defaults:
+            return self.defaults
+        return self.yours.get(config, config) if self.yours else config
 
     def forecast(self, segments: Sequence[Segment]) -> Forecast:
-        """All stretches must be of one phase."""
-        stands_in = [segment.config == Config() and self.defaults is not None for segment in segments]
-        spelt_out = [
-            replace(segment, config=self.defaults) if swap and self.defaults else segment
-            for segment, swap in zip(segments, stands_in, strict=True)
-        ]
-        return self._phases[segments[0].phase].query(spelt_out, stands_in)
+        """Predict the times of segments, which must all be of one phase."""
+        explicit = [Segment(self.explicit(config), phase, tokens, depth) for config, phase, tokens, depth in segments]
+        approximate = [self.defaults is not None and segment.config == _DEFAULTS for segment in segments]
+        return self._phases[segments[0].phase].forecast(explicit, approximate)
 
     def seconds(self, config: Config, phase: Phase, tokens: int, depth: int) -> float:
+        """Return the predicted time of one segment."""
         return float(self.forecast([Segment(config, phase, tokens, depth)]).seconds[0])

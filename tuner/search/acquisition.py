@@ -1,4 +1,4 @@
-"""Which configuration to try next: the one with the most expected improvement per second of trial."""
+"""Which of some candidates to try: the one with the most expected improvement per second of trial."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,21 +10,26 @@ from tuner.core.knobs import Config
 from tuner.predict.gp import Array
 from tuner.predict.objective import Objective
 
-_FAR_SLOWER = 0.15
+_FAR_SLOWER = 0.15  # a candidate that is predicted to lose this much has its standard deviation halved
+_LEAST_SD = 1e-9
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The candidate to try. Gains are log ratios, so that 0.02 is about 2%."""
+
     config: Config
-    best_expected_gain: float  # relative, among all candidates; an upside that may not come counts by its chance
-    predicted_gain: float
+    best_expected_gain: float  # the largest expected improvement of any candidate
+    predicted_gain: float  # of this one over the incumbent
 
 
 def expected_improvement(gain: Array, sd: Array) -> Array:
-    """The mean of max(0, g) for g normal with that mean and deviation."""
-    sd = np.maximum(sd, 1e-9)
+    """Return the mean of max(0, g), where g is normal with that mean and standard deviation."""
+    sd = np.maximum(sd, _LEAST_SD)
     z = gain / sd
-    return gain * ndtr(z) + sd * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)  # type: ignore[no-any-return]
+    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
+    improvement: Array = gain * ndtr(z) + sd * density
+    return improvement
 
 
 def choose(
@@ -34,16 +39,17 @@ def choose(
     trial_seconds: Array | float = 1.0,
     handicap: Callable[[Config], float] = lambda _: 0.0,
 ) -> Choice:
-    """Candidates are compared with the incumbent jointly, so doubt that they share with it does not count."""
-    configs = [*candidates, incumbent or candidates[0]]
-    costs = objective.costs(configs)
-    log = costs.log + [handicap(config) for config in configs]
+    """Choose among the candidates. Without an incumbent, that is the one which is predicted to be the fastest."""
+    handicaps = np.array([handicap(config) for config in candidates])
     if incumbent is None:
-        return Choice(candidates[int(np.argmin(log[:-1]))], np.inf, 0.0)
-    gain = log[-1] - log[:-1]
-    variance = np.diag(costs.covariance)[:-1] + costs.covariance[-1, -1] - 2 * costs.covariance[-1, :-1]
-    # Doubt about a far slower candidate is doubt about how much slower: the terms that it adds cannot be negative.
-    sd = np.sqrt(np.maximum(variance, 0)) / (1 + (np.minimum(gain, 0) / _FAR_SLOWER) ** 2)
-    expected = expected_improvement(gain, sd)
-    index = int(np.argmax(expected / trial_seconds if expected.any() else gain))
-    return Choice(candidates[index], float(expected.max()), float(gain[index]))
+        fastest = int(np.argmin(objective.log_costs(candidates) + handicaps))
+        return Choice(candidates[fastest], best_expected_gain=np.inf, predicted_gain=0.0)
+
+    gains, sds = objective.gains_over(incumbent, candidates)
+    gains += handicap(incumbent) - handicaps
+    # A far slower candidate is uncertain only in how much slower it is: the terms that it adds cannot be negative.
+    losses = np.maximum(-gains, 0)
+    sds /= 1 + (losses / _FAR_SLOWER) ** 2
+    improvements = expected_improvement(gains, sds)
+    index = int(np.argmax(improvements / trial_seconds if improvements.any() else gains))
+    return Choice(candidates[index], float(improvements.max()), float(gains[index]))

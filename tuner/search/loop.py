@@ -8,6 +8,7 @@ from tuner.events import Ended, Finished, Notice, Planned
 from tuner.measure.watcher import Watched
 from tuner.records.trials import OUTCOME_TEXT, Result
 from tuner.search.confirming import confirm
+from tuner.search.next_trial import has_much_to_gain
 from tuner.search.proving import prove, prove_best
 from tuner.search.searching import measure_defaults, measure_yours, search, try_best_guess
 from tuner.search.tuning_run import TuningRun
@@ -17,7 +18,7 @@ from tuner.search.verdict import result_for
 def run(tuning: TuningRun) -> Watched[None]:
     """Run every stage. Each skips what the known trials have already done, so this also resumes a session."""
     state = tuning.state
-    searched = any(trial.role == "proof" for trial in state.trials) and not state.has_much_to_gain()
+    searched = any(trial.role == "proof" for trial in state.trials) and not has_much_to_gain(state)
     try:
         yield Planned(tuning.clock.now(), tuning.schedule.ends_at)
         yield from try_best_guess(tuning)
@@ -74,7 +75,7 @@ def _settle(tuning: TuningRun, again: bool = False) -> Watched[Config | None]:
 def _search_again(tuning: TuningRun) -> Watched[bool]:
     """Search on if the proof and the confirmation showed that it was too sure. Say whether anything new was tried."""
     known = len(tuning.state.trials)
-    if tuning.may_go_on() and tuning.state.has_much_to_gain():
+    if tuning.may_go_on() and has_much_to_gain(tuning.state):
         yield from search(tuning)
     return len(tuning.state.trials) > known
 

@@ -1,233 +1,316 @@
-"""The configurations worth considering.
+"""The configurations worth considering, and which of them fit.
 
-A family is a setting of everything but placement and threads. Within a family the placements form a ladder,
-from all on the GPU to none, and the interesting rungs are the first that fit.
+A family is a setting of every knob but the placement of the weights. Within a family the placements form a ladder,
+from everything on the GPU to nothing, and each placement is a rung. The first rung that fits is the family's edge.
+More on the GPU is nearly always faster, so the rungs worth trying are those near the edge.
 """
 
 import bisect
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tuner.core.errors import InputError
-from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
+from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, KNOBS, Config, Value
 from tuner.core.units import size_text
 from tuner.llamacpp.argv import can_vary
 from tuner.llamacpp.placement import NO_DEVICES, is_remote
+from tuner.predict.memory.formula import gpu_weights_mib
 from tuner.predict.memory.predictor import MemoryPredictor
-from tuner.predict.memory.splitting import line_ups
 from tuner.records.engine_info import Device
 from tuner.records.setup import Setup
-from tuner.records.trials import FAILURES, HOST, Trial
-from tuner.search.thread_counts import thread_counts
+from tuner.records.trials import FAILURES, Trial
+from tuner.search.candidates import GROUPS, KnobGroup, device_lists, knobs_conflict, values_to_try
+
+Settings = dict[str, Any]  # values by the names of their knobs
+Ladder = list[Settings]
 
 FIT_MARGIN_MIB = 1024  # what llama-server's --fit leaves free
-_UBATCHES = (64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
+LADDER_KNOBS = ("ngl", "ncmoe", "ncffn")
+_THREAD_KNOBS = ("threads", "batch_threads")
+_MOST_FAMILIES = 500
 _FAILURES_TO_DROP_A_VALUE = 2
 
 
 class Space:
-    def __init__(self, setup: Setup, memory: MemoryPredictor) -> None:
-        self._setup, self._memory = setup, memory
-        self._pinned: dict[str, Any] = setup.fixed.pinned.settings()
-        cpu = setup.machine.cpu
-        self.threads = self._numbers("threads", thread_counts(cpu))
-        self.batch_threads = self._numbers("batch_threads", thread_counts(cpu))
-        self._splits = len(setup.engine.devices) > 1 and self._accepts("split")
-        self.full_devices = [device for device in setup.engine.devices if self._is_too_full(device)]
-        self.ladders = self._make_ladders()
-        self.families = self._make_families()
+    def __init__(self, setup: Setup, memory: MemoryPredictor, groups: Mapping[str, KnobGroup] = GROUPS) -> None:
+        self._setup = setup
+        self._memory = memory
+        self._groups = groups
+        self._pinned: Settings = setup.fixed.pinned.settings()
+        self._derives_split = len(setup.engine.devices) > 1 and can_vary("split", setup)
         self._failed: set[Config] = set()
-        self._dropped: set[tuple[str, object]] = set()
+        self._dropped_values: set[tuple[str, Value]] = set()
+        self.unplaced: Settings = {knob: self._pinned.get(knob) for knob in LADDER_KNOBS}
+        self.ladders = self._make_ladders()
+        self.full_devices = [device for device in setup.engine.devices if self._is_too_full(device)]
+        # For each group of knobs, the values that may be tried. The usual one comes first.
+        self.values = {knob: values_to_try(knob, group, setup) for knob, group in groups.items()}
+        if self.full_devices:
+            with_room = [device for device in setup.engine.devices if device not in self.full_devices]
+            self.values["devices"] = list(dict.fromkeys([*self.values["devices"], *device_lists(setup, with_room)]))
 
-    def with_usual_threads(self, config: Config) -> Config:
-        def nearest(counts: Sequence[int]) -> int:
-            return min(counts, key=lambda count: abs(count - self._setup.machine.cpu.fast_cores))
+    # Varying one thing at a time. The search uses these, so that the numbers of values add and do not multiply.
 
-        return replace(config, threads=nearest(self.threads), batch_threads=nearest(self.batch_threads))
+    def start(self) -> Config:
+        """Return the configuration to vary until one has run well: the usual values, with the fullest placement."""
+        family = self._with_values(Config(), {knob: values[0] for knob, values in self.values.items()})
+        return self._fullest(family, self.ladders[0])
 
-    def on_rung(self, family: Config, rung: dict[str, Any], reserve_mib: int | None = None) -> Config:
-        """Another placement unbalances several GPUs, so their split is derived anew."""
-        config = Config(**(vars(family) | rung))  # replace() is several times slower, and this is the hot spot
-        config = self._memory.with_split(config, reserve_mib) if self._splits else config
-        if config.devices == NO_DEVICES:  # every placement is then the same
-            return replace(config, **{knob: self._pinned.get(knob) for knob in ("ngl", "ncmoe", "ncffn")})
-        return config
+    def with_value(self, config: Config, knob: str, value: Value | None) -> Config:
+        """Return the configuration with one knob changed, and its followers too. The placement stays as it is."""
+        followers = {name: follow(value) for name, follow in self._groups[knob].followers.items()}
+        return config.with_settings({knob: value, **followers, **self._pinned})
 
-    def edges(self, threads_of: Config | None = None) -> list[Config]:
-        """For each family and ladder: the fullest placement that fits, the next, and a few far ones."""
-        found = []
-        for family, ladder in itertools.product(self.families, self.ladders):
-            family = self.with_usual_threads(family)
-            if threads_of:
-                family = replace(family, threads=threads_of.threads, batch_threads=threads_of.batch_threads)
-            edge, last = self._edge(family, ladder), len(ladder) - 1
-            plain = not {"flash_attn", "load_mode"} & (family.settings().keys() - self._pinned.keys())
-            rungs = {edge, edge + 1, *((edge + 2, edge + 4, (edge + last) // 2, last) if plain else ())}
-            found += [self.on_rung(family, ladder[rung]) for rung in sorted(rungs) if rung <= last]
-        return [config for config in dict.fromkeys(found) if self.allows(config)]
+    def vary(self, config: Config, knob: str) -> Iterator[Config]:
+        """Yield what may be tried with each other value of one knob. Where that moves memory, it is placed anew."""
+        moves = KNOBS[knob].moves
+        for value in self._searched_values(knob):
+            varied = self.with_value(config, knob, value)
+            if getattr(varied, knob) == getattr(config, knob) or knobs_conflict(varied, self._setup.fixed.pinned):
+                continue
+            if "memory" not in moves:
+                yield from self._allowed([varied])
+                continue
+            yield from self._placements(varied, with_far_rungs=False)
+            if "placement" not in moves:  # the trials may have shown that a placement away from the edge is better
+                yield from self._allowed([self.on_rung(varied, {})])
+
+    def vary_placement(self, config: Config) -> Iterator[Config]:
+        """Yield the placements that may be tried with this configuration's other settings."""
+        return self._placements(config, with_far_rungs=True)
+
+    # Varying everything at once, for those who want an overview.
+
+    def families(self, around: Config | None = None) -> Iterator[Config]:
+        """Yield the families, those that differ from `around` in the fewest knobs first. Their number is capped.
+
+        They have the threads of `around`. Without it, they start from the usual values.
+        """
+        centre = self._with_values(
+            Config(), {knob: self._value_like(around, knob) for knob in self.values if knob not in _THREAD_KNOBS}
+        )
+        for knob in _THREAD_KNOBS:
+            centre = centre.with_settings({knob: getattr(around, knob) if around else self.values[knob][0]})
+        other_values = {
+            knob: [value for value in values if value != self._value_like(around, knob)]
+            for knob, values in self.values.items()
+            if knob not in _THREAD_KNOBS and len(values) > 1
+        }
+        families = (self._with_values(centre, changes) for changes in _fewest_changes_first(other_values))
+        possible = (family for family in families if not knobs_conflict(family, self._setup.fixed.pinned))
+        return itertools.islice(possible, _MOST_FAMILIES)
+
+    def edges(self, around: Config | None = None) -> list[Config]:
+        """Return the placements worth trying for each of families()."""
+        found: list[Config] = []
+        for family in self.families(around):
+            is_plain = not {"flash_attn", "load_mode"} & (family.settings().keys() - self._pinned.keys())
+            found += self._placements(family, with_far_rungs=is_plain)
+        return list(dict.fromkeys(found))
 
     def thread_variants(self, config: Config) -> list[Config]:
-        pairs: Iterable[tuple[int, int]] = itertools.product(self.threads, self.batch_threads)
-        if self._setup.workload.users > 1:  # then generation is a batch too, and -t serves a user who is alone
-            pairs = [(self.with_usual_threads(config).threads or 1, count) for count in self.batch_threads]
-        variants = [replace(config, threads=threads, batch_threads=batch) for threads, batch in pairs]
-        return [variant for variant in variants if self.allows(variant)]
+        """Return the configuration with every pair of -t and -tb that may be tried."""
+        pairs = itertools.product(self._searched_values("threads"), self._searched_values("batch_threads"))
+        variants = (config.with_settings({"threads": threads, "batch_threads": batch}) for threads, batch in pairs)
+        return list(self._allowed(variants))
+
+    # What may be tried.
 
     def allows(self, config: Config) -> bool:
-        if config in self._failed or self._dropped & config.settings().items():
+        """Return whether the configuration is predicted to fit, and has nothing that is known to fail."""
+        if config in self._failed or not self._dropped_values.isdisjoint(config.settings().items()):
             return False
         return self._memory.fits_gpus(config) and self._memory.spare_ram_mib(config) >= 0
 
     def is_within_ranges(self, config: Config) -> bool:
-        settings = config.settings()
-        return all(
-            low <= int(settings.get(knob, 0)) <= high for knob, (low, high) in self._setup.options.ranges.items()
-        )
+        ranges = self._setup.options.ranges
+        return all(low <= (getattr(config, knob) or 0) <= high for knob, (low, high) in ranges.items())
+
+    def handicap(self, config: Config) -> float:
+        """Return how much faster than a plain command this one must be, to justify its unusual settings."""
+        total = 0.0
+        for knob, group in self._groups.items():
+            plain_value = self._setup.machine.cpu.fast_cores if knob in _THREAD_KNOBS else None
+            if getattr(config, knob) != plain_value:
+                total += group.handicap
+        return total
 
     def learn_failures(self, trials: Sequence[Trial]) -> None:
-        """What crashed or hung is not tried again, nor is a value that keeps failing and has never worked."""
+        """Rule out what crashed or hung, and any value that keeps failing and has never worked."""
         failed = [trial.config for trial in trials if trial.outcome in (*FAILURES, "beaten")]
-        worked = {item for trial in trials if trial.timings for item in trial.effective.settings().items()}
-        suspects = [item for config in failed for item in config.settings().items() if item not in worked]
         self._failed = set(failed)
-        self._dropped = {item for item in suspects if worked and suspects.count(item) >= _FAILURES_TO_DROP_A_VALUE}
+        worked = {setting for trial in trials if trial.timings for setting in trial.effective.settings().items()}
+        failures = Counter(setting for config in failed for setting in config.settings().items())
+        self._dropped_values = set()
+        if worked:  # until something has worked, every value looks guilty
+            suspects = {setting for setting, count in failures.items() if count >= _FAILURES_TO_DROP_A_VALUE}
+            self._dropped_values = suspects - worked
+
+    def has_room(self) -> bool:
+        """Return whether anything at all may be tried."""
+        return any(next(self.vary_placement(family), None) for family in self.families())
+
+    def require_room(self) -> None:
+        """Raise InputError, with the sizes and the remedy, if nothing fits."""
+        if self.has_room():
+            return
+        setup = self._setup
+        least_ubatch = min(size for size in self.values["ubatch"] if isinstance(size, int))
+        smallest = self.on_rung(self.with_value(next(self.families()), "ubatch", least_ubatch), self.ladders[0][-1])
+        needed = sum(sizes.total_mib for sizes in self._memory.buffers(smallest).values())
+        available = f"{size_text(setup.machine.ram_mib)} of RAM"
+        if setup.engine.devices:
+            reserves = zip(setup.engine.devices, setup.reserve_mib, strict=True)
+            vram = sum(max(0, device.free_mib - reserve) for device, reserve in reserves)
+            available += f" and {size_text(vram)} of usable VRAM"
+        held = " with the knobs that you fixed" if self._pinned or setup.options.ranges else ""
+        raise InputError(
+            f"{setup.model.name} does not fit this machine{held}: at this context it needs about {size_text(needed)}, "
+            f"and there is {available}. Use a smaller model or quantisation, or a shorter context."
+        )
+
+    # llama-server's defaults.
 
     def like_defaults(self, reserve_mib: int = FIT_MARGIN_MIB) -> Config:
-        """llama-server's defaults spelt out, placed as --fit would place them but in whole layers."""
-        ladder = self._plain_ladder()
-        family = self._plain_family()
+        """Return llama-server's defaults as an explicit setting, placed as --fit would but in whole layers."""
+        ladder = self._default_ladder()
+        family = self._default_family()
         if self.full_devices and self._edge(family, ladder, reserve_mib) == len(ladder):
             family = replace(family, devices=self.devices_with_room())
-        return self.on_rung(family, ladder[min(self._edge(family, ladder, reserve_mib), len(ladder) - 1)], reserve_mib)
+        return self._fullest(family, ladder, reserve_mib)
+
+    def like_loaded(self, loaded_mib: float) -> Config:
+        """Return the defaults with the placement that comes nearest to that many MiB of weights on the GPUs."""
+        family = self._default_family()
+        placed = (self.on_rung(family, rung, FIT_MARGIN_MIB) for rung in self._default_ladder())
+        return min(placed, key=lambda config: abs(gpu_weights_mib(self._memory.buffers(config)) - loaded_mib))
 
     def devices_with_room(self) -> str | None:
-        """As the value of -dev. None where that flag is not needed."""
+        """Return the value of -dev that leaves out the GPUs that are too full, or None if that flag is not needed."""
         if not self.full_devices:
             return self._setup.fixed.pinned.devices
         names = [device.name for device in self._setup.engine.devices if device not in self.full_devices]
         return ",".join(names) or NO_DEVICES
 
-    def like_loaded(self, gpu_weights_mib: float) -> Config:
-        """The defaults with the placement that comes nearest to that many weights on the GPUs."""
+    def _default_family(self) -> Config:
+        threads = self._pinned.get("threads", self._setup.machine.cpu.fast_cores)
+        settings = {"ubatch": DEFAULT_UBATCH, "batch": DEFAULT_BATCH, "threads": threads, "batch_threads": threads}
+        settings |= self._pinned
+        settings["ubatch"] = min(settings["ubatch"], settings["batch"])  # as llama.cpp cuts it
+        return Config(**settings)
 
-        def difference(config: Config) -> float:
-            buffers = self._memory.buffers(config)
-            return abs(sum(sizes.weights_mib for name, sizes in buffers.items() if name != HOST) - gpu_weights_mib)
-
-        family = self._plain_family()
-        return min((self.on_rung(family, rung, FIT_MARGIN_MIB) for rung in self._plain_ladder()), key=difference)
-
-    def require_room(self) -> None:
-        if self.edges():
-            return
-        setup = self._setup
-        smallest = self.on_rung(self.families[0], self.ladders[0][-1])
-        needed = sum(sizes.total_mib for sizes in self._memory.buffers(smallest).values())
-        vram = sum(
-            max(0, d.free_mib - reserve) for d, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True)
-        )
-        has = (
-            size_text(setup.machine.ram_mib)
-            + " of RAM"
-            + (f" and {size_text(vram)} of usable VRAM" if setup.engine.devices else "")
-        )
-        held = " with the knobs that you fixed" if self._pinned or setup.options.ranges else ""
-        raise InputError(
-            f"{setup.model.name} does not fit this machine{held}: at this context it needs about {size_text(needed)}, "
-            f"and there is {has}. Use a smaller model or quantisation, or a shorter context."
-        )
-
-    def _edge(self, family: Config, ladder: Sequence[dict[str, Any]], reserve_mib: int | None = None) -> int:
-        def fits(rung: dict[str, Any]) -> bool:
-            return self._memory.fits_gpus(self.on_rung(family, rung, reserve_mib), reserve_mib)
-
-        # The first cache to move to RAM can cost more VRAM than it frees, so rungs that keep them all go first.
-        whole = sum(rung.get("ngl") == ladder[0].get("ngl") for rung in ladder)
-        low, high = (0, whole) if fits(ladder[whole - 1]) else (whole, len(ladder))
-        return bisect.bisect_left(ladder, True, low, high, key=fits)
+    def _default_ladder(self) -> Ladder:
+        moves_experts = self._setup.model.is_moe and can_vary("ncmoe", self._setup)
+        return self._ladder("ncmoe" if moves_experts else None, ranges={})
 
     def _is_too_full(self, device: Device) -> bool:
-        """Whether a GPU that the search may leave out lacks the room to take part at all, even with no layers."""
-        if is_remote(device) or "split" in self._pinned or not self._accepts("devices"):
+        """Return whether a GPU that the search may leave out has no room to take part at all, even with no layers."""
+        if is_remote(device) or "split" in self._pinned or not can_vary("devices", self._setup):
             return False
-        least_layers = self._pinned.get("ngl", self._setup.options.ranges.get("ngl", (0, 0))[0])
-        if least_layers and len(self._setup.engine.devices) == 1:
-            return False
-        return not self._memory.fits_gpus(replace(self._plain_family(), ngl=0, devices=device.name))
+        least_layers, _ = self._setup.options.ranges.get("ngl", (0, 0))
+        if self._pinned.get("ngl", least_layers) and len(self._setup.engine.devices) == 1:
+            return False  # the user asks for layers on the only GPU
+        return not self._memory.fits_gpus(replace(self._default_family(), ngl=0, devices=device.name))
 
-    def _accepts(self, knob: str) -> bool:
-        return can_vary(knob, self._setup)
+    # Ladders.
 
-    def _numbers(self, knob: str, usual: Iterable[int]) -> list[int]:
-        if knob in self._pinned:
-            return [int(self._pinned[knob])]
-        if knob not in self._setup.options.ranges:
-            return list(usual)
-        low, high = self._setup.options.ranges[knob]
-        return sorted({low, high, *(value for value in usual if low <= value <= high)})
+    def on_rung(self, family: Config, rung: Settings, reserve_mib: int | None = None) -> Config:
+        """Return the family with that placement. It unbalances several GPUs, so their split is derived anew."""
+        config = family.with_settings(rung)
+        if self._derives_split:
+            config = self._memory.with_split(config, reserve_mib)
+        if config.devices == NO_DEVICES:  # every placement is then the same
+            return config.with_settings(self.unplaced)
+        return config
 
-    def _plain_family(self) -> Config:
-        cores = self._setup.machine.cpu.fast_cores
-        threads = self._pinned.get("threads", cores)
-        usual = {"ubatch": DEFAULT_UBATCH, "batch": DEFAULT_BATCH, "threads": threads, "batch_threads": threads}
-        settings = usual | self._pinned
-        return Config(**settings | {"ubatch": min(settings["ubatch"], settings["batch"])})  # as llama.cpp cuts it
+    def _placements(self, config: Config, with_far_rungs: bool) -> Iterator[Config]:
+        """Yield the edge of each ladder and the rung after it. Far rungs show whether the GPU is any use at all."""
+        family = config.with_settings(self.unplaced)
+        for ladder in self.ladders:
+            edge = self._edge(family, ladder)
+            last = len(ladder) - 1
+            rungs = {edge, edge + 1}
+            if with_far_rungs:
+                rungs |= {edge + 2, edge + 4, (edge + last) // 2, last}
+            yield from self._allowed(self.on_rung(family, ladder[rung]) for rung in sorted(rungs) if rung <= last)
 
-    def _plain_ladder(self) -> list[dict[str, Any]]:
-        return self._ladder("ncmoe" if self._setup.model.is_moe and self._accepts("ncmoe") else None, {})
+    def _fullest(self, family: Config, ladder: Ladder, reserve_mib: int | None = None) -> Config:
+        """Return the family at its edge, or on the last rung if none fits."""
+        rung = min(self._edge(family, ladder, reserve_mib), len(ladder) - 1)
+        return self.on_rung(family, ladder[rung], reserve_mib)
 
-    def _make_ladders(self) -> list[list[dict[str, Any]]]:
+    def _edge(self, family: Config, ladder: Ladder, reserve_mib: int | None = None) -> int:
+        """Return the index of the first rung that fits the GPUs, or the ladder's length if none does."""
+
+        def fits(rung: Settings) -> bool:
+            return self._memory.fits_gpus(self.on_rung(family, rung, reserve_mib), reserve_mib)
+
+        # The first layer's cache to move to RAM can cost more VRAM than it frees. So the rungs that keep all the
+        # layers on the GPU are searched apart from the rest.
+        most_layers = ladder[0].get("ngl")
+        first_with_fewer = bisect.bisect_left(ladder, True, key=lambda rung: rung.get("ngl") != most_layers)
+        if fits(ladder[first_with_fewer - 1]):
+            return bisect.bisect_left(ladder, True, 0, first_with_fewer, key=fits)
+        return bisect.bisect_left(ladder, True, first_with_fewer, len(ladder), key=fits)
+
+    def _make_ladders(self) -> list[Ladder]:
         knob = "ncmoe" if self._setup.model.is_moe else "ncffn"
         ranges = self._setup.options.ranges
-        if not self._accepts(knob):
+        if not can_vary(knob, self._setup):
             return [self._ladder(None, ranges)]
-        # Whole layers compete with a dense model's feed-forward weights, but never with experts.
-        return [self._ladder(knob, ranges)] + (
-            [self._ladder(None, ranges)] if knob == "ncffn" and knob not in ranges else []
-        )
+        # Moving whole layers competes with moving a dense model's feed-forward weights, but never beats moving experts.
+        if knob == "ncffn" and knob not in ranges:
+            return [self._ladder(knob, ranges), self._ladder(None, ranges)]
+        return [self._ladder(knob, ranges)]
 
-    def _ladder(self, first: str | None, ranges: dict[str, tuple[int, int]]) -> list[dict[str, Any]]:
-        """Moves the weights that `first` governs to the CPU layer by layer, and then whole layers."""
+    def _ladder(self, first_knob: str | None, ranges: Mapping[str, tuple[int, int]]) -> Ladder:
+        """Return the rungs that move what `first_knob` governs to the CPU layer by layer, and then whole layers."""
         if not self._setup.engine.devices:
             return [{}]
         layers = len(self._setup.model.layers)
+        most_layers, *fewer_layers = reversed(self._counts("ngl", layers + 1, ranges))  # the output is a layer too
+        ladder: Ladder = [{"ngl": most_layers}]
+        if first_knob:
+            counts = self._counts(first_knob, layers, ranges)
+            ladder = [{"ngl": most_layers, first_knob: count or None} for count in counts]
+        return ladder + [ladder[-1] | {"ngl": count} for count in fewer_layers]
 
-        def span(knob: str, most: int) -> range:
-            low, high = (self._pinned[knob],) * 2 if knob in self._pinned else ranges.get(knob, (0, most))
-            return range(min(int(low), most), min(int(high), most) + 1)
+    def _counts(self, knob: str, most: int, ranges: Mapping[str, tuple[int, int]]) -> range:
+        """Return the numbers of layers that a knob may take."""
+        low, high = ranges.get(knob, (0, most))
+        if knob in self._pinned:
+            low = high = self._pinned[knob]
+        return range(min(low, most), min(high, most) + 1)
 
-        gpu_layers = span("ngl", layers + 1)[::-1]
-        parts = [{first: count or None} for count in span(first, layers)] if first else [{}]
-        return [{"ngl": gpu_layers[0], **part} for part in parts] + [{"ngl": n, **parts[-1]} for n in gpu_layers[1:]]
+    # Values.
 
-    def _make_families(self) -> list[Config]:
-        setup, workload = self._setup, self._setup.workload
-        longest = max(request.prompt for request in workload.requests) * workload.users
-        # Nothing can tell a micro-batch from a larger one once the whole prompt fits it.
-        useful = [size for size in _UBATCHES if size < max(2 * longest, DEFAULT_UBATCH + 1)]
-        useful = [size for size in useful if size <= int(self._pinned.get("batch", size))] or [
-            int(self._pinned["batch"])
-        ]
-        least = setup.fixed.least_ubatch
-        sizes = sorted({max(size, least) for size in self._numbers("ubatch", useful)})
-        choices: list[list[dict[str, Any]]] = [[{"ubatch": size, "batch": max(size, DEFAULT_BATCH)} for size in sizes]]
-        if self._accepts("load_mode") and setup.engine.devices:
-            choices.append([{}, {"load_mode": "none"}])
-        attention: list[dict[str, Any]] = [{}]
-        if self._accepts("flash_attn") and self._pinned.get("cache_type_v", "f16") in ("f16", "bf16", "f32"):
-            attention.append({"flash_attn": "off"})  # a quantised value cache needs it on
-        may_quantise = setup.options.allow_cache_quantisation and self._pinned.get("flash_attn") != "off"
-        if may_quantise and self._accepts("cache_type_k") and self._accepts("cache_type_v"):
-            attention.append({"cache_type_k": "q8_0", "cache_type_v": "q8_0"})
-        choices.append(attention)
-        if "split" not in self._pinned and self._accepts("devices"):
-            usual = ",".join(device.name for device in setup.engine.devices) or NO_DEVICES
-            with_room = [device for device in setup.engine.devices if device not in self.full_devices]
-            tried = dict.fromkeys([*line_ups(setup.engine.devices), *line_ups(with_room)])
-            choices.append([{} if names == usual else {"devices": names} for names in tried])
-        merged = (
-            {key: value for part in parts for key, value in part.items()} for parts in itertools.product(*choices)
-        )
-        return [Config(**(settings | self._pinned)) for settings in merged]
+    def _searched_values(self, knob: str) -> list[Value | None]:
+        if knob == "threads" and self._setup.workload.users > 1:
+            return self.values[knob][:1]  # generation is then a batch too, and -t serves only a user who is alone
+        return self.values[knob]
+
+    def _value_like(self, config: Config | None, knob: str) -> Value | None:
+        """Return the configuration's own value if it may be tried, and otherwise the usual one."""
+        values = self.values[knob]
+        if config and getattr(config, knob) in values:
+            return config.settings().get(knob)
+        return values[0]
+
+    def _with_values(self, config: Config, values: Mapping[str, Value | None]) -> Config:
+        for knob, value in values.items():
+            config = self.with_value(config, knob, value)
+        return config
+
+    def _allowed(self, configs: Iterable[Config]) -> Iterator[Config]:
+        return (config for config in configs if self.allows(config))
+
+
+def _fewest_changes_first(values: Mapping[str, Sequence[Value | None]]) -> Iterator[dict[str, Value | None]]:
+    """Yield every way to give some of the knobs one of their values: first none, then one knob, then two, and so on."""
+    for count in range(len(values) + 1):
+        for knobs in itertools.combinations(values, count):
+            for chosen in itertools.product(*(values[knob] for knob in knobs)):
+                yield dict(zip(knobs, chosen, strict=True))

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,58 +16,74 @@ from tuner.llamacpp.placement import devices_of
 from tuner.measure.probes import PROOF_SLACK, ProbeDuration, Probes, Step
 from tuner.measure.rounds import slow_timings
 from tuner.measure.vram_loss import vram_taken
-from tuner.predict.gp import Array
+from tuner.predict.memory.formula import gpu_weights_mib
 from tuner.predict.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.predict.objective import Objective
-from tuner.predict.physics import Physics, Segment
-from tuner.predict.speed_model import Observation, observations_of
-from tuner.predict.user_baseline import ModelWithYours, places_itself, spelt_out
+from tuner.predict.physics import Physics
+from tuner.predict.speed_model import Observation, SpeedModel, observations_of
+from tuner.predict.user_baseline import explicit_config, leaves_placement_to_fit
 from tuner.records.setup import Setup
 from tuner.records.trials import HOST, NEGLIGIBLE_GAIN, Speeds, Timing, Trial
 from tuner.search import spills
-from tuner.search.acquisition import Choice, choose
+from tuner.search.candidates import GROUPS, KnobGroup
 from tuner.search.space import Space
 
 WORTH_CHANGING = 0.015  # a smaller gain is no reason to leave the defaults
-_MUCH_TO_GAIN = 0.025
+_PROOF_BONUS = 0.01  # a command that an earlier session proved wins against one that is this much faster
 _FITTED_ROUNDS = 8  # of each command; any more would push the search's trials out of the speed model
+_SESSIONS_APART_SECONDS = 1e6  # keeps an earlier session's heat and background load apart from this one's
+
+_RECENT_LOADS = 3
 _START_UP_MIB = 3000  # starting the engine takes about as long as loading this much
+_START_UP_SECONDS = 2
 _SLOW_DISK_MIB_PER_SECOND = 400
-_LONG_AGO = 1e6  # seconds; keeps an earlier session's heat and background load apart from this one's
+_SHUT_DOWN_SECONDS = 0.3
 
 
-def _with_threads(config: Config, report: LoadReport) -> Config:
-    return replace(config, threads=report.threads[0], batch_threads=report.threads[1]) if report.threads else config
+def _moved_into_the_past(trial: Trial, seconds: float) -> Trial:
+    return replace(trial, timings=tuple(replace(timing, at=timing.at - seconds) for timing in trial.timings))
 
 
-def _with_few_rounds(trials: Sequence[Trial]) -> list[Trial]:
-    """Of each command's confirming runs, only the latest."""
+def _with_reported_threads(config: Config, report: LoadReport) -> Config:
+    if not report.threads:
+        return config
+    return replace(config, threads=report.threads[0], batch_threads=report.threads[1])
+
+
+def _without_old_rounds(trials: Sequence[Trial]) -> list[Trial]:
+    """Return the trials, but only the latest few of each command's confirming runs."""
     kept: list[Trial] = []
-    runs: Counter[Config] = Counter()
+    rounds: Counter[Config] = Counter()
     for trial in reversed(trials):
         if trial.role == "confirm":
-            runs[trial.config] += 1
-        if trial.role != "confirm" or runs[trial.config] <= _FITTED_ROUNDS:
-            kept.append(trial)
+            rounds[trial.config] += 1
+            if rounds[trial.config] > _FITTED_ROUNDS:
+                continue
+        kept.append(trial)
     return kept[::-1]
 
 
 class SearchState:
-    def __init__(self, setup: Setup, earlier: Sequence[Sequence[Trial]] = ()) -> None:
+    """Keeps the trials, teaches the memory and speed models from them, and says which configuration is the best."""
+
+    def __init__(
+        self, setup: Setup, earlier: Sequence[Sequence[Trial]] = (), groups: Mapping[str, KnobGroup] = GROUPS
+    ) -> None:
         """`earlier` holds the trials of other sessions with the same model, engine, machine and context."""
         self.setup = setup
         self.memory = MemoryPredictor(setup)
-        self.space = Space(setup, self.memory)
-        devices, users = setup.engine.devices, setup.workload.users
-        self.model = ModelWithYours(Physics(setup.model, devices, setup.machine.cpu, users, setup.fixed.overrides))
+        self.space = Space(setup, self.memory, groups)
+        self.model = SpeedModel(Physics.of(setup))
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
         self.trials: list[Trial] = []
         self.disturbed: set[int] = set()  # the numbers of the trials that another program slowed
         self._slow_timings: dict[Timing, float] = {}
         self._trials_of: dict[Config, list[Trial]] = {}
+        self._load_seconds_per_mib: float | None = None
+
         self._earlier = [
-            replace(trial, timings=tuple(replace(t, at=t.at - _LONG_AGO * age) for t in trial.timings))
+            _moved_into_the_past(trial, age * _SESSIONS_APART_SECONDS)
             for age, trials in enumerate(earlier, 1)
             for trial in trials
         ]
@@ -80,13 +96,79 @@ class SearchState:
         for trial in self._earlier:
             self.memory.learn_trial(trial)
         self.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})
+
         self.model.defaults = self.space.like_defaults()
         if setup.yours and setup.yours.config != Config():
             self.spell_out_yours(LoadReport())
+        self._learn_load_rate()
         self._refit()
+
+    # Learning.
+
+    def tell(self, *trials: Trial) -> None:
+        """Learn from trials that have ended."""
+        for trial in trials:
+            self.trials.append(trial)
+            self._trials_of.setdefault(trial.config, []).append(trial)
+            self.memory.learn_trial(trial)
+            if trial.config == Config() and trial.timings:
+                self.model.defaults = trial.effective
+            if trial.config in self.model.yours and trial.timings:
+                self.model.yours[trial.config] = trial.effective
+        spills.learn_spills(self.setup, self.memory, self.trials)
+        # The user's command may simply not fit, which says nothing against its single values.
+        self.space.learn_failures([trial for trial in self.trials if not trial.yours or trial.outcome == "ok"])
+        self._slow_timings = slow_timings(self.trials)
+        self.disturbed = {
+            trial.number
+            for trial in self.trials
+            if trial.crowded or any(timing in self._slow_timings for timing in trial.timings)
+        }
+        self._learn_load_rate()
+        self._refit()
+
+    def tell_in_passing(self, config: Config, timings: Sequence[Timing]) -> None:
+        """Learn from the timings so far of a trial that is still running, so that its next step can be sized."""
+        self._refit([Observation(config, timing, run=-1) for timing in timings])
+
+    def spell_out_defaults(self, report: LoadReport) -> Config:
+        """Learn what llama.cpp chose for its defaults, and return the nearest explicit setting."""
+        self.model.defaults = _with_reported_threads(self._placed_as(report), report)
+        return self.model.defaults
+
+    def spell_out_yours(self, report: LoadReport) -> Config:
+        """Learn what llama.cpp chose for the user's command, and return the nearest explicit setting."""
+        assert self.setup.yours
+        config = _with_reported_threads(explicit_config(self.setup, self._placed_as(report)), report)
+        self.model.yours = {self.setup.yours.config: config}
+        return config
+
+    def explicit(self, config: Config) -> Config:
+        """Return the setting that stands in for the defaults or the user's command. Any other is returned as it is."""
+        return self.model.explicit(config)
+
+    def _placed_as(self, report: LoadReport) -> Config:
+        if not report.buffers:
+            return self.space.like_defaults()
+        return self.space.like_loaded(gpu_weights_mib(report.buffers))
+
+    def _refit(self, extra: Sequence[Observation] = ()) -> None:
+        trials = _without_old_rounds([*self._earlier, *self.trials])
+        sound = [trial for trial in trials if not self._has_spilled(trial)]
+        disturbed_timings = self._slow_timings | self._earlier_slow_timings
+        self.model.fit([*observations_of(sound, disturbed_timings), *extra])
+
+    def _has_spilled(self, trial: Trial) -> bool:
+        # Nothing stops the user's command when it fills a GPU, so its outcome does not show the spill.
+        if trial.yours and any(free < FULL_MIB for free in trial.least_free_mib.values()):
+            return True
+        return self.memory.spills(trial.effective)
+
+    # What has run.
 
     @property
     def is_warm(self) -> bool:
+        """Whether an earlier session has finished its search."""
         return any(trial.role == "confirm" for trial in self._earlier)
 
     @property
@@ -117,110 +199,75 @@ class SearchState:
         return max(self._slow_timings.values(), default=1.0)
 
     def baseline_runs(self, yours: bool) -> list[Trial]:
-        """Of the defaults or of the user's command, which may be the defaults."""
+        """Return the baseline trials of the defaults, or those of the user's command."""
         if yours and self.setup.yours and self.setup.yours.config == Config():
-            yours = False
+            yours = False  # their command is the defaults, so it has no runs of its own
         return [trial for trial in self.trials if trial.role == "baseline" and trial.yours == yours]
 
-    def tell(self, *trials: Trial) -> None:
-        for trial in trials:
-            self.trials.append(trial)
-            self._trials_of.setdefault(trial.config, []).append(trial)
-            self.memory.learn_trial(trial)
-            if trial.config == Config() and trial.timings:
-                self.model.defaults = trial.effective
-            if trial.config in self.model.yours and trial.timings:
-                self.model.yours[trial.config] = trial.effective
-        if spills.may_spill_unseen(self.setup):
-            for trial in self.trials:
-                if self._is_nearly_full(trial.effective) and spills.fell_off_a_cliff(trial, self.trials):
-                    self.memory.learn_spill(trial.effective)
-        # The user's command may simply not fit, which says nothing against its single values.
-        self.space.learn_failures([trial for trial in self.trials if not trial.yours or trial.outcome == "ok"])
-        self._slow_timings = slow_timings(self.trials)
-        self.disturbed = {
-            t.number for t in self.trials if t.crowded or not self._slow_timings.keys().isdisjoint(t.timings)
-        }
-        self._refit()
+    def is_defaults(self, config: Config) -> bool:
+        return self.baseline is not None and self.baseline.config == config
 
-    def tell_in_passing(self, config: Config, timings: Sequence[Timing]) -> None:
-        """A trial's timings so far, from which its next step is sized."""
-        self._refit([Observation(config, timing, -1) for timing in timings])
+    def is_yours(self, config: Config) -> bool:
+        return self.yours is not None and self.yours.config == config
 
-    def spell_out_defaults(self, report: LoadReport) -> Config:
-        """The explicit setting nearest to what llama.cpp chose for itself."""
-        self.model.defaults = _with_threads(self._placed_as(report), report)
-        return self.model.defaults
+    def is_left_to_fit(self, config: Config) -> bool:
+        """Return whether llama.cpp's --fit places the weights of this configuration."""
+        return config == Config() or (config in self.model.yours and leaves_placement_to_fit(self.setup))
 
-    def spell_out_yours(self, report: LoadReport) -> Config:
-        assert self.setup.yours
-        config = _with_threads(spelt_out(self.setup, self._placed_as(report)), report)
-        self.model.yours = {self.setup.yours.config: config}
-        return config
+    def good_runs(self, config: Config) -> list[Trial]:
+        return [trial for trial in self._trials_of.get(config, ()) if trial.outcome == "ok"]
 
-    def _placed_as(self, report: LoadReport) -> Config:
-        on_gpus = sum(sizes.weights_mib for name, sizes in report.buffers.items() if name != HOST)
-        return self.space.like_loaded(on_gpus) if report.buffers else self.space.like_defaults()
+    def speeds(self, config: Config) -> Speeds | None:
+        """Return the speeds that its good runs measured. Disturbed runs count only if there are no others."""
+        runs = self.good_runs(config)
+        runs = [run for run in runs if run.number not in self.disturbed] or runs
+        return self.objective.speeds(config, [timing for run in runs for timing in run.timings])
 
-    def ask(self, duration: ProbeDuration) -> Choice | None:
-        """Placement, micro-batch and the rest first; then the threads, so that one trial tests them all."""
-        best, tried = self.best(), {trial.config for trial in self.trials if trial.outcome != "stopped"}
-        around = self.explicit(best) if best else None
-        candidates = self.space.edges(around if around and self.space.is_within_ranges(around) else None)
-        if around and self.space.is_within_ranges(around):
-            candidates += self.space.thread_variants(around)
-        candidates = [config for config in dict.fromkeys(candidates) if config not in tried]
-        if not candidates:
-            return None
-        rough = choose(self.objective, candidates, best, self._prices(candidates, duration), self._handicap)
-        variants = [config for config in self.space.thread_variants(rough.config) if config not in tried]
-        fine = choose(self.objective, variants or [rough.config], best, handicap=self._handicap)
-        return replace(fine, best_expected_gain=max(rough.best_expected_gain, fine.best_expected_gain))
+    def deepest_proof(self, config: Config) -> Trial | None:
+        """Return the proof that filled the most context. An earlier session's holds while it would keep the reserve."""
+        earlier = [trial for trial in self._earlier_proofs if self._would_keep_reserve(trial)]
+        proofs = [
+            trial
+            for trial in [*self._trials_of.get(config, ()), *earlier]
+            if trial.role == "proof" and trial.config == config and trial.outcome in ("ok", "stopped") and trial.depth
+        ]
+        return max(proofs, key=lambda trial: trial.depth, default=None)
 
-    def has_much_to_gain(self) -> bool:
-        """True after a search that ran out of time, rather than out of promising candidates."""
-        choice = self.ask(ProbeDuration(0, 0))
-        return choice is not None and choice.best_expected_gain > _MUCH_TO_GAIN
+    def is_proved(self, config: Config) -> bool:
+        proof = self.deepest_proof(config)
+        return proof is not None and proof.depth >= self.setup.workload.ctx - PROOF_SLACK
 
-    def spill_check(self, config: Config) -> Config | None:
-        """The same command with room to spare, if it could be spilling unseen and that has not been tried."""
-        if config != self.explicit(config) or not (
-            spills.may_spill_unseen(self.setup) and self._is_nearly_full(config)
-        ):
-            return None
-        if any(spills.is_roomier(t.config, config) and not self._is_nearly_full(t.config) for t in self.trials):
-            return None
-        rungs = (self.space.on_rung(config, rung) for ladder in self.space.ladders for rung in ladder)
-        return next(
-            (c for c in rungs if spills.is_roomier(c, config) and not self._is_nearly_full(c) and self.space.allows(c)),
-            None,
-        )
+    # Which is the best.
 
-    def best(self, besides: Sequence[Config] = ()) -> Config | None:
-        """Among those that ran well and still fit. The model's estimate decides, so one lucky timing does not."""
+    def ranked(self, besides: Sequence[Config] = ()) -> list[Config]:
+        """Return the usable configurations, best first. The speed model decides, so one lucky timing does not."""
         usable = [config for config in self._trials_of if config not in besides and self.is_usable(config)]
         if len(usable) <= 1:
-            return usable[0] if usable else None
-        return min(
-            zip(usable, self.objective.costs(usable).log, strict=True),
-            key=lambda pair: pair[1] + self._handicap(pair[0]),
-        )[0]
+            return usable
+        costs = self.objective.log_costs(usable) + [self.handicap(config) for config in usable]
+        return [usable[index] for index in np.argsort(costs, kind="stable")]
+
+    def best(self, besides: Sequence[Config] = ()) -> Config | None:
+        ranked = self.ranked(besides)
+        return ranked[0] if ranked else None
 
     def pick(self) -> Config | None:
-        """The best, unless the user's command, the defaults or a command with a proof is practically as good."""
+        """Return the best, unless the user's command, the defaults or a command with a proof is practically as good."""
         best = self.best()
         if best is None:
             return None
         proved = [trial.config for trial in reversed(self.trials) if trial.role == "proof"]
-        for known in filter(self.is_usable, dict.fromkeys([*self.rivals, *proved])):
-            gain, sd = self.predicted_gain(best, known)
-            if gain < max(WORTH_CHANGING, sd / 2):
-                return known
+        for known in dict.fromkeys([*self.rivals, *proved]):
+            if self.is_usable(known):
+                gain, sd = self.predicted_gain(best, known)
+                if gain < max(WORTH_CHANGING, sd / 2):
+                    return known
         return best
 
     def runner_up(self, rival: Config) -> Config | None:
-        """The setting to run against a rival that the search has picked, unless it is sure that none is faster."""
-        if compared := [config for config in self.challengers if self.is_usable(config)]:
+        """Return what to run against a rival that the search has picked, or None if surely nothing is faster."""
+        compared = [config for config in self.challengers if self.is_usable(config)]
+        if compared:
             return compared[-1]
         other = self.best(besides=self.rivals)
         if other is None:
@@ -230,130 +277,110 @@ class SearchState:
         return other if may_be_faster or self.disturbed else None
 
     def predicted_gain(self, config: Config, over: Config) -> tuple[float, float]:
-        """The log of the ratio, and its standard deviation."""
-        costs = self.objective.costs([over, config])
-        variance = costs.covariance.trace() - 2 * costs.covariance[0, 1]
-        return float(costs.log[0] - costs.log[1]), math.sqrt(max(0.0, variance))
+        """Return the log of how many times as fast `config` is predicted to be, and its standard deviation."""
+        gains, sds = self.objective.gains_over(over, [config])
+        return float(gains[0]), float(sds[0])
+
+    def handicap(self, config: Config) -> float:
+        """Return what is added to the log cost, so that among equals the plainer or the proved command wins."""
+        handicap = self.space.handicap(self.explicit(config))
+        if any(trial.config == config and trial.outcome == "ok" for trial in self._earlier_proofs):
+            handicap -= _PROOF_BONUS
+        return handicap
+
+    def spill_check(self, config: Config) -> Config | None:
+        """Return the configuration with room to spare, if it could be spilling unseen and that has not been tried."""
+        if config != self.explicit(config):
+            return None
+        return spills.spill_check(self.setup, self.memory, self.space, self.trials, config)
+
+    # Which may be exported.
 
     def is_usable(self, config: Config) -> bool:
-        """Whether it has run well, keeps the user's limits, and still fits."""
-        runs = self._trials_of.get(config, [])
-        is_rival = self.is_defaults(config) or self.is_yours(config)
-        own = [trial for trial in runs if trial.outcome != "stopped"]
-        if is_rival:  # one chance crash in the rounds must not cost the user the command that they had
-            own = [trial for trial in own if trial.role == "proof" or trial.outcome not in ("crash", "timeout")]
-        if not own or not all(trial.outcome == "ok" and self.kept_reserve(trial) for trial in own):
+        """Return whether the configuration has run well, still fits, and keeps the user's limits."""
+        return self._has_run_well(config) and self._still_fits(config) and self._keeps_limits(config)
+
+    def reserve_for(self, config: Config) -> dict[str, float]:
+        """Return the MiB that must stay free on each GPU that the configuration uses."""
+        used = devices_of(self.setup.engine.devices, config)
+        is_exempt = self._is_exempt_from_reserve(config)
+        return {
+            device.name: FULL_MIB if is_exempt else max(reserve, FULL_MIB)
+            for device, reserve in zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
+            if device in used
+        }
+
+    def kept_reserve(self, trial: Trial) -> bool:
+        reserve = self.reserve_for(trial.config)
+        return all(free >= reserve.get(name, 0) for name, free in trial.least_free_mib.items())
+
+    def _has_run_well(self, config: Config) -> bool:
+        runs = [trial for trial in self._trials_of.get(config, ()) if trial.outcome != "stopped"]
+        if config in self.rivals:  # one chance crash in the rounds must not cost the user the command that they had
+            runs = [trial for trial in runs if trial.role == "proof" or trial.outcome not in ("crash", "timeout")]
+        return bool(runs) and all(trial.outcome == "ok" and self.kept_reserve(trial) for trial in runs)
+
+    def _still_fits(self, config: Config) -> bool:
+        """A proof outweighs any prediction, and --fit adapts to the VRAM that is free."""
+        if self.is_left_to_fit(config) or any(trial.role == "proof" for trial in self.good_runs(config)):
+            return True
+        if any(self._is_still_displaced(trial) for trial in self._trials_of[config]):
+            return False
+        return self._is_exempt_from_reserve(config) or self.memory.fits_gpus(self.explicit(config))
+
+    def _keeps_limits(self, config: Config) -> bool:
+        fixed = self.setup.fixed
+        # Every other command is built with the fixed knobs, but the user's own may contradict them.
+        is_own_command = config != Config() and self.is_yours(config)
+        if is_own_command and config.with_settings(fixed.pinned.settings()) != config:
             return False
         explicit = self.explicit(config)
-        if not (any(trial.role == "proof" for trial in own) or self.is_left_to_fit(config)):
-            if any(map(self._is_still_displaced, runs)):
-                return False
-            if not (self._is_exempt_from_reserve(config) or self.memory.fits_gpus(explicit)):
-                return False
-        held = self.setup.fixed.pinned.settings().items()
-        keeps_pins = not self.is_yours(config) or config == Config() or held <= config.settings().items()
-        is_wide_enough = (explicit.ubatch or DEFAULT_UBATCH) >= self.setup.fixed.least_ubatch
-        return keeps_pins and is_wide_enough and self.space.is_within_ranges(explicit)
+        return (explicit.ubatch or DEFAULT_UBATCH) >= fixed.least_ubatch and self.space.is_within_ranges(explicit)
 
     def _is_still_displaced(self, trial: Trial) -> bool:
+        """Return whether another program took the VRAM that the trial needed, and has not given it back."""
         return trial.displaced and not vram_taken(self.memory.room_mib, trial.room_mib)
-
-    def is_yours(self, config: Config) -> bool:
-        return self.yours is not None and self.yours.config == config
-
-    def is_left_to_fit(self, config: Config) -> bool:
-        return config == Config() or (config in self.model.yours and places_itself(self.setup))
 
     def _is_exempt_from_reserve(self, config: Config) -> bool:
         """What the user already runs need not keep a reserve that they never asked for."""
         is_theirs = config == Config() or config in self.model.yours or self.is_yours(config)
         return is_theirs and self.setup.options.vram_reserve is None
 
-    def is_defaults(self, config: Config) -> bool:
-        return self.baseline is not None and self.baseline.config == config
+    def _would_keep_reserve(self, trial: Trial) -> bool:
+        """Return whether an earlier session's trial would keep the reserve with the VRAM that is free today."""
+        reserve = self.reserve_for(trial.config)
+        for device in devices_of(self.setup.engine.devices, trial.config):
+            room_gained = device.free_mib - trial.room_mib.get(device.name, 0)
+            if trial.least_free_mib.get(device.name, -math.inf) + room_gained < reserve[device.name]:
+                return False
+        return True
 
-    def deepest_proof(self, config: Config) -> Trial | None:
-        """An earlier session's proof holds while other programs leave the room that it needed."""
-        own = [*self.trials, *filter(self._would_keep_reserve, self._earlier_proofs)]
-        proofs = [t for t in own if t.role == "proof" and t.config == config and t.outcome in ("ok", "stopped")]
-        return max((trial for trial in proofs if trial.depth), key=lambda trial: trial.depth, default=None)
-
-    def is_proved(self, config: Config) -> bool:
-        proof = self.deepest_proof(config)
-        return proof is not None and proof.depth >= self.setup.workload.ctx - PROOF_SLACK
-
-    def explicit(self, config: Config) -> Config:
-        return (
-            self.model.defaults if config == Config() and self.model.defaults else self.model.yours.get(config, config)
-        )
-
-    def good_runs(self, config: Config) -> list[Trial]:
-        return [trial for trial in self._trials_of.get(config, ()) if trial.outcome == "ok"]
-
-    def speeds(self, config: Config) -> Speeds | None:
-        runs = self.good_runs(config)
-        runs = [run for run in runs if run.number not in self.disturbed] or runs
-        return self.objective.speeds(config, [timing for run in runs for timing in run.timings])
+    # How long trials take.
 
     def load_seconds(self, config: Config) -> float:
-        loads = [trial for trial in [*self._earlier, *self.trials] if trial.load_seconds is not None][-3:]
-        if not loads:
-            return 2 + self.setup.model.file_bytes / MIB / _SLOW_DISK_MIB_PER_SECOND
-        rate = statistics.median_low((trial.load_seconds or 0) / self._copied_mib(trial.effective) for trial in loads)
-        return rate * self._copied_mib(self.explicit(config))
+        """Return how long the engine is expected to take to start with this configuration."""
+        if self._load_seconds_per_mib is None:
+            return _START_UP_SECONDS + self.setup.model.file_bytes / MIB / _SLOW_DISK_MIB_PER_SECOND
+        return self._load_seconds_per_mib * self._loading_mib(self.explicit(config))
 
     def trial_seconds(self, config: Config, duration: ProbeDuration) -> float:
+        """Return how long a trial with probes of that duration is expected to take."""
         return self.run_seconds(config, self.probes.fixed_probe(config, duration, cold=False))
 
     def run_seconds(self, config: Config, steps: Sequence[Step]) -> float:
-        return self.load_seconds(config) + sum(step.expected_seconds for step in steps) + 0.3
+        """Return how long a trial with those steps is expected to take, from the engine's start to its end."""
+        return self.load_seconds(config) + sum(step.expected_seconds for step in steps) + _SHUT_DOWN_SECONDS
 
-    def _is_nearly_full(self, config: Config) -> bool:
-        return min(self.memory.free_mib(config).values(), default=math.inf) < spills.SAFE_MIB
+    def _learn_load_rate(self) -> None:
+        loads = [trial for trial in [*self._earlier, *self.trials] if trial.load_seconds is not None]
+        rates = [(trial.load_seconds or 0) / self._loading_mib(trial.effective) for trial in loads[-_RECENT_LOADS:]]
+        if rates:
+            self._load_seconds_per_mib = statistics.median_low(rates)
 
-    def _prices(self, configs: Sequence[Config], duration: ProbeDuration) -> Array:
-        """Seconds of trial. Gains do not add up from trial to trial, so a usual one is added, which evens them out."""
-        prompt = self.setup.workload.requests[0].prompt
-        passes = [Segment(config, "pp", min(prompt, config.ubatch or prompt), 0) for config in configs]
-        reading = np.maximum(duration.prompt_seconds, self.model.forecast(passes).seconds)
-        seconds = reading + duration.gen_seconds + [self.load_seconds(config) for config in configs]
-        return seconds + 2 * float(np.median(seconds))
-
-    def _copied_mib(self, config: Config) -> float:
-        buffers = self.memory.buffers(config).items()
-        return _START_UP_MIB + sum(
-            sizes.weights_mib for name, sizes in buffers if name != HOST or config.load_mode == "none"
-        )
-
-    def reserve_for(self, config: Config) -> dict[str, float]:
-        lenient = self._is_exempt_from_reserve(config)
-        reserves = zip(self.setup.engine.devices, self.setup.reserve_mib, strict=True)
-        used = devices_of(self.setup.engine.devices, config)
-        return {device.name: FULL_MIB if lenient else max(mib, FULL_MIB) for device, mib in reserves if device in used}
-
-    def kept_reserve(self, trial: Trial) -> bool:
-        reserve = self.reserve_for(trial.config)
-        return all(free >= reserve.get(name, 0) for name, free in trial.least_free_mib.items())
-
-    def _would_keep_reserve(self, trial: Trial) -> bool:
-        reserve = self.reserve_for(trial.config)
-        return all(
-            trial.least_free_mib.get(device.name, -math.inf) + device.free_mib - trial.room_mib.get(device.name, 0)
-            >= reserve[device.name]
-            for device in devices_of(self.setup.engine.devices, trial.config)
-        )
-
-    def _handicap(self, config: Config) -> float:
-        """Among equals the plainer or proved command wins. A slower start or a coarser cache must buy something."""
-        proved = any(t.config == config and t.outcome == "ok" for t in self._earlier_proofs)
-        config, cores = self.explicit(config), self.setup.machine.cpu.fast_cores
-        unusual = (config.threads != cores) + (config.batch_threads != cores)
-        extras = sum(map(bool, (config.flash_attn, config.load_mode, config.cache_type_k)))
-        return 0.003 * unusual + 0.01 * extras - 0.01 * proved
-
-    def _refit(self, extra: Sequence[Observation] = ()) -> None:
-        trials = _with_few_rounds([*self._earlier, *self.trials])
-        sound = [trial for trial in trials if not self.memory.spills(trial.effective)]
-        # Nothing stops the user's command when it fills a GPU, and its timings then are those of a spill.
-        sound = [t for t in sound if not t.yours or min(t.least_free_mib.values(), default=FULL_MIB) >= FULL_MIB]
-        self.model.fit([*observations_of(sound, self._slow_timings | self._earlier_slow_timings), *extra])
+    def _loading_mib(self, config: Config) -> float:
+        """Return the size to which the time to load is proportional. Weights that are only mapped cost nothing."""
+        buffers = self.memory.buffers(config)
+        copied = gpu_weights_mib(buffers)
+        if config.load_mode == "none":
+            copied += buffers[HOST].weights_mib
+        return _START_UP_MIB + copied

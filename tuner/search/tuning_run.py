@@ -243,7 +243,7 @@ class TuningRun:
         """Let the search make do with less VRAM, unless that would cost a proved command or leave nothing that fits."""
         state = self.state
         loses_proof = trial.displaced and state.is_proved(trial.config) and not state.is_left_to_fit(trial.config)
-        ends_the_run = loses_proof or not state.space.edges()
+        ends_the_run = loses_proof or not state.space.has_room()
         loses_pick = pick_before is not None and not state.is_usable(pick_before)
         if not (ends_the_run or loses_pick):
             return

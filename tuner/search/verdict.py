@@ -11,6 +11,7 @@ from tuner.predict.memory.host_caches import cache_limits
 from tuner.records.trials import FAILURES, OUTCOME_TEXT, Gain, Result, Speeds, Trial, Verdict
 from tuner.search.comparison import Contest, best_founded_contest
 from tuner.search.headline import Ending, Headline, failure_of_baseline
+from tuner.search.next_trial import has_much_to_gain
 from tuner.search.space import FIT_MARGIN_MIB
 from tuner.search.state import SearchState
 
@@ -36,7 +37,7 @@ def result_for(
     proof = state.deepest_proof(config)
     proved = state.is_proved(config)
     is_pick_unsettled = contest.pick != pick and Contest(state, pick).is_open
-    search_unfinished = not chosen and (is_pick_unsettled or state.has_much_to_gain())
+    search_unfinished = not chosen and (is_pick_unsettled or has_much_to_gain(state))
     ending = Ending(stopped, search_unfinished, vram_loss is not None)
     verdict = _verdict(state, contest, ending, yours=False)
     verdict_over_yours = _verdict(state, contest, ending, yours=True) if setup.yours else None

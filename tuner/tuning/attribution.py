@@ -7,7 +7,7 @@ over every order. Taken on log figures, the effects multiply to exactly the pred
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple
 
 import numpy as np
 
@@ -19,11 +19,21 @@ from tuner.search.comparison import Contest
 from tuner.search.state import SearchState
 from tuner.sessions.session import Session
 from tuner.tuning.attribution_records import Attribution, Effect, figures_of
-from tuner.tuning.prediction import Prediction, replay
+from tuner.tuning.replaying import replay
 
 
 def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None) -> Attribution | None:
-    """None unless a result other than the defaults was run against them. `earlier` is as for replay()."""
+    """Work out what each changed flag of a tuned command bought. Nothing is run.
+
+    Args:
+        session: A finished session, as from Store.load().
+        earlier: The trials of other sessions that the speed model also learns from. By default, they are those that
+            a run would start from. Pass () for the session's own trials alone.
+
+    Returns:
+        The effects, and the measured figures before and after. None unless a result other than the defaults was run
+        against them.
+    """
     result = session.result
     if not (result and result.baseline and result.gain):
         return None
@@ -33,46 +43,63 @@ def attribute(session: Session, earlier: Sequence[Sequence[Trial]] | None = None
     contest = Contest(state, result.config, result.chosen)
     if not contest.is_paired:
         return None
-    ours, theirs = contest.runs[result.config], contest.runs[state.baseline.config]
-    defaults = theirs[-1].effective
+    tuned_runs = contest.runs[result.config]
+    default_runs = contest.runs[state.baseline.config]
+    defaults = default_runs[-1].effective
     return Attribution(
-        defaults,
-        _effects(state, defaults, result.config) if result.gain.low > 1 else (),
-        len(ours),
-        _intervals(state, result.baseline, theirs),
-        _intervals(state, result.best, ours),
+        defaults=defaults,
+        effects=_effects(state, defaults, result.config) if result.gain.low > 1 else (),
+        rounds=len(tuned_runs),
+        before=_intervals(state, result.baseline, default_runs),
+        after=_intervals(state, result.best, tuned_runs),
     )
 
 
+def _changed_groups(before: Config, after: Config) -> list[tuple[str, ...]]:
+    """Return the knobs that differ, with those that go together in one group."""
+    groups: dict[str, list[str]] = {}
+    for name, knob in KNOBS.items():
+        if getattr(before, name) != getattr(after, name):
+            groups.setdefault(knob.goes_with or name, []).append(name)
+    return [tuple(names) for names in groups.values()]
+
+
+def _shapley_weight(player: int, coalition: Sequence[bool]) -> float:
+    """Return the weight of a coalition's value in a player's Shapley value. Each flag says whether a player is in."""
+    players = len(coalition)
+    others_in = sum(coalition) - coalition[player]
+    weight = 1 / (players * math.comb(players - 1, others_in))
+    return weight if coalition[player] else -weight
+
+
 def _effects(state: SearchState, before: Config, after: Config) -> tuple[Effect, ...]:
-    changed = [knob for knob in KNOBS if getattr(before, knob) != getattr(after, knob)]
-    leader_of = {knob: KNOBS[knob].goes_with or knob for knob in changed}
-    leaders = dict.fromkeys(leader_of.values())
-    groups = [tuple(knob for knob in changed if leader_of[knob] == leader) for leader in leaders]
+    groups = _changed_groups(before, after)
     if not groups:
         return ()
-    count = len(groups)
-    mixtures = list(itertools.product((False, True), repeat=count))
-    configs = [
-        replace(before, **{knob: getattr(after, knob) for group in itertools.compress(groups, taken) for knob in group})
-        for taken in mixtures
-    ]
-    weights = [
-        [(1 if taken[index] else -1) / (count * math.comb(count - 1, sum(taken) - taken[index])) for taken in mixtures]
-        for index in range(count)
-    ]
-    effects = map(Effect, groups, Prediction(state, configs).combine(np.array(weights)))
+    coalitions = list(itertools.product((False, True), repeat=len(groups)))
+    configs = []
+    for coalition in coalitions:
+        changed = itertools.chain.from_iterable(itertools.compress(groups, coalition))
+        configs.append(before.with_settings({knob: getattr(after, knob) for knob in changed}))
+    weights = [[_shapley_weight(player, coalition) for coalition in coalitions] for player in range(len(groups))]
+    ratios = state.objective.predict(configs).products(np.array(weights))
+    effects = [Effect(group, ratio) for group, ratio in zip(groups, ratios, strict=True)]
     return tuple(sorted(effects, key=lambda effect: effect.ratios["seconds"].value))
 
 
 def _intervals(state: SearchState, reported: Speeds, runs: Sequence[Trial]) -> tuple[Estimate, ...]:
-    """How well each reported figure repeats from run to run."""
-    each_run = filter(None, (state.objective.speeds(run.config, run.timings) for run in runs))
-    logs = np.log([figures_of(speeds) for speeds in each_run]).T.tolist()
+    """Return each reported figure with an interval that says how well it repeats from run to run."""
+    speeds_of_runs = [state.objective.speeds(run.config, run.timings) for run in runs]
+    logs_by_run = np.log([figures_of(speeds) for speeds in speeds_of_runs if speeds])
+    estimates = []
+    for figure, logs, noise in zip(figures_of(reported), logs_by_run.T, _noises(state, reported), strict=True):
+        estimates.append(Estimate(*astuple(interval(math.log(figure), logs.tolist(), noise))))
+    return tuple(estimates)
+
+
+def _noises(state: SearchState, speeds: Speeds) -> list[float]:
+    """Return the relative noise that the speed model expects in each of figures_of()."""
     pp, tg = state.model.noise("pp"), state.model.noise("tg")
-    of_requests = [(each.prompt_seconds * pp + each.gen_seconds * tg) / each.seconds for each in reported.requests]
-    typical = float(np.average(of_requests, weights=[each.share for each in state.setup.workload.requests]))
-    return tuple(
-        Estimate(*astuple(interval(math.log(figure), rounds, noise)))
-        for figure, rounds, noise in zip(figures_of(reported), logs, (typical, pp, tg, *of_requests), strict=True)
-    )
+    of_requests = [(each.prompt_seconds * pp + each.gen_seconds * tg) / each.seconds for each in speeds.requests]
+    shares = [request.share for request in state.setup.workload.requests]
+    return [float(np.average(of_requests, weights=shares)), pp, tg, *of_requests]

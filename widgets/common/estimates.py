@@ -9,7 +9,7 @@ MEASURE_UNITS: dict[Measure, str] = {"seconds": "s", "pp": "tokens/s", "tg": "to
 _NO_EFFECT = 0.005
 
 
-def value_text(knob: str, value: int | str | None) -> str:
+def value_text(knob: str, value: float | str | None) -> str:
     return str(value or (0 if KNOBS[knob].is_number else "default"))
 
 

@@ -3,7 +3,7 @@ import pytest
 from tests.tuner.hardware.trees import write
 from tuner.hardware.cpu import Cpu, cpu_of
 from tuner.hardware.topology import read_sysfs
-from tuner.search.thread_counts import thread_counts
+from tuner.search.candidates import thread_counts
 
 FREQUENCY = "cpufreq/cpuinfo_max_freq"
 

@@ -145,7 +145,7 @@ def test_companions_take_memory_and_set_a_floor(set_up, sample):
         return MemoryPredictor(setup).free_mib(TUNED)["CUDA0"]
 
     def least(setup):
-        return min(family.ubatch for family in Space(setup, MemoryPredictor(setup)).families)
+        return min(family.ubatch for family in Space(setup, MemoryPredictor(setup)).families())
 
     plain, weights = set_up("-ub 1024"), sample.stat().st_size / 2**20
     assert free(plain) - free(set_up(f"-md {sample}")) > weights

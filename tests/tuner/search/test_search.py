@@ -12,15 +12,16 @@ from tuner.measure.probes import ProbeDuration
 from tuner.measure.statistics import interval
 from tuner.records.setup import FixedFlags
 from tuner.records.trials import Timing
+from tuner.search.candidates import thread_counts
+from tuner.search.next_trial import choose_next
 from tuner.search.searching import WORTH_A_TRIAL
-from tuner.search.space import thread_counts
 from tuner.search.state import SearchState
 
-EFFORT = ProbeDuration(2, 1.5)
+DURATION = ProbeDuration(2, 1.5)
 
 
 @pytest.fixture
-def knowledge_of(rig):
+def state_of(rig):
     return lambda name, **choices: SearchState(setup_for(rig.MODELS_DIR / f"{name}.gguf", **{"ctx": 16384} | choices))
 
 
@@ -48,10 +49,19 @@ def made_up_trial(state, config, pp, tg, outcome="ok"):
     )
 
 
-def test_knobs_that_cannot_matter_are_left_out(knowledge_of):
-    assert {"ngl", "ncmoe"} <= knobs_in(knowledge_of("qwen3-30b-a3b"))
-    assert "ncmoe" not in knobs_in(knowledge_of("qwen3-32b"))
-    assert knobs_in(knowledge_of("qwen3-30b-a3b", devices=())) == {
+def trials_worth_running(state):
+    while True:
+        choice = choose_next(state, DURATION)
+        config = choice.config if choice.best_expected_gain > WORTH_A_TRIAL else state.spill_check(state.best())
+        if config is None:
+            return
+        yield config
+
+
+def test_knobs_that_cannot_matter_are_left_out(state_of):
+    assert {"ngl", "ncmoe"} <= knobs_in(state_of("qwen3-30b-a3b"))
+    assert "ncmoe" not in knobs_in(state_of("qwen3-32b"))
+    assert knobs_in(state_of("qwen3-30b-a3b", devices=())) == {
         "ubatch",
         "batch",
         "threads",
@@ -60,23 +70,23 @@ def test_knobs_that_cannot_matter_are_left_out(knowledge_of):
     }
 
 
-def test_the_cache_is_quantised_only_when_allowed(knowledge_of):
-    assert "cache_type_k" not in knobs_in(knowledge_of("qwen3-32b"))
-    assert "cache_type_k" in knobs_in(knowledge_of("qwen3-32b", allow_cache_quantisation=True))
+def test_the_cache_is_quantised_only_when_allowed(state_of):
+    assert "cache_type_k" not in knobs_in(state_of("qwen3-32b"))
+    assert "cache_type_k" in knobs_in(state_of("qwen3-32b", allow_cache_quantisation=True))
 
 
-def test_pins_and_ranges_hold_for_every_candidate(knowledge_of):
+def test_pins_and_ranges_hold_for_every_candidate(state_of):
     ranges = {"ubatch": (300, 1024), "ncmoe": (40, 44)}
-    space = knowledge_of("qwen3-30b-a3b", ranges=ranges, fixed=FixedFlags(Config(threads=5))).space
+    space = state_of("qwen3-30b-a3b", ranges=ranges, fixed=FixedFlags(Config(threads=5))).space
     candidates = [variant for config in space.edges() for variant in space.thread_variants(config)]
     assert {config.ubatch for config in candidates} == {300, 512, 1024}
     assert {config.threads for config in candidates} == {5}
     assert all(40 <= config.ncmoe <= 44 and config.batch >= config.ubatch for config in candidates)
 
 
-def test_a_model_too_large_is_refused_with_its_size(knowledge_of):
+def test_a_model_too_large_is_refused_with_its_size(state_of):
     with pytest.raises(InputError, match=r"does not fit this machine.* needs about \d\d\.\d GiB.* 16\.0 GiB of RAM"):
-        knowledge_of("gpt-oss-120b", ram_mib=16384).space.require_room()
+        state_of("gpt-oss-120b", ram_mib=16384).space.require_room()
 
 
 def test_thread_counts_follow_the_kinds_of_core_and_the_quota():
@@ -103,8 +113,8 @@ def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_thread
         state.tell(made_up_trial(state, config, *(speed * noise.gauss(1, 0.01) for speed in speeds(config))))
 
     run(state.space.like_defaults())
-    while (choice := state.ask(EFFORT)).best_expected_gain > WORTH_A_TRIAL or state.spill_check(state.best()):
-        run(choice.config if choice.best_expected_gain > WORTH_A_TRIAL else state.spill_check(state.best()))
+    for config in trials_worth_running(state):
+        run(config)
     everything = [variant for config in untouched.space.edges() for variant in untouched.space.thread_variants(config)]
     assert seconds(state.best()) <= 1.03 * min(map(seconds, everything))
     assert len({trial.config for trial in state.trials}) == len(state.trials) < 25
@@ -119,16 +129,16 @@ def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_thread
         ({"goal": "tg", "min_pp": 1200}, 4096),
     ],
 )
-def test_goals_and_floors_pick_their_own_point_of_the_front(knowledge_of, choices, ubatch):
-    state = knowledge_of("qwen3-30b-a3b", prompt_tokens=4000, **choices)
+def test_goals_and_floors_pick_their_own_point_of_the_front(state_of, choices, ubatch):
+    state = state_of("qwen3-30b-a3b", prompt_tokens=4000, **choices)
     for size, ncmoe, pp, tg in ((128, 30, 150, 41), (1024, 33, 800, 38.5), (4096, 38, 1700, 35)):
         state.tell(made_up_trial(state, Config(49, ncmoe, None, size, 4096, 8, 8), pp, tg))
     assert state.best().ubatch == ubatch
 
 
-def test_a_value_that_keeps_crashing_is_dropped(knowledge_of):
-    state = knowledge_of("qwen3-30b-a3b")
-    good = state.ask(EFFORT).config
+def test_a_value_that_keeps_crashing_is_dropped(state_of):
+    state = state_of("qwen3-30b-a3b")
+    good = choose_next(state, DURATION).config
     state.tell(made_up_trial(state, good, 500, 40))
     for ubatch in (128, 256):
         state.tell(made_up_trial(state, replace(good, ubatch=ubatch, flash_attn="off"), 1, 1, "crash"))

@@ -1,59 +1,79 @@
 """What happens when one knob is turned and the others stay as in the result."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from tuner.core.knobs import Config
+from tuner.core.knobs import KNOBS, Config
 from tuner.features.explore.records import Curve, CurvePoint, Tried
-from tuner.search.neighbours import FAMILY_KNOBS, Neighbours
+from tuner.search.neighbours import Neighbours
 from tuner.search.state import SearchState
-from tuner.tuning.prediction import against
 
 _MOST_PLACEMENTS = 16
 
 
 def curves(state: SearchState, neighbours: Neighbours, tried: Sequence[Tried]) -> tuple[Curve, ...]:
-    """None for a knob that is fixed, or has only one value to take."""
-    centre, placing = neighbours.centre, neighbours.placing_knob
-    lines: dict[str, list[Config]] = {}
-    for knob in ("ubatch", placing, "threads", "batch_threads", "load_mode", "flash_attn", "cache_type_k"):
-        if knob:
-            lines[knob] = _placements(neighbours, knob, tried) if knob == placing else neighbours.along(knob)
-    refitted = FAMILY_KNOBS.keys() - {"load_mode"} if placing else set()
-    for knob in refitted:
-        lines[knob] = [c if c == centre else neighbours.on_rung(c, neighbours.edge(c)) for c in lines[knob]]
-    return tuple(
-        _curve(state, neighbours, knob, configs, knob in refitted, tried)
-        for knob, configs in lines.items()
-        if len(configs) > 1
-    )
+    """Return a curve for each knob that has more than one value to take."""
+    placing_knob = neighbours.placing_knob
+    knobs = [name for name, knob in KNOBS.items() if name in state.space.values and "placement" not in knob.moves]
+    # The two that compete for VRAM lead, and the other knobs that move memory come last.
+    knobs.sort(key=lambda name: (name != "ubatch", "memory" in KNOBS[name].moves))
+    if placing_knob:
+        knobs.insert(1, placing_knob)
+
+    found = []
+    for knob in knobs:
+        moves_layers = placing_knob not in (None, knob) and "memory" in KNOBS[knob].moves
+        if knob == placing_knob:
+            configs = _placements(neighbours, knob, tried)
+        elif moves_layers:
+            configs = [_fullest(neighbours, config) for config in neighbours.along(knob)]
+        else:
+            configs = neighbours.along(knob)
+        if len(configs) > 1:
+            found.append(_curve(state, neighbours, knob, configs, moves_layers, tried))
+    return tuple(found)
+
+
+def _fullest(neighbours: Neighbours, config: Config) -> Config:
+    """Return the configuration with as much on the GPUs as fits. The result stays as it ran."""
+    if config == neighbours.centre:
+        return config
+    return neighbours.on_rung(config, neighbours.edge(config))
 
 
 def _placements(neighbours: Neighbours, knob: str, tried: Sequence[Tried]) -> list[Config]:
-    """A spread of values, with those next to the result's and those that were tried."""
-    centre = neighbours.centre
-    values = sorted({rung[knob] or 0 for rung in neighbours.ladder})
-    own = getattr(centre, knob) or 0
-    wanted = {own - 1, own + 1, values[-1], *(getattr(each.config, knob) or 0 for each in tried)}
-    kept = {own, *values[:: 1 + len(values) // _MOST_PLACEMENTS], *wanted.intersection(values)}
-    settings: list[dict[str, Any]] = [{knob: value if knob == "ngl" else value or None} for value in sorted(kept)]
-    return [neighbours.moved(centre, setting) for setting in settings]
+    """Return the result with an even spread of the knob's values, those next to its own, and those that were tried."""
+    possible = sorted({rung[knob] or 0 for rung in neighbours.ladder})
+    own = getattr(neighbours.centre, knob) or 0
+    spread = possible[:: 1 + len(possible) // _MOST_PLACEMENTS]
+    of_interest = {own - 1, own + 1, possible[-1], *(getattr(each.config, knob) or 0 for each in tried)}
+    configs = []
+    for count in sorted({own, *spread, *of_interest.intersection(possible)}):
+        is_default = count == 0 and knob != "ngl"
+        configs.append(neighbours.moved(neighbours.centre, {knob: None if is_default else count}))
+    return configs
 
 
 def _curve(
-    state: SearchState, neighbours: Neighbours, knob: str, configs: list[Config], moves: bool, tried: Sequence[Tried]
+    state: SearchState,
+    neighbours: Neighbours,
+    knob: str,
+    configs: list[Config],
+    moves_layers: bool,
+    tried: Sequence[Tried],
 ) -> Curve:
-    centre = neighbours.centre
     values = [getattr(config, knob) for config in configs]
+    predicted, ratios = state.objective.compare(configs, neighbours.centre)
     points = tuple(
-        CurvePoint(value, config, predicted, ratios, neighbours.fits(config))
-        for value, config, (predicted, ratios) in zip(values, configs, against(state, configs, centre), strict=True)
+        CurvePoint(values[index], config, predicted[index], ratios[index], neighbours.fits(config))
+        for index, config in enumerate(configs)
     )
-    placed = [
-        (values.index(getattr(each.config, knob)), each)
-        for each in tried
-        if each.speeds and getattr(each.config, knob) in values
-    ]
-    on = tuple((index, each) for index, each in placed if each.config == configs[index])
-    off = tuple((index, each) for index, each in placed if each.config != configs[index])
-    return Curve(knob, points, configs.index(centre), moves, on, off)
+    on_curve, off_curve = [], []
+    for each in tried:
+        value = getattr(each.config, knob)
+        if each.speeds and value in values:
+            index = values.index(value)
+            if each.config == configs[index]:
+                on_curve.append((index, each))
+            else:
+                off_curve.append((index, each))
+    return Curve(knob, points, configs.index(neighbours.centre), moves_layers, tuple(on_curve), tuple(off_curve))

@@ -6,55 +6,71 @@ from tuner.core.knobs import Config
 from tuner.features.explore.records import Cell, FitMap, Tried
 from tuner.search.neighbours import Neighbours, placement_of
 from tuner.search.state import SearchState
-from tuner.tuning.prediction import Prediction
 
 _MOST_COLUMNS = 16
+_DISTANCE_OF_TRIED = 0.5  # a placement that was tried is shown before the neighbours of any other
 
 
 def fit_map(state: SearchState, neighbours: Neighbours, tried: Sequence[Tried]) -> FitMap | None:
+    """Return a row for each micro-batch and a column for each placement, or None if the placement cannot change."""
     knob = neighbours.placing_knob
     if knob is None:
         return None
     families = neighbours.along("ubatch")
-    rungs = _rungs(neighbours, families, tried)
+    rungs = _rungs_to_show(neighbours, families, tried)
     grid = [[neighbours.on_rung(family, rung) for rung in rungs] for family in families]
+
     fitting = [config for row in grid for config in row if neighbours.fits(config)]
-    predicted = Prediction(state, fitting).values["seconds"].tolist() if fitting else []
-    seconds = dict(zip(fitting, predicted, strict=True))
-    tried_at: dict[object, list[Tried]] = {}
-    for each in tried:
-        tried_at.setdefault(_spot(each.config), []).append(each)
+    seconds: dict[Config, float] = {}
+    if fitting:
+        seconds = dict(zip(fitting, state.objective.predict(fitting).values("seconds").tolist(), strict=True))
+
+    def cell(config: Config) -> Cell:
+        tried_here = tuple(each for each in tried if _is_same_cell(each.config, config))
+        return Cell(config, seconds.get(config), tried_here)
+
+    labels = []
+    for rung in rungs:
+        is_before_a_jump = rung != rungs[-1] and rung + 1 not in rungs
+        label = _label(neighbours, knob, rung)
+        labels.append(f"{label} …" if is_before_a_jump else label)
     return FitMap(
-        knob,
-        tuple(_label(neighbours, knob, rung) + ("" if rung + 1 in (*rungs, rungs[-1] + 1) else " …") for rung in rungs),
-        tuple(family.ubatch or 0 for family in families),
-        tuple(tuple(Cell(c, seconds.get(c), tuple(tried_at.get(_spot(c), ()))) for c in row) for row in grid),
+        knob=knob,
+        placements=tuple(labels),
+        ubatches=tuple(family.ubatch or 0 for family in families),
+        rows=tuple(tuple(cell(config) for config in row) for row in grid),
     )
 
 
-def _spot(config: Config) -> object:
-    return config.ubatch, placement_of(config)
+def _is_same_cell(one: Config, other: Config) -> bool:
+    return one.ubatch == other.ubatch and placement_of(one) == placement_of(other)
 
 
-def _rungs(neighbours: Neighbours, families: Sequence[Config], tried: Sequence[Tried]) -> list[int]:
-    """Those that matter, and as many of their neighbours as there is room for."""
-    places = [placement_of(neighbours.on_rung(neighbours.centre, rung)) for rung in range(len(neighbours.ladder))]
-    marked = {placement_of(each.config) for each in tried if each.is_result or each.is_defaults}
-    edges = set(map(neighbours.edge, families))
-    anchors = edges | {rung for rung, place in enumerate(places) if place in marked}
-    ran = {placement_of(each.config) for each in tried}
+def _rungs_to_show(neighbours: Neighbours, families: Sequence[Config], tried: Sequence[Tried]) -> list[int]:
+    """Return the rungs of the edges, the result and the defaults, and as many near them as there is room for."""
+    all_rungs = range(len(neighbours.ladder))
+    placements = [placement_of(neighbours.on_rung(neighbours.centre, rung)) for rung in all_rungs]
+    tried_placements = {placement_of(each.config) for each in tried}
+    key_placements = {placement_of(each.config) for each in tried if each.is_result or each.is_defaults}
+    edges = {neighbours.edge(family) for family in families}
+    key_rungs = edges | {rung for rung in all_rungs if placements[rung] in key_placements}
 
-    def remoteness(rung: int) -> float:
-        distance = min(abs(rung - anchor) for anchor in anchors)
-        if places[rung] in ran:
-            return min(distance, 0.5)
-        return distance if rung >= min(edges) else distance**2  # where nothing fits, there is little to see
+    def distance(rung: int) -> float:
+        steps = min(abs(rung - key_rung) for key_rung in key_rungs)
+        if placements[rung] in tried_placements:
+            return min(steps, _DISTANCE_OF_TRIED)
+        if rung < min(edges):  # nothing fits there, so there is little to see
+            return steps**2
+        return steps
 
-    return sorted(sorted(range(len(places)), key=remoteness)[:_MOST_COLUMNS])
+    return sorted(sorted(all_rungs, key=distance)[:_MOST_COLUMNS])
 
 
 def _label(neighbours: Neighbours, knob: str, rung: int) -> str:
-    """Once the knob has moved all that it can, whole layers follow: "48+2"."""
+    """Return the knob's value. Once it has moved all that it can, whole layers follow, as in "48+2"."""
     settings = neighbours.ladder[rung]
-    whole = 0 if knob == "ngl" else neighbours.ladder[0]["ngl"] - settings["ngl"]
-    return f"{settings[knob] or 0}+{whole}" if whole else str(settings[knob] or 0)
+    count = settings[knob] or 0
+    whole_layers = neighbours.ladder[0]["ngl"] - settings["ngl"]
+    if knob == "ngl" or not whole_layers:
+        return str(count)
+    return f"{count}+{whole_layers}"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tuner.core.estimate import Estimates
-from tuner.core.knobs import Config
+from tuner.core.knobs import Config, Value
 from tuner.records.trials import Outcome, Speeds
 
 
@@ -34,7 +34,7 @@ class FrontPoint:
 class CurvePoint:
     """The prediction for one value of a knob."""
 
-    value: int | str | None  # None leaves the knob to llama.cpp
+    value: Value | None  # None leaves the knob to llama.cpp
     config: Config
     predicted: Estimates
     against_result: Estimates  # its predicted figures over the result's

@@ -13,7 +13,7 @@ from tuner.records.trials import Trial
 from tuner.search.spills import may_spill_unseen
 from tuner.sessions.session import Session
 from tuner.sessions.store import Store
-from tuner.tuning.prediction import replay
+from tuner.tuning.replaying import replay
 
 _MOST_READ, _MOST_USED = 12, 3
 # Flags that change the speed in ways that the speed model does not know.

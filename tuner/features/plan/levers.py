@@ -9,7 +9,7 @@ from tuner.features.plan.figures import Lever, Part, TimedRequest
 from tuner.features.plan.purchases import FASTER_PARTS, all_on_gpu
 from tuner.features.plan.rounding import rough_text, seconds_text
 from tuner.features.plan.sizing import Layout, Sizer
-from tuner.features.plan.speed import Speedometer, span_of
+from tuner.features.plan.speed import Speedometer
 from tuner.predict.speed_model import PHASES
 
 _WORTH_NAMING = 0.95  # of the time as it is
@@ -27,7 +27,7 @@ def levers(sizer: Sizer, speedometer: Speedometer, request: Request, may_retune:
     layout = sizer.lay_out()
 
     def seconds(of: Request = request, on: Layout = layout, faster: Kind | None = None) -> float:
-        parts = (speedometer.times(on.setup, on.config, phase, [span_of(of, phase)], faster) for phase in PHASES)
+        parts = (speedometer.times(on.setup, on.config, phase, [of], faster) for phase in PHASES)
         return sum(float(times.seconds[0]) for times in parts)
 
     reply, prompt, new = (max(1, n) for n in (request.gen // 2, request.prompt // 2, request.prompt // 10))

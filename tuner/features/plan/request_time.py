@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.core.estimate import SIGMAS
+from tuner.core.estimate import SIGMAS, Estimate
 from tuner.core.knobs import Config
 from tuner.core.workload import Request
 from tuner.features.plan.calibration import Source
@@ -18,7 +18,7 @@ from tuner.features.plan.figures import Part, RequestTimes, TimedRequest
 from tuner.features.plan.levers import levers, verdict
 from tuner.features.plan.situation import Situation
 from tuner.features.plan.sizing import Layout, Sizer
-from tuner.features.plan.speed import Speedometer, estimate
+from tuner.features.plan.speed import Speedometer
 from tuner.features.plan.what_if import WhatIf
 from tuner.features.plan.words import basis
 
@@ -36,8 +36,9 @@ def request_times(situation: Situation, sizer: Sizer, speedometer: Speedometer) 
     longest = max(request.prompt, setup.workload.ctx - request.cached - request.gen)
     lengths = _lengths(request.prompt, longest)
 
-    reading = speedometer.times(setup, config, "pp", [(n, request.cached) for n in (*lengths, 1, _SHORT, 2 * _SHORT)])
-    writing = speedometer.times(setup, config, "tg", [(request.gen, request.cached + n) for n in lengths])
+    requests = [replace(request, prompt=length) for length in (*lengths, 1, _SHORT, 2 * _SHORT)]
+    reading = speedometer.times(setup, config, "pp", requests)
+    writing = speedometer.times(setup, config, "tg", requests[: len(lengths)])
     one, short, twice = reading.seconds[-3:].tolist()
     overhead = max(one, 2 * short - twice)
 
@@ -49,7 +50,8 @@ def request_times(situation: Situation, sizer: Sizer, speedometer: Speedometer) 
             "generation": written,
         }
         variance = float(reading.covariance[index, index] + writing.covariance[index, index])
-        return TimedRequest(lengths[index], parts, estimate(read + written, variance))
+        seconds = read + written
+        return TimedRequest(lengths[index], parts, Estimate.log_normal(seconds, math.sqrt(variance) / seconds))
 
     curve, at = [timed(index) for index in range(len(lengths))], lengths.index(request.prompt)
     asked = curve[at]

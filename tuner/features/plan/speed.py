@@ -1,4 +1,4 @@
-"""Seconds for stretches of prompt or generation, on any machine and for any number of users.
+"""The times of requests on any machine and for any number of users, from assumptions and from saved sessions.
 
 The search's speed model gives the terms. Each kind of term gets its rate from saved sessions where they tell more,
 and otherwise from a bandwidth that the user gave, or from what is usual in hardware of that size.
@@ -11,147 +11,170 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tuner.core.estimate import SIGMAS, Estimate
+from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
 from tuner.core.workload import Request
 from tuner.features.plan.assumptions import DOUBTS, Kind, assumptions, kind_of
 from tuner.features.plan.calibration import Source, same_devices
 from tuner.features.plan.situation import Situation
 from tuner.llamacpp.placement import devices_of
-from tuner.predict.any_physics import AnyPhysics, Situated
+from tuner.predict.any_physics import AnyPhysics, ConfigWithPhysics
 from tuner.predict.gp import Array
-from tuner.predict.physics import TERMS, Physics, Segment
-from tuner.predict.speed_model import SpeedModel, observations_of
+from tuner.predict.physics import TERMS, Physics
+from tuner.predict.request_times import PredictedTimes, segment_of, typical_tokens
+from tuner.predict.speed_model import Forecast, Observation, SpeedModel, observations_of
 from tuner.records.setup import Setup
 from tuner.records.trials import Phase
 
 _GPU_KINDS: frozenset[Kind] = frozenset({"vram", "gpu", "bus", "links"})
 _CPU_KINDS: frozenset[Kind] = frozenset({"ram", "cores"})
-_BETWEEN_SESSIONS = 1e6  # seconds; keeps their heat and background load apart
+_SESSIONS_APART_SECONDS = 1e6  # keeps their heat and background load apart
+_CALIBRATION_PENALTY = 1.5  # sessions count only where they tell clearly more than the assumptions
+
 # Standard deviations of log times.
-_SD_UNCALIBRATED, _SD_ANOTHER_DAY, _SD_OTHER_MODEL, _SD_PER_DOUBLING_OF_USERS = 0.2, 0.05, 0.12, 0.04
+_SD_UNCALIBRATED = 0.2
+_SD_ANOTHER_DAY = 0.05
+_SD_OTHER_MODEL = 0.12
+_SD_PER_DOUBLING_OF_USERS = 0.04
 
 
 class Times(NamedTuple):
-    """Of m stretches."""
+    """The times of one phase of m requests."""
 
     seconds: Array  # (m,)
-    covariance: Array  # (m, m), of the seconds
-    is_calibrated: bool
+    covariance: Array  # (m, m), of the seconds and not of their logs
+    is_calibrated: bool  # saved sessions gave some of the rates
 
-    def total(self, weights: Sequence[float] | Array) -> tuple[float, float]:
-        """A weighted sum, and its variance."""
-        mix = np.asarray(weights)
-        return float(mix @ self.seconds), max(0.0, float(mix @ self.covariance @ mix))
-
-    def doubt(self) -> float:
-        """Sessions count only where they tell clearly more than the assumptions."""
-        return float(np.mean(np.diag(self.covariance) / self.seconds**2)) * (1.5 if self.is_calibrated else 1)
+    def uncertainty(self) -> float:
+        """Return the mean relative variance, by which two ways to predict are compared."""
+        variance = float(np.mean(np.diag(self.covariance) / self.seconds**2))
+        return variance * _CALIBRATION_PENALTY if self.is_calibrated else variance
 
     def overlapped(self, other: "Times", share: float) -> "Times":
-        """With that share of the other's work going on meanwhile."""
+        """Return these times with that share of the other's work going on meanwhile. The longer of the two prevails."""
         seconds = np.hypot(self.seconds, share * other.seconds)
-        own, theirs = self.seconds / seconds, share**2 * other.seconds / seconds
-        covariance = np.outer(own, own) * self.covariance + np.outer(theirs, theirs) * other.covariance
+        own_slope = self.seconds / seconds
+        other_slope = share**2 * other.seconds / seconds
+        covariance = np.outer(own_slope, own_slope) * self.covariance
+        covariance += np.outer(other_slope, other_slope) * other.covariance
         return Times(seconds, covariance, self.is_calibrated)
 
 
-def estimate(value: float, variance: float) -> Estimate:
-    spread = math.exp(SIGMAS * math.sqrt(variance) / value)
-    return Estimate(value, value / spread, value * spread)
-
-
-def span_of(request: Request, phase: Phase) -> tuple[int, int]:
-    return (request.prompt, request.cached) if phase == "pp" else (request.gen, request.cached + request.prompt)
-
-
 class Speedometer:
+    """Estimates speeds for a plan. `sources` are the saved sessions to learn from, the most telling first."""
+
     def __init__(self, situation: Situation, sources: Sequence[Source]) -> None:
-        self._situation, self.sources = situation, sources
+        self._situation = situation
+        self.sources = sources
         self._physics: dict[object, Physics] = {}
-        self._blank, self._fitted = SpeedModel(AnyPhysics()), SpeedModel(AnyPhysics())
-        self._fitted.fit(
-            [
-                replace(
-                    seen,
-                    config=Situated(plain=seen.config, physics=self._physics_of(source.session.setup)),
-                    timing=replace(seen.timing, at=seen.timing.at + _BETWEEN_SESSIONS * index),
-                    run=seen.run * len(sources) + index,
-                )
-                for index, source in enumerate(reversed(sources))  # the model keeps the last, if there are too many
-                for seen in observations_of(source.trials)
-            ]
-        )
+        self._unfitted = SpeedModel(AnyPhysics())
+        self._fitted = SpeedModel(AnyPhysics())
+        self._fitted.fit(self._observations())
 
     def times(
-        self, setup: Setup, config: Config, phase: Phase, spans: Sequence[tuple[int, int]], faster: Kind | None = None
+        self, setup: Setup, config: Config, phase: Phase, requests: Sequence[Request], faster: Kind | None = None
     ) -> Times:
-        """A span is its tokens and its depth. `faster` doubles the rate of one kind."""
+        """Return the time of that phase of each request. `faster` doubles the rate of one kind of hardware."""
+        times = self._surest_times(setup, config, phase, requests, faster)
+        users = setup.workload.users
+        known_users = 1
+        if times.is_calibrated:
+            known_users = max(source.session.setup.workload.users for source in self.sources)
+        if phase == "pp" or users <= known_users or devices_of(setup.engine.devices, config):
+            return times
+        # On a CPU, each further user's token costs what a prompt's does, once that outlasts reading the weights.
+        replies = [segment_of(config, request, "tg") for request in requests]
+        as_prompts = [Request("reply", cached=reply.depth, prompt=reply.tokens, gen=0) for reply in replies]
+        return times.overlapped(self.times(setup, config, "pp", as_prompts, faster), 1 - known_users / users)
+
+    def rate(self, setup: Setup, config: Config, phase: Phase, faster: Kind | None = None) -> tuple[Estimate, bool]:
+        """Return each user's tokens/s over the workload's requests, and whether sessions calibrated that."""
+        requests = setup.workload.requests
+        times = self.times(setup, config, phase, requests, faster)
+        shares = np.array([request.share for request in requests])
+        seconds = float(shares @ times.seconds)
+        sd = math.sqrt(max(0.0, shares @ times.covariance @ shares))
+        return Estimate.log_normal(typical_tokens(requests, phase) / seconds, sd / seconds), times.is_calibrated
+
+    def _observations(self) -> list[Observation]:
+        found = []
+        # The model keeps the last observations if there are too many, so the most telling session comes last.
+        for index, source in enumerate(reversed(self.sources)):
+            physics = self._physics_of(source.session.setup)
+            for each in observations_of(source.trials):
+                config = ConfigWithPhysics(config=each.config, physics=physics)
+                timing = replace(each.timing, at=each.timing.at + _SESSIONS_APART_SECONDS * index)
+                distinct_run = each.run * len(self.sources) + index
+                found.append(replace(each, config=config, timing=timing, run=distinct_run))
+        return found
+
+    def _surest_times(
+        self, setup: Setup, config: Config, phase: Phase, requests: Sequence[Request], faster: Kind | None
+    ) -> Times:
+        """Take each kind's rate from the sessions or from the assumptions, whichever leaves less uncertainty."""
         kinds = [kind_of(term, phase) for term in TERMS]
 
-        def segments(scales: Mapping[Kind, float]) -> list[Segment]:
-            each = tuple(scales.get(kind, 0) / (2 if kind == faster else 1) for kind in kinds)
-            situated = Situated(plain=config, physics=self._physics_of(setup), scales=each)
-            return [Segment(situated, phase, tokens, depth) for tokens, depth in spans]
+        def forecast(model: SpeedModel, scale_of: Mapping[Kind, float]) -> Forecast:
+            """Predict only the terms of the kinds that are given, each multiplied by its scale."""
+            scales = tuple(scale_of.get(kind, 0) / (2 if kind == faster else 1) for kind in kinds)
+            scaled = ConfigWithPhysics(config=config, physics=self._physics_of(setup), scales=scales)
+            return PredictedTimes(model, [scaled], requests).forecast(phase)
 
         assumed = {
-            kind: (self._blank.forecast(segments({kind: scale})).seconds, sd)
+            kind: (forecast(self._unfitted, {kind: scale}).seconds, sd)
             for kind, (scale, sd) in assumptions(setup, self._situation.what_if, phase).items()
         }
 
-        def with_measured(measured: frozenset[Kind]) -> Times:
-            parts = [part for kind, part in assumed.items() if kind not in measured]
-            seconds = sum((each for each, _ in parts), np.zeros(len(spans)))
-            covariance = _SD_UNCALIBRATED**2 * np.outer(seconds, seconds)
-            covariance += sum(sd**2 * np.outer(each, each) for each, sd in parts)
+        def times_with(measured: frozenset[Kind]) -> Times:
+            seconds = np.zeros(len(requests))
+            covariance = np.zeros((len(requests), len(requests)))
+            for kind, (part, sd) in assumed.items():
+                if kind not in measured:
+                    seconds += part
+                    covariance += sd**2 * np.outer(part, part)
+            covariance += _SD_UNCALIBRATED**2 * np.outer(seconds, seconds)
             if measured:
-                forecast = self._fitted.forecast(segments(dict.fromkeys(measured, 1.0)))
-                own = forecast.covariance(np.eye(len(spans))) + self._transfer_variance(setup)
-                covariance += own * np.outer(forecast.seconds, forecast.seconds)
-                seconds += forecast.seconds
-            return Times(seconds, covariance, bool(measured))
+                fitted = forecast(self._fitted, dict.fromkeys(measured, 1.0))
+                log_covariance = fitted.covariance() + self._transfer_variance(setup)
+                seconds += fitted.seconds
+                covariance += log_covariance * np.outer(fitted.seconds, fitted.seconds)
+            return Times(seconds, covariance, is_calibrated=bool(measured))
 
         # A session that never used the CPU, say, knows less about it than the assumptions do.
-        known = self._measurable(setup, phase)
-        choices = dict.fromkeys([frozenset[Kind](), known, known - _GPU_KINDS, known - _CPU_KINDS])
-        best = min((with_measured(choice) for choice in choices if choice != {"fixed"}), key=Times.doubt)
-        # On a CPU, each further user's token costs what a prompt's does, once that outlasts reading the weights.
-        users = setup.workload.users
-        known_users = max(s.session.setup.workload.users for s in self.sources) if best.is_calibrated else 1
-        if phase == "tg" and users > known_users and not devices_of(setup.engine.devices, config):
-            return best.overlapped(self.times(setup, config, "pp", spans, faster), 1 - known_users / users)
-        return best
-
-    def rate(self, setup: Setup, config: Config, phase: Phase, faster: Kind | None = None) -> tuple[Estimate, bool]:
-        """Tokens/s for each user over the workload's requests, and whether sessions calibrated that."""
-        requests = setup.workload.requests
-        spans, shares = [span_of(request, phase) for request in requests], [request.share for request in requests]
-        times = self.times(setup, config, phase, spans, faster)
-        tokens = sum(share * count for share, (count, _) in zip(shares, spans, strict=True))
-        seconds = estimate(*times.total(shares))
-        return Estimate(tokens / seconds.value, tokens / seconds.high, tokens / seconds.low), times.is_calibrated
+        measurable = self._measurable(setup, phase)
+        choices = dict.fromkeys([frozenset[Kind](), measurable, measurable - _GPU_KINDS, measurable - _CPU_KINDS])
+        return min((times_with(choice) for choice in choices if choice != {"fixed"}), key=Times.uncertainty)
 
     def _measurable(self, setup: Setup, phase: Phase) -> frozenset[Kind]:
-        """The kinds whose hardware is that of the sessions."""
-        what_if, kinds = self._situation.what_if, frozenset(DOUBTS)
-        if not any(timing.phase == phase for s in self.sources for trial in s.trials for timing in trial.timings):
+        """Return the kinds whose hardware is the same as in the sessions."""
+        timings = (timing for source in self.sources for trial in source.trials for timing in trial.timings)
+        if not any(timing.phase == phase for timing in timings):
             return frozenset()
+        what_if = self._situation.what_if
+        kinds = frozenset(DOUBTS)
         if what_if.vram_bandwidth or not same_devices(setup, self._situation.found):
             kinds -= _GPU_KINDS
+        if what_if.ram_bandwidth:
+            kinds -= {"ram"}
         if what_if.cores or (what_if.ram_bandwidth and phase == "tg"):  # generation does not tell cores from RAM
-            return kinds - _CPU_KINDS
-        return kinds - {"ram"} if what_if.ram_bandwidth else kinds
+            kinds -= _CPU_KINDS
+        return kinds
 
     def _transfer_variance(self, setup: Setup) -> float:
-        """What sessions with another model or other users cannot tell."""
-        return _SD_ANOTHER_DAY**2 + min(
-            (_SD_OTHER_MODEL * (not source.same_model)) ** 2
-            + (_SD_PER_DOUBLING_OF_USERS * math.log2(source.session.setup.workload.users / setup.workload.users)) ** 2
-            for source in self.sources
-        )
+        """Return the variance that comes from predicting for another day, model or number of users."""
+
+        def variance_from(source: Source) -> float:
+            doublings = math.log2(source.session.setup.workload.users / setup.workload.users)
+            variance = (_SD_PER_DOUBLING_OF_USERS * doublings) ** 2
+            if not source.same_model:
+                variance += _SD_OTHER_MODEL**2
+            return variance
+
+        return _SD_ANOTHER_DAY**2 + min(variance_from(source) for source in self.sources)
 
     def _physics_of(self, setup: Setup) -> Physics:
-        rest = setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides
-        if (key := (id(setup.model), rest)) not in self._physics:  # a model is slow to hash, and its physics keeps it
-            self._physics[key] = Physics(setup.model, *rest)
+        # A model is slow to hash. Its id stays valid, since the Physics keeps the model alive.
+        key = (id(setup.model), setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides)
+        if key not in self._physics:
+            self._physics[key] = Physics.of(setup)
         return self._physics[key]

@@ -7,7 +7,7 @@ from tuner.features.threads.records import Boundary, Cause, Change, Point, Scali
 from tuner.hardware.cpu import Cpu
 from tuner.measure.statistics import RepeatedSpeeds
 from tuner.records.trials import Phase
-from tuner.search.thread_counts import thread_counts
+from tuner.search.candidates import thread_counts
 
 _MUCH_FASTER = 1.15
 _STEEP_FALL = 0.7

@@ -2,17 +2,14 @@
 
 import bisect
 
-import numpy as np
-
 from tuner.core.knobs import Config
 from tuner.features.threads.records import Forecast, Target
 from tuner.search.state import SearchState
-from tuner.tuning.prediction import Prediction
 
 
 def forecast(state: SearchState, config: Config) -> Forecast:
     request = state.setup.workload.requests[0]
-    (figures,) = Prediction(state, [config]).combine(np.ones((1, 1)))
+    (figures,) = state.objective.predict([config]).estimates()
     depth = max(timing.depth + timing.tokens for trial in state.trials for timing in trial.timings)
     return Forecast(request.prompt, request.gen, depth, figures["seconds"], figures["pp"], figures["tg"])
 

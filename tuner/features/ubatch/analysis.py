@@ -14,7 +14,7 @@ from tuner.search.neighbours import Neighbours
 from tuner.search.state import SearchState
 from tuner.sessions.compatibility import warm_start_of
 from tuner.sessions.session import Session
-from tuner.tuning.prediction import against, replay
+from tuner.tuning.replaying import replay
 
 
 def ubatch_chain(session: Session, prompt_tokens: int | None = None) -> UbatchChain:
@@ -24,7 +24,7 @@ def ubatch_chain(session: Session, prompt_tokens: int | None = None) -> UbatchCh
     as_tuned = state.setup.workload.requests[0] in _alone(session)
     links = [
         _link(state, config, predicted["pp"], predicted["tg"], config == centre, as_tuned)
-        for config, (predicted, _) in zip(configs, against(state, configs, centre), strict=True)
+        for config, predicted in zip(configs, state.objective.predict(configs).estimates(), strict=True)
     ]
     fitting = [link for link in links if link.fits]
     steps = {larger.ubatch: _step(state, smaller, larger) for smaller, larger in itertools.pairwise(fitting)}
@@ -113,7 +113,7 @@ def _overall(state: SearchState, fitting: list[Link]) -> Step | None:
 
 
 def _step(state: SearchState, smaller: Link, larger: Link) -> Step:
-    ((_, ratios),) = against(state, [larger.config], smaller.config)
+    ratios = state.objective.ratios(larger.config, smaller.config)
     pp, tg, displaced = ratios["pp"], ratios["tg"], larger.cpu_weights_mib - smaller.cpu_weights_mib
 
     def break_even(gain: float, loss: float) -> float:

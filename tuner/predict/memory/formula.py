@@ -5,7 +5,7 @@ Weights and cache are exact for known architectures. The compute buffer is rough
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
@@ -32,6 +32,15 @@ class Slots:
 
 def _padded(cells: int) -> int:
     return -(-cells // 256) * 256
+
+
+def gpu_weights_mib(buffers: Mapping[str, Buffers]) -> float:
+    """Return the size of the weights on all devices but the host."""
+    return sum(sizes.weights_mib for name, sizes in buffers.items() if name != HOST)
+
+
+def is_quantised(cache_type: str | None) -> bool:
+    return cache_type not in (None, "f32", "f16", "bf16")
 
 
 def bytes_per_token(attention: Attention, config: Config) -> float:

@@ -11,9 +11,9 @@ from tuner.core.knobs import Config
 from tuner.features.ubatch.analysis import at_each_ubatch
 from tuner.features.ubatch.handoff.records import Handoff, Round, Single
 from tuner.measure.statistics import interval
+from tuner.predict.speed_model import PHASES
 from tuner.records.trials import Phase
 from tuner.search.state import SearchState
-from tuner.tuning.prediction import Prediction, against
 
 _SLOT_FORMAT = ("flash_attn", "cache_type_k", "cache_type_v")  # a slot restores only where these are the same
 _AS_FAST = 0.995
@@ -36,8 +36,8 @@ class Candidates:
         self._configs = [
             c for c in configs if replace(c, load_mode=centre.load_mode) == centre or state.space.allows(c)
         ]
-        values = Prediction(state, self._configs).values
-        self._speeds = {phase: dict(zip(self._configs, values[phase].tolist(), strict=True)) for phase in ("pp", "tg")}
+        values = state.objective.predict(self._configs).values
+        self._speeds = {phase: dict(zip(self._configs, values(phase).tolist(), strict=True)) for phase in PHASES}
         self._step_back_mib = _FIRST_STEP_BACK_MIB
 
     def best(self, phase: Phase) -> Config:
@@ -47,7 +47,7 @@ class Candidates:
         configs = (quick_to_start if phase == "tg" else []) or self._configs
         fastest = max(configs, key=own.__getitem__)
         if phase == "pp" and self._centre in configs:
-            ((_, ratios),) = against(self._state, [fastest], self._centre)
+            ratios = self._state.objective.ratios(fastest, self._centre)
             if not (ratios["pp"].is_a_change and ratios["pp"].value > 1):
                 return self._centre
         return max((c for c in configs if own[c] >= _AS_FAST * own[fastest]), key=other.__getitem__)
@@ -88,7 +88,7 @@ class Candidates:
         return replace(found, verdict="pays", pays_from_tokens=tokens, single=single if outlasts else None)
 
     def _surely_reads_sooner(self, config: Config, found: Handoff, switch: float) -> bool:
-        ((_, ratios),) = against(self._state, [config], found.reader.config)
+        ratios = self._state.objective.ratios(config, found.reader.config)
         return found.prompt_seconds / ratios["pp"].low < found.prompt_seconds + switch
 
     def _single(self, found: Handoff, reader_tg: float, writer_tg: float, switch: float) -> Single | None:
