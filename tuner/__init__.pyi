@@ -33,8 +33,8 @@ from .features.ubatch.handoff.records import HandoffOptions as HandoffOptions
 from .features.ubatch.handoff.running import hand_off as hand_off
 from .features.ubatch.handoff.script import export_handoff as export_handoff
 from .llamacpp.pasted import read_command as read_command
-from .llamacpp.running import running_server as running_server
-from .llamacpp.running import running_servers as running_servers
+from .llamacpp.running_servers import running_server as running_server
+from .llamacpp.running_servers import running_servers as running_servers
 from .models.discovery import find_models as find_models
 from .models.model import Model as Model
 from .models.model import open_model as open_model

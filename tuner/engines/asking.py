@@ -17,10 +17,11 @@ from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, failure_of
 from tuner.llamacpp import log as llama_log
-from tuner.llamacpp.catalogue import FALSE, Option, effect_of, last_values, name_of, options_of
-from tuner.llamacpp.context import as_written, written_context, written_slots
+from tuner.llamacpp.context_size import as_written, written_context, written_slots
 from tuner.llamacpp.fixed_flags import is_knob, reaches_trials
-from tuner.llamacpp.hidden import variable_options
+from tuner.llamacpp.flag_table import look_up, name_of
+from tuner.llamacpp.flag_variables import variable_options
+from tuner.llamacpp.flags import CONTEXT_FLAGS, FALSE, Option, last_values, parse
 from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.translation import translate
 from tuner.llamacpp.variables import command_variables
@@ -29,9 +30,6 @@ from tuner.records.engine_info import Dialect, EngineInfo
 
 _PATIENCE_SECONDS = 600  # a build without --fit answers only after it has loaded the weights
 _LONGEST_QUOTE = 400
-_CONTEXT_FLAGS = ("--ctx-size", "--kv-unified-per-slot")
-_STRETCHING = ("--rope-scaling", "--rope-scale", "--rope-freq-scale", "--yarn-orig-ctx", "--override-kv")
-_ACTING_ONLY_LATER = ("--pooling", "--json-schema", "--sleep-idle-seconds", "--tools")
 _REFUSAL = re.compile(r'error while handling argument "(\S+)": (.*?)\n+usage:\n(.*?)\n+to show complete', re.DOTALL)
 _CHOICES = re.compile(r"^Available [\w ]+:(?:\n +\S.*)+", re.MULTILINE)  # printed apart, as for -ot
 
@@ -85,15 +83,15 @@ def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, c
 def _only_needs_parsing(option: Option) -> bool:
     """The parser itself opens a log, reads a key or downloads for the other flags that trials leave out."""
     name = name_of(option[0])
-    if reaches_trials(option) or name in _ACTING_ONLY_LATER:
+    if reaches_trials(option) or look_up(name).acts_only_later:
         return True
-    return effect_of(name) == "serves" and not name.endswith(("-file", "-path"))
+    return look_up(name).effect == "serves" and not name.endswith(("-file", "-path"))
 
 
 def _with_shell_context(command: OwnCommand) -> OwnCommand:
     """In the user's shell, the command would take its context and slots from these variables."""
     given, of_shell = last_values([*written_context(command), *command.flags]), variable_options().values()
-    context = [option for option in of_shell if option[0] in _CONTEXT_FLAGS and option[0] not in given]
+    context = [option for option in of_shell if option[0] in CONTEXT_FLAGS and option[0] not in given]
     slots = [option for option in of_shell if option[0] == "--parallel" and option[0] not in given]
     return replace(command, context_flags=(*context, *written_context(command)), flags=(*slots, *command.flags))
 
@@ -107,8 +105,8 @@ def _written_total(command: OwnCommand) -> int:
 def _own_words(options: Options, written: Served, own: Sequence[Option], engine: EngineInfo) -> list[str]:
     """The user's command as a trial may run it."""
     assert options.command
-    asked = [*translate(options.command.context_flags, engine.dialect.flags).options, *own]
-    asked += [option for option in options_of(options.fixed_flags, {}) if name_of(option[0]) in _STRETCHING]
+    asked = [*translate(options.command.context_flags, engine.dialect).options, *own]
+    asked += [option for option in parse(options.fixed_flags) if look_up(option[0]).stretches_context]
     if slots := written_slots(options.command):
         asked.append(("-np", str(slots)))
     if engine.fits_itself and last_values(own).get("--fit") in FALSE:

@@ -10,7 +10,7 @@ from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS, stop_if_asked
 from tuner.engines.process import Child, Environment, describe_exit
-from tuner.llamacpp.hidden import check_config_files
+from tuner.llamacpp.config_files import check_config_files
 from tuner.llamacpp.log import error_line
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 

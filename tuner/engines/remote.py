@@ -1,6 +1,5 @@
 """Devices on other machines, reached through llama.cpp's RPC back end."""
 
-import itertools
 import queue
 import re
 import socket
@@ -15,9 +14,10 @@ from tuner.engines.binary import ask, read_devices
 from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.process import Environment
 from tuner.engines.protocol import POLL_SECONDS
+from tuner.llamacpp.flags import all_values, parse
 from tuner.llamacpp.log import error_line
 from tuner.llamacpp.placement import is_remote
-from tuner.records.engine_info import EngineInfo
+from tuner.records.engine_info import Ability, EngineInfo
 
 FLAG = "--rpc"
 _ADDRESS = re.compile(r"\w[\w.-]{0,252}:(?P<port>\d{1,5})", re.ASCII)
@@ -29,9 +29,7 @@ _CONNECT_SECONDS = 5
 def addresses_for(options: Options) -> list[str]:
     """Return the HOST:PORT of each RPC server that the fixed flags or the user's own command name."""
     own = options.command.flags if options.command else ()
-    words = [*itertools.chain.from_iterable(own), *options.fixed_flags]
-    lists = [value for flag, value in itertools.pairwise(words) if flag == FLAG]
-    lists += [word.removeprefix(f"{FLAG}=") for word in words if word.startswith(f"{FLAG}=")]
+    lists = all_values([*own, *parse(options.fixed_flags)], FLAG)
     addresses = [address for each in lists for address in each.split(",")]
     if len(addresses) > _MOST_SERVERS or len(set(addresses)) < len(addresses):
         raise InputError(f"{FLAG} takes up to {_MOST_SERVERS} servers, each once. Shorten the list.")
@@ -46,7 +44,7 @@ def with_remote_devices(
     """Return the engine with those servers' devices before its own, which is llama.cpp's order."""
     if not addresses:
         return engine
-    if engine.kind != "server" or FLAG not in engine.dialect.flags:
+    if engine.kind != "server" or not engine.dialect.can(Ability.RPC):
         raise InputError(f"{FLAG} needs a llama-server that was built with RPC, as the official ones are. Choose one.")
     if cause := first_unreachable(addresses, control):
         raise InputError(f"{cause}. Start ggml-rpc-server there, or correct the address.")

@@ -16,7 +16,7 @@ from tuner.engines.places import chosen_server, find_servers
 from tuner.engines.process import Environment
 from tuner.engines.remote import with_remote_devices
 from tuner.hardware.machine import find_machine
-from tuner.llamacpp.hidden import ConfigRefused
+from tuner.llamacpp.config_files import ConfigRefused
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Survey
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 
 from tuner.exports.tuned import MODEL_FLAGS, Tuned, flags_of
+from tuner.records.engine_info import Ability
 
 Number = int | float
 Table = Mapping[str, tuple[str, Callable[[str], Number]]]  # each flag's name there, and what reads its value
@@ -29,7 +30,8 @@ def placing_flags(tuned: Tuned) -> str:
 
 def flash_attention(tuned: Tuned) -> bool:
     """Where -fa takes no value, it is off unless given."""
-    is_switch = tuned.setup.engine.dialect.flags.get("--flash-attn") is False
+    dialect = tuned.setup.engine.dialect
+    is_switch = "--flash-attn" in dialect.flags and not dialect.can(Ability.FLASH_ATTENTION_MODES)
     return "--flash-attn" in tuned.values if is_switch else tuned.config.flash_attn != "off"
 
 

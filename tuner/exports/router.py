@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from tuner.exports.tuned import Tuned, flags_of, refuse, words_of
-from tuner.llamacpp.catalogue import Option, name_of
+from tuner.exports.tuned import Tuned, flags_of, refuse
+from tuner.llamacpp.flag_table import name_of
+from tuner.llamacpp.flags import Option, words_of
 from tuner.llamacpp.shells import command_line, native_shell
 from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
+from tuner.records.engine_info import Ability
 
 # The router is what clients talk to, so it ignores or overrides these in a preset.
 _ROUTERS_OWN = """
@@ -26,12 +28,12 @@ GUARD = "give-the-router-your-key-then-delete-this-line"
 
 
 def write(tuned: Tuned) -> tuple[list[str], list[str]]:
-    fixed, accepted = tuned.setup.fixed, tuned.setup.engine.dialect.flags
+    fixed, dialect = tuned.setup.fixed, tuned.setup.engine.dialect
     entries: dict[str, str] = {}
     lost: list[Option] = []
     for flag, *values in _rules_in_order(tuned.without(_ROUTERS_OWN)):
         name = name_of(flag)
-        key = (name if name in accepted or "--help" not in accepted else flag).lstrip("-")
+        key = (name if name in dialect.flags or not dialect.is_at_hand else flag).lstrip("-")
         if len(values) > 1 or (key in entries and name in _REPEATABLE):
             lost.append((flag,))
             continue
@@ -45,7 +47,7 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
         notes.append(f"{outside}: a preset cannot set that. The router's command, above, does.")
     if lost:
         notes.append(f"{flags_of(lost)}: a preset takes each flag once, with one value. The rest is left out.")
-    if "--help" in accepted and "--models-preset" not in accepted:
+    if dialect.is_at_hand and not dialect.can(Ability.ROUTER):
         notes.append("The llama-server that was tuned has no router. Tune again on one that has.")
     if tuned.has_key:
         notes.append("Your API key. So that it is not served without one, the router stops at the last line.")

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from tuner.core.privacy import anonymiser
 from tuner.core.text import printable
 from tuner.core.units import MIB, duration_text, figure_text, size_text
-from tuner.exports.tuned import MODEL_FLAGS, flags_of, take_apart, words_of
-from tuner.llamacpp.catalogue import FLAGS, Option, effect_of, name_of
+from tuner.exports.tuned import MODEL_FLAGS, flags_of, take_apart
+from tuner.llamacpp.flag_table import FLAGS, look_up, name_of
+from tuner.llamacpp.flags import Option, words_of
 from tuner.llamacpp.placement import is_remote
 from tuner.llamacpp.shells import Shell, command_line
 from tuner.records.trials import Speeds
@@ -66,7 +67,7 @@ def _is_private(option: Option) -> bool:
     name = name_of(option[0])
     if name in _SHOWN_ANYWAY or (name, *option[1:]) == ("--cors-origins", "localhost"):
         return False
-    return name not in FLAGS or name in (*_OWN_WORDS, "--rpc") or effect_of(name) in ("serves", "acts")
+    return name not in FLAGS or name in (*_OWN_WORDS, "--rpc") or look_up(name).effect in ("serves", "acts")
 
 
 def _without(values: Sequence[str], text: str) -> str:

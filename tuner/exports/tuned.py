@@ -1,15 +1,16 @@
 """A session's command taken apart into flags, for those who must rewrite it."""
 
 import re
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PureWindowsPath
 
 from tuner.core.errors import InputError
 from tuner.core.knobs import Config
 from tuner.core.text import printable
-from tuner.llamacpp.catalogue import FLAGS, MODEL_SOURCES, SECRETS, Option, last_values, name_of
+from tuner.llamacpp.flag_table import name_of
+from tuner.llamacpp.flags import MODEL_SOURCES, Option, last_values, parse
+from tuner.llamacpp.secrets import SECRETS
 from tuner.records.setup import Setup
 from tuner.sessions.session import Session
 
@@ -95,23 +96,8 @@ def take_apart(session: Session) -> Tuned:
     readings = sorted((each for trial in ran for each in trial.least_free_mib.items()), reverse=True)  # the least wins
     config = replace(ran[-1].effective if ran else Config(), **chosen.config.settings())  # type: ignore[arg-type]
     count, headline = len(setup.engine.dialect.start), session.result.headline if session.result else UNCONFIRMED
-    options = tuple(_options(argv[count:], setup.engine.dialect.flags))
+    options = tuple(parse(argv[count:], setup.engine.dialect.flags))
     return Tuned(setup, argv[:count], options, config, headline, dict(readings), warnings_of(session))
-
-
-def _options(words: Sequence[str], takes_value: dict[str, bool]) -> Iterator[Option]:
-    pending = deque(words)
-    while pending:
-        flag = pending.popleft()
-        if flag in FLAGS and not FLAGS[flag].value_is_optional:
-            count = FLAGS[flag].values
-        else:
-            count = takes_value.get(flag, bool(pending) and not re.match("--?[A-Za-z]", pending[0]))
-        yield flag, *(pending.popleft() for _ in range(min(count, len(pending))))
-
-
-def words_of(options: Iterable[Option]) -> list[str]:
-    return [word for option in options for word in option]
 
 
 def flags_of(options: Iterable[Option]) -> str:

@@ -16,10 +16,12 @@ from tuner.core.errors import InputError, JobError
 from tuner.engines.binary import ask, read_flags, start_server
 from tuner.engines.loopback import free_port
 from tuner.engines.protocol import failure_of
-from tuner.exports.tuned import KEY, LOOPBACK, Tuned, argv_of, flags_of, take_apart, words_of
-from tuner.llamacpp.catalogue import SECRETS
-from tuner.llamacpp.exposure import local_pages_only
-from tuner.llamacpp.hidden import configured_options
+from tuner.exports.tuned import KEY, LOOPBACK, Tuned, argv_of, flags_of, take_apart
+from tuner.llamacpp.config_files import configured_options
+from tuner.llamacpp.flags import words_of
+from tuner.llamacpp.network_exposure import local_pages_only
+from tuner.llamacpp.secrets import SECRETS
+from tuner.records.engine_info import Dialect
 from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.lock import sole_server
 from tuner.sessions.session import Session
@@ -97,7 +99,7 @@ def _plan(tuned: Tuned, control: Control, has_key: bool) -> Serving:
     if own and port != own:
         notes.append(f"Port {own} is taken, so it has another.")
     options = tuned.without(("--host", "--port", *_BEYOND_LOOPBACK))
-    guard = local_pages_only([*configured_options(), *options], read_flags(usage))
+    guard = local_pages_only([*configured_options(), *options], Dialect(tuned.start[0], read_flags(usage)))
     argv = *tuned.start, *words_of(options), *guard, "--host", LOOPBACK, "--port", str(port)
     scheme = "https" if {"--ssl-key-file", "--ssl-cert-file"} <= values.keys() else "http"
     prefix = values.get("--api-prefix", "").strip("/")

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tuner.core.knobs import KNOBS, Config
-from tuner.llamacpp.fixed_flags import CPU_ONLY
+from tuner.llamacpp.fixed_flags import CPU_ONLY, kept_options
+from tuner.llamacpp.flags import Option, words_of
 from tuner.llamacpp.placement import devices_of, is_remote
-from tuner.records.engine_info import Dialect
+from tuner.records.engine_info import Ability, Dialect
 from tuner.records.setup import Setup
 
 _TRACE_LOG_LEVEL = "4"  # buffer sizes are logged from this level on
@@ -18,6 +19,9 @@ def flag_for(knob: str, dialect: Dialect) -> str | None:
 
 def build_has(knob: str, dialect: Dialect) -> bool:
     """Returns whether this llama-server has the knob."""
+    needs = KNOBS[knob].needs
+    if needs and not dialect.can(Ability(needs)):
+        return False
     return bool(KNOBS[knob].variable or flag_for(knob, dialect))
 
 
@@ -47,14 +51,14 @@ def server_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
 
     if workload.users > 1 or not (is_defaults or workload.has_auto_slots):
         argv += ["-np", str(workload.users)]
-    if not is_defaults and "--fit" in dialect.flags:
+    if not is_defaults and dialect.can(Ability.FIT):
         if fit:
             argv += ["--fit", "on"]
         elif setup.engine.devices:
             # With no device seen, no layers are placed, and this would put them all on any GPU that turns up.
             argv += ["--fit", "off"]
 
-    rpc_flags, fixed_flags = _split_off_rpc(setup.fixed.kept)
+    rpc_flags, fixed_flags = _split_off_rpc(kept_options(setup))
     # --rpc must come before -dev. A server that is not used is left out, so that it does not have to be up.
     if any(is_remote(device) for device in devices_of(setup.engine.devices, config)):
         argv += rpc_flags
@@ -81,12 +85,12 @@ def export_argv(setup: Setup, config: Config, limits: Sequence[str] = ()) -> tup
 def trial_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
     """Returns the command of server_argv(), with the flags that only a trial needs."""
     argv = server_argv(setup, config, fit)
-    flags = setup.engine.dialect.flags
-    if "--fit" in flags and not (fit or setup.engine.devices or config == Config()):
+    dialect = setup.engine.dialect
+    if dialect.can(Ability.FIT) and not (fit or setup.engine.devices or config == Config()):
         argv += ["--fit", "off"]  # it has nothing to place, and its dry run would only delay each start
-    if "--cache-ram" in flags:
+    if dialect.can(Ability.PROMPT_CACHE):
         argv += ["--cache-ram", "0"]  # otherwise each new prompt first copies the last one to RAM
-    if "--fit" in flags:  # earlier builds log buffer sizes anyway, and at this level every token too
+    if dialect.can(Ability.TRACE_LOG):
         argv += ["-lv", _TRACE_LOG_LEVEL]
     return argv
 
@@ -104,11 +108,8 @@ def _knob_flags(config: Config, dialect: Dialect) -> list[str]:
     return words
 
 
-def _split_off_rpc(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Returns every --rpc with its value, and all the other words."""
-    rpc_flags, others = [], list(words)
-    while "--rpc" in others[:-1]:
-        at = others.index("--rpc")
-        rpc_flags += others[at : at + 2]
-        del others[at : at + 2]
-    return rpc_flags, others
+def _split_off_rpc(options: Sequence[Option]) -> tuple[list[str], list[str]]:
+    """Returns the words of every --rpc, and those of all the other options."""
+    rpc = [option for option in options if option[0] == "--rpc"]
+    others = [option for option in options if option[0] != "--rpc"]
+    return words_of(rpc), words_of(others)

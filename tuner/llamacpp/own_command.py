@@ -1,4 +1,7 @@
-"""Sorting the user's own command into a second baseline, and the flags that every trial and the export hold fixed."""
+"""Sorts the user's own command into a second baseline, and the flags that every trial and the export hold fixed.
+
+In this file, `own` options are those of the user's command, and `extra` ones are the fixed flags given beside it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,45 +11,32 @@ from typing import Any
 from tuner.core.errors import InputError
 from tuner.core.knobs import DEFAULT_BATCH, KNOBS, Config, Value
 from tuner.core.options import Options, OwnCommand
-from tuner.llamacpp.catalogue import (
-    BEARING_ON_SPEED,
-    FALSE,
-    FLAGS,
-    SECRETS,
-    Option,
-    effect_of,
-    is_preset,
-    last_values,
-    name_of,
-    secret_of,
-)
-from tuner.llamacpp.context import written_slots
+from tuner.llamacpp.context_size import written_slots
 from tuner.llamacpp.fixed_flags import (
     CPU_ONLY,
     FITTING,
     KNOB_OF,
-    checked_options,
     is_knob,
     knob_value,
+    layer_limits,
+    not_for_the_embedded_engine,
     reaches_trials,
     remedy_for,
     sort_flags,
     sort_options,
+    translated_options,
 )
-from tuner.llamacpp.translation import translate
+from tuner.llamacpp.flag_table import FLAGS, is_preset, look_up, name_of
+from tuner.llamacpp.flags import FALSE, Option, last_values, words_of
+from tuner.llamacpp.secrets import SECRETS, secret_of, secrets_in
+from tuner.llamacpp.translation import CURRENT_BUILD, Translation, translate
 from tuner.llamacpp.variables import is_harmless
-from tuner.records.engine_info import EngineInfo
+from tuner.records.engine_info import Ability, Dialect, EngineInfo
 from tuner.records.setup import FixedFlags, UserBaseline
 
-_PROTECTING = ("--api-key-file", "--ssl-key-file", "--ssl-cert-file")
-_TAKING_MEMORY = ("--override-tensor", "--mmproj", "--model-draft", "--rpc", "--swa-full", "--no-kv-offload")
-_WHOLE_NUMBER = re.compile(r"\s*\+?(-?[0-9]{1,9})")
-# Where no llama-server is at hand, commands are written for a current one.
-_CURRENT = {
-    spelling: bool(flag.values)
-    for spelling, flag in FLAGS.items()
-    if not re.search("mmap|mlock|direct-io|^--n-(ctx|u?batch|threads)", f"{spelling} {flag.spellings[0]}")
-}
+_LEADING_NUMBER = re.compile(r"\s*\+?(-?[0-9]{1,9})")
+_ALL_LAYERS = "-2"  # llama.cpp's number for `-ngl all`
+_KNOBS_THAT_ADD_UP = ("ncmoe", "ncffn")  # each of their flags adds rules, so the largest value counts
 
 
 @dataclass(frozen=True)
@@ -55,132 +45,199 @@ class ClassifiedFlags:
     yours: UserBaseline | None = None
     warnings: tuple[str, ...] = ()
     given: tuple[Option, ...] = ()  # every flag of the user's, as this llama-server spells it
-    own: tuple[Option, ...] = ()  # those of their own command that a trial may have
+    own: tuple[Option, ...] = ()  # the flags of their own command that a trial may have
 
 
 def classify_flags(options: Options, engine: EngineInfo, layers: int) -> ClassifiedFlags:
+    """Sorts the fixed flags, and the user's own command if there is one. Raises InputError for what cannot be tuned."""
     words = options.fixed_flags
     if options.cpu_only and engine.devices:
         words += CPU_ONLY
-    given, command = sort_flags(words, engine, layers), options.command
-    extra = checked_options(words, engine.dialect).options
-    if not command:
-        fixed, warnings = _with_untested(given, extra)
-        return ClassifiedFlags(fixed, None, warnings, tuple(extra))
+    fixed = sort_flags(words, engine, layers)
+    extra = translated_options(words, engine.dialect)
+    if options.command:
+        return _classify_command(options, extra, engine, layers)
+    fixed, warnings = _with_unmeasured(fixed, extra.options)
+    return ClassifiedFlags(fixed, warnings=tuple(warnings), given=tuple(extra.options))
+
+
+def names_its_model_plainly(command: OwnCommand) -> bool:
+    """Returns whether `command.source` is empty, or only names a repository and perhaps a file in it."""
+    match command.source:
+        case () | ("-hf", _) | ("-hf", _, "-hff", _):
+            return True
+    return False
+
+
+def _classify_command(options: Options, extra: Translation, engine: EngineInfo, layers: int) -> ClassifiedFlags:
+    command = options.command
+    assert command
     _check(command)
-    accepted = engine.dialect.flags if engine.dialect.is_at_hand else _CURRENT
-    written = [option for option in command.flags if not secret_of(option) and name_of(option[0]) != "--parallel"]
-    if options.ctx is None:
-        written += [option for option in command.context_flags if option[0] == "--kv-unified-per-slot"]
-    theirs = translate(written, accepted)
-    if protecting := [flag for flag in theirs.lost if name_of(flag) in _PROTECTING]:
-        raise InputError(f"{protecting[0]} is incomplete, or this llama-server lacks it. Correct the command.")
-    warnings = command.warnings
-    if theirs.lost:
-        warnings += (_left_out(theirs.lost, engine),)
-    own = [_as_read(option, layers) for option in theirs.options]
-    everything, in_trials = (*own, *extra), tuple(filter(reaches_trials, own))
+    dialect = engine.dialect if engine.dialect.is_at_hand else CURRENT_BUILD
+    translation = _translated(command, dialect, keeps_context=options.ctx is None)
+    warnings = list(command.warnings)
+    if translation.lost:
+        warnings.append(_left_out_warning(translation.lost, engine))
+
+    own = [_as_the_server_reads_it(option, layers) for option in translation.options]
     held = [option for option in own if not _is_tuned(option)]
     fixed = replace(
-        sort_options([*held, *extra], layers),
+        sort_options([*held, *extra.options], layers),
         environment=dict(command.environment),
-        secrets=tuple(dict.fromkeys(filter(None, map(secret_of, command.flags)))),
-        translations=(*theirs.changes, *given.translations),
+        secrets=secrets_in(command.flags),
+        translations=(*translation.changes, *extra.changes),
     )
+    own_in_trials = [option for option in own if reaches_trials(option)]
+    baseline = own_in_trials
     if engine.kind == "embedded" and fixed.kept:
-        untested = _beyond_the_embedded_engine(held)
-        if untested:
-            warnings += (f"The embedded engine measures without {', '.join(untested)}; the export has that.",)
-        fixed = replace(fixed, kept=(), export_only=(*fixed.kept, *fixed.export_only), untested=untested)
-        own = [option for option in own if is_knob(option) or _is_tuned(option)]
+        fixed = _with_kept_flags_only_exported(fixed, held)
+        baseline = [option for option in baseline if is_knob(option) or _is_tuned(option)]
+        if fixed.untested:
+            warnings.append(f"The embedded engine measures without {', '.join(fixed.untested)}; the export has that.")
     if fixed.overrides:
-        warnings += ("Your -ot rules hold in every trial. Without them, the search could place those weights too.",)
-    fixed, of_untested = _with_untested(fixed, [*held, *extra])
-    names = last_values(everything)
-    if "--model-draft" in names and "--spec-type" in accepted and "--spec-type" not in names:
-        warnings += ("This llama-server may not use the draft model without --spec-type, such as draft-simple.",)
-    run = [option for option in own if reaches_trials(option)]
-    run += [option for option in extra if reaches_trials(option) and (option == CPU_ONLY or not is_knob(option))]
-    yours = _yours(run, options, engine, fixed.pinned, layers)
-    return ClassifiedFlags(fixed, yours, (*warnings, *of_untested), everything, in_trials)
+        warnings.append("Your -ot rules hold in every trial. Without them, the search could place those weights too.")
+
+    everything = (*own, *extra.options)
+    given = last_values(everything)
+    if "--model-draft" in given and "--spec-type" not in given and dialect.can(Ability.SPECULATION_TYPES):
+        warnings.append("This llama-server may not use the draft model without --spec-type, such as draft-simple.")
+    fixed, unmeasured_warnings = _with_unmeasured(fixed, [*held, *extra.options])
+    warnings += unmeasured_warnings
+
+    baseline = baseline + [option for option in extra.options if _applies_to_the_baseline(option)]
+    yours = _user_baseline(baseline, options, engine, fixed.pinned, layers)
+    return ClassifiedFlags(fixed, yours, tuple(warnings), everything, tuple(own_in_trials))
 
 
-def _left_out(flags: Sequence[str], engine: EngineInfo) -> str:
+def _check(command: OwnCommand) -> None:
+    """Refuses what our reader never produces. The command may come from a program or a session file instead."""
+    for option in command.flags:
+        _check_option(option)
+    if not names_its_model_plainly(command):
+        raise InputError("The command names its model in an unknown way. Build it with read_command().")
+    if not all(is_harmless(name, value) for name, value in command.environment.items()):
+        raise InputError("The command sets a variable that trials cannot be given. Build it with read_command().")
+
+
+def _check_option(option: Option) -> None:
+    name = name_of(option[0]) if option else ""
+    if is_preset(name):
+        raise InputError(f"{name} cannot be tuned. {remedy_for(name)}.")
+    if name in (*FITTING, "--parallel") or (option and secret_of(option)):
+        return  # these cannot be held fixed, but the user's own command may have them
+    if not name.startswith("-") or remedy_for(name):
+        subject = name if name in FLAGS else "A word"
+        cause = "would be saved with the session" if name in SECRETS else "cannot be among the command's flags"
+        raise InputError(f"{subject} {cause}. Build the command with read_command().")
+
+
+def _translated(command: OwnCommand, dialect: Dialect, keeps_context: bool) -> Translation:
+    """Rewrites the command's flags for this build, without the secrets and the slots, which are set elsewhere."""
+    written = [option for option in command.flags if not secret_of(option) and name_of(option[0]) != "--parallel"]
+    if keeps_context:
+        written += [option for option in command.context_flags if option[0] == "--kv-unified-per-slot"]
+    translation = translate(written, dialect)
+    for flag in translation.lost:
+        if look_up(flag).protects:
+            raise InputError(f"{flag} is incomplete, or this llama-server lacks it. Correct the command.")
+    return translation
+
+
+def _left_out_warning(flags: Sequence[str], engine: EngineInfo) -> str:
     if engine.dialect.is_at_hand:
         return f"This llama-server does not accept {', '.join(flags)} as written, so that is left out."
     return f"There is no llama-server here to ask whether it accepts {', '.join(flags)}, so that is left out."
 
 
-def _with_untested(fixed: FixedFlags, held: Sequence[Option]) -> tuple[FixedFlags, tuple[str, ...]]:
-    """Also returns a warning, if there are any."""
-    flags = [option[0] for option in held if name_of(option[0]) in BEARING_ON_SPEED]
+def _with_unmeasured(fixed: FixedFlags, held: Sequence[Option]) -> tuple[FixedFlags, list[str]]:
+    """Notes the held flags that affect the speed although no trial can have them. Also returns a warning on those."""
+    flags = [option[0] for option in held if look_up(option[0]).affects_speed]
     if not flags:
-        return fixed, ()
+        return fixed, []
     warning = f"Trials cannot have {', '.join(flags)}. The exported command has that, unmeasured."
-    return replace(fixed, untested=(*fixed.untested, *flags)), (warning,)
+    return replace(fixed, untested=(*fixed.untested, *flags)), [warning]
 
 
-def _check(command: OwnCommand) -> None:
-    """It may come from a program or a session file rather than from our reader."""
-    for option in command.flags:
-        name = name_of("".join(option[:1]))
-        if is_preset(name):
-            raise InputError(f"{name} cannot be tuned. {remedy_for(name)}.")
-        is_refused = remedy_for(name) and name not in (*FITTING, "--parallel") and not secret_of(option)
-        if not name.startswith("-") or is_refused:
-            cause = "would be saved with the session" if name in SECRETS else "cannot be among the command's flags"
-            raise InputError(f"{name if name in FLAGS else 'A word'} {cause}. Build the command with read_command().")
-    if command.source[::2] not in ((), ("-hf",), ("-hf", "-hff")) or len(command.source) % 2:
-        raise InputError("The command names its model in an unknown way. Build it with read_command().")
-    if not all(is_harmless(*variable) for variable in command.environment.items()):
-        raise InputError("The command sets a variable that trials cannot be given. Build it with read_command().")
+def _with_kept_flags_only_exported(fixed: FixedFlags, held: Sequence[Option]) -> FixedFlags:
+    """The embedded engine applies only knobs. Raises InputError if its measurements would be of no use."""
+    flags = [option[0] for option in held if reaches_trials(option) and not is_knob(option)]
+    for flag in flags:
+        if look_up(flag).moves_memory:
+            raise not_for_the_embedded_engine(flag)
+    untested = tuple(flag for flag in flags if look_up(flag).effect != "harmless")
+    return replace(fixed, kept=(), export_only=(*fixed.kept, *fixed.export_only), untested=untested)
 
 
 def _is_tuned(option: Option) -> bool:
-    return name_of(option[0]) in FITTING or (is_knob(option) and not KNOBS[KNOB_OF[option[0]]].keeps_users_value)
+    """Returns whether the search replaces this option of the user's command with a choice of its own."""
+    if is_knob(option):
+        return not KNOBS[KNOB_OF[option[0]]].keeps_users_value
+    return name_of(option[0]) in FITTING
 
 
-def _as_read(option: Option, layers: int) -> Option:
-    """llama-server reads a number up to its first other character. Raises InputError where it would stop."""
+def _applies_to_the_baseline(extra: Option) -> bool:
+    """A knob that is held fixed binds only the search. The user's command keeps its own, unless the GPU is off."""
+    return reaches_trials(extra) and (extra == CPU_ONLY or not is_knob(extra))
+
+
+def _as_the_server_reads_it(option: Option, layers: int) -> Option:
+    """llama-server reads a number up to its first other character. Raises InputError for a value that it refuses."""
     if not is_knob(option) or len(option) == 1:
         return option
-    if KNOBS[KNOB_OF[option[0]]].kind == "whole number" and (number := _WHOLE_NUMBER.match(option[1])):
-        option = option[0], number[1]
-    _setting(option, layers)
+    flag, value = option
+    number = _LEADING_NUMBER.match(value)
+    if number and KNOBS[KNOB_OF[flag]].kind == "whole number":
+        option = (flag, number[1])
+    _own_knob_value(option, layers)
     return option
 
 
-def _setting(option: Option, layers: int) -> Value | None:
-    knob = KNOBS[KNOB_OF[option[0]]]
-    if knob.is_number and option[1:] and re.fullmatch("-?[0-9]+", option[1]) and int(option[1]) < knob.least:
-        return layers + 1 if option == (option[0], "-2") and knob is KNOBS["ngl"] else None  # left to llama.cpp
+def _own_knob_value(option: Option, layers: int) -> Value | None:
+    """Does what `knob_value` does, but also takes the low numbers, such as `-t -1`, that leave a knob to llama.cpp."""
+    name = KNOB_OF[option[0]]
+    text = "".join(option[1:])
+    if name == "ngl" and text == _ALL_LAYERS:
+        return layer_limits(layers)[name]
+    if KNOBS[name].is_number and re.fullmatch("-?[0-9]+", text) and int(text) < KNOBS[name].least:
+        return None
     return knob_value(option, layers)
 
 
-def _beyond_the_embedded_engine(held: Sequence[Option]) -> tuple[str, ...]:
-    in_trials = [option[0] for option in held if reaches_trials(option) and not is_knob(option)]
-    if heavy := [flag for flag in in_trials if name_of(flag) in _TAKING_MEMORY]:
-        raise InputError(f"The embedded engine cannot apply {heavy[0]}. Tune on a llama-server, or leave it out.")
-    return tuple(flag for flag in in_trials if effect_of(flag) != "harmless")
-
-
-def _yours(run: Sequence[Option], options: Options, engine: EngineInfo, pinned: Config, layers: int) -> UserBaseline:
-    assert options.command
+def _config_of(options: Sequence[Option], layers: int) -> Config:
+    """Returns the setting of the knobs that a command with these options runs with."""
     settings: dict[str, Any] = {}
-    for option in filter(is_knob, run):
-        knob, value = KNOB_OF[option[0]], _setting(option, layers)
-        settings[knob] = max(settings.get(knob) or 0, int(value or 0)) or None if knob in ("ncmoe", "ncffn") else value
-    fitting = {name: value for name, value in last_values(run).items() if name in FITTING}
-    if fitting.get("--fit") in FALSE and settings.get("ngl") is None:
-        settings["ngl"] = layers + 1
-    config = Config(**settings)
+    for option in options:
+        if not is_knob(option):
+            continue
+        name = KNOB_OF[option[0]]
+        value = _own_knob_value(option, layers)
+        if name in _KNOBS_THAT_ADD_UP:
+            largest = max(settings.get(name) or 0, int(value or 0))
+            value = largest or None
+        settings[name] = value
+    if last_values(options).get("--fit") in FALSE and settings.get("ngl") is None:
+        settings["ngl"] = layer_limits(layers)["ngl"]
+    return Config(**settings)
+
+
+def _user_baseline(
+    in_trials: Sequence[Option], options: Options, engine: EngineInfo, pinned: Config, layers: int
+) -> UserBaseline:
+    """Returns the user's command as a trial runs it."""
+    assert options.command
     own_slots = written_slots(options.command)
     users = options.users or own_slots or 1
-    has_slots = users > 1 or own_slots is not None
-    flags = tuple(word for option in run for word in option)
-    if has_slots:
-        flags = "-np", str(users), *flags
-    is_plain = config == pinned and not fitting and has_slots == (users > 1)
-    if is_plain and (engine.fits_itself or not engine.devices):
-        return UserBaseline(Config(), flags)
-    return UserBaseline(Config(batch=DEFAULT_BATCH) if config == Config() else config, flags)
+    flags = words_of(in_trials)
+    if users > 1 or own_slots:
+        flags = ["-np", str(users), *flags]
+
+    config = _config_of(in_trials, layers)
+    sets_fitting = any(name_of(option[0]) in FITTING for option in in_trials)
+    sets_one_slot = own_slots is not None and users == 1  # the defaults leave the slots to llama-server
+    defaults_are_left_to_it = engine.fits_itself or not engine.devices
+    if config == pinned and not sets_fitting and not sets_one_slot and defaults_are_left_to_it:
+        return UserBaseline(Config(), tuple(flags))
+    if config == Config():
+        # That would stand for the defaults, from which this command differs. Spelling out one default tells them apart.
+        config = Config(batch=DEFAULT_BATCH)
+    return UserBaseline(config, tuple(flags))

@@ -1,13 +1,24 @@
-"""Rewrites flags for the llama-server in use, by what its --help lists."""
+"""Rewrites flags for the build of llama-server in use, which may be older or newer than the user's."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from tuner.llamacpp.catalogue import FALSE, FLAGS, RETIRED, TRUE, Option, name_of
+from tuner.llamacpp.flag_table import FLAGS, look_up
+from tuner.llamacpp.flags import FALSE, TRUE, Option, last_values, words_of
+from tuner.records.engine_info import Ability, Dialect
+
+# Where no llama-server is at hand, the user's command is rewritten for a current one.
+CURRENT_BUILD = Dialect(
+    "llama-server",
+    {
+        spelling: bool(flag.values)
+        for spelling, flag in FLAGS.items()
+        if not flag.is_old_load_flag and spelling not in flag.python_aliases
+    },
+)
 
 _EVERY_LAYER = "999"
-OLD_LOAD_FLAGS = ("--mmap", "--no-mmap", "--mlock", "--direct-io", "--no-direct-io")
-_LOAD_MODES = {
+_OLD_FLAGS_OF_LOAD_MODE = {
     "auto": (),
     "mmap": (),
     "none": ("--no-mmap",),
@@ -15,74 +26,124 @@ _LOAD_MODES = {
     "mlock": ("--no-mmap", "--mlock"),
     "dio": ("--direct-io",),
 }
-_DRAFTING = {"--model-draft", "--spec-type"}
-_ON_OR_OFF = ("--flash-attn", "--log-colors")  # switches once, which now take on, off or auto
+_ON_OFF_OR_AUTO = ("--flash-attn", "--log-colors")  # older builds have these as switches
+_LAYER_COUNTS = ("--n-gpu-layers", "--gpu-layers-draft")
 
 
 @dataclass
 class Translation:
     options: list[Option] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # a sentence for each
-    lost: list[str] = field(default_factory=list)  # flags that this llama-server has in no form
+    lost: list[str] = field(default_factory=list)  # the flags that this llama-server has in no form
 
-    def put(self, old: Sequence[Option], new: Sequence[Option]) -> None:
+    def add(self, old: Sequence[Option], new: Sequence[Option]) -> None:
+        """Adds the `new` options, and a sentence if they differ from the `old` ones that they stand for."""
         self.options += new
-        before, after = (" ".join(word for option in side for word in option) for side in (old, new))
+        before = " ".join(words_of(old))
+        after = " ".join(words_of(new))
         if before != after:
             becomes = f"is written {after}" if after else "needs no flag"
             self.changes.append(f"For this llama-server, {before} {becomes}.")
 
 
-def translate(options: Sequence[Option], accepted: Mapping[str, bool]) -> Translation:
-    """`accepted` holds each flag of the binary, and whether it takes a value."""
-    done = Translation()
-    loading = [option for option in options if name_of(option[0]) in OLD_LOAD_FLAGS]
-    if "--load-mode" in accepted and any(option[0] not in accepted for option in loading):
-        done.put(loading, [("--load-mode", _load_mode(loading))])
-        options = [option for option in options if option not in loading]
+def with_every_flag(dialect: Dialect) -> Dialect:
+    """Returns a dialect that also accepts each flag that some other build has."""
+    every_flag = {spelling: bool(flag.values) for spelling, flag in FLAGS.items()}
+    return replace(dialect, flags=every_flag | dialect.flags)
+
+
+def translate(options: Sequence[Option], dialect: Dialect) -> Translation:
+    """Returns the options as this build spells them, with a sentence on each change, and the flags that it lacks."""
+    translation = Translation()
+    load_flags = [option for option in options if look_up(option[0]).is_old_load_flag]
+    if dialect.can(Ability.LOAD_MODES) and any(option[0] not in dialect.flags for option in load_flags):
+        translation.add(load_flags, [("--load-mode", _load_mode(load_flags))])
+        options = [option for option in options if option not in load_flags]
     for option in options:
-        new = _rewritten(option, accepted)
-        if new is not None and all(_is_whole(each, accepted) for each in new):
-            done.put([option], new)
+        rewritten = _rewritten(option, dialect)
+        if rewritten is not None and all(_is_complete(each, dialect) for each in rewritten):
+            translation.add([option], rewritten)
         else:
-            done.lost.append(option[0])
-    names, is_old = {name_of(flag) for flag, *_ in options}, any(flag in RETIRED for flag, *_ in options)
-    if is_old and {"--spec-type", "--spec-draft-n-max"} <= accepted.keys() and names & _DRAFTING == {"--model-draft"}:
-        done.options.append(("--spec-type", "draft-simple"))
-        done.changes.append("For this llama-server, the draft model gains --spec-type draft-simple.")
-    return done
+            translation.lost.append(option[0])
+    if _draft_needs_a_type(options, dialect):
+        translation.options.append(("--spec-type", "draft-simple"))
+        translation.changes.append("For this llama-server, the draft model gains --spec-type draft-simple.")
+    return translation
 
 
-def _load_mode(options: Sequence[Option]) -> str:
-    on = {name_of(flag).replace("--no-", "--"): not name_of(flag).startswith("--no-") for flag, *_ in options}
-    if on.get("--direct-io"):
+def on_off_or_auto(value: str) -> str:
+    """Returns "on", "off" or "auto" for any way of writing those. No value means on, and other text stays as it is."""
+    if value in ("", *TRUE):
+        return "on"
+    if value in FALSE:
+        return "off"
+    if value == "-1":
+        return "auto"
+    return value
+
+
+def _load_mode(load_flags: Sequence[Option]) -> str:
+    """Returns the value of --load-mode that does what these older flags do."""
+    given = last_values(load_flags)
+    if "--direct-io" in given:
         return "dio"
-    if on.get("--mmap", True):
-        return "mmap+mlock" if "--mlock" in on else "mmap"
-    return "mlock" if "--mlock" in on else "none"
+    if "--no-mmap" in given:
+        return "mlock" if "--mlock" in given else "none"
+    return "mmap+mlock" if "--mlock" in given else "mmap"
 
 
-def _rewritten(option: Option, accepted: Mapping[str, bool]) -> list[Option] | None:
-    flag, *values = option
-    name, value = name_of(flag), "".join(values).lower()
-    if name == "--load-mode" and name not in accepted and value in _LOAD_MODES:
-        return [(old,) for old in _LOAD_MODES[value]]
-    spellings = FLAGS[flag].spellings if flag in FLAGS else ()
-    wishes = spellings if flag in RETIRED and spellings[0] in accepted else (flag, *spellings)
-    if not (spelling := next((each for each in wishes if each in accepted), None)):
-        return [] if name == "--mmap" else None
-    if name in _ON_OR_OFF:
-        state = "on" if value in ("", *TRUE) else "off" if value in FALSE else "auto" if value == "-1" else value
-        if accepted[spelling]:
-            return [(spelling, state)]
-        return [(spelling,)] if state in ("on", "auto") else [] if state == "off" else None
-    if name in ("--n-gpu-layers", "--gpu-layers-draft") and value in ("all", "auto") and "--fit" not in accepted:
-        values = [_EVERY_LAYER]
+def _draft_needs_a_type(options: Sequence[Option], dialect: Dialect) -> bool:
+    """Returns whether the command was written for a build that used a draft model unasked, unlike this one."""
+    given = last_values(options)
+    is_for_an_old_build = any(_is_retired(option[0]) for option in options)
+    build_is_new = dialect.can(Ability.SPECULATION_TYPES) and "--spec-draft-n-max" in dialect.flags
+    return is_for_an_old_build and build_is_new and "--model-draft" in given and "--spec-type" not in given
+
+
+def _is_retired(spelling: str) -> bool:
+    return spelling in look_up(spelling).retired_aliases
+
+
+def _rewritten(option: Option, dialect: Dialect) -> list[Option] | None:
+    """Returns the options that do the same in this build, which may be none. None means that it cannot be done."""
+    written, *values = option
+    name = look_up(written).name
+    value = "".join(values).lower()
+    if name == "--load-mode" and not dialect.can(Ability.LOAD_MODES) and value in _OLD_FLAGS_OF_LOAD_MODE:
+        return [(old_flag,) for old_flag in _OLD_FLAGS_OF_LOAD_MODE[value]]
+    spelling = _accepted_spelling(written, dialect)
+    if spelling is None:
+        return [] if name == "--mmap" else None  # a build without --mmap maps the file unless it is told not to
+    if name in _ON_OFF_OR_AUTO:
+        return _in_state(spelling, on_off_or_auto(value), takes_value=dialect.flags[spelling])
+    if name in _LAYER_COUNTS and value in ("all", "auto") and not dialect.can(Ability.NAMED_LAYER_COUNTS):
+        return [(spelling, _EVERY_LAYER)]
     return [(spelling, *values)]
 
 
-def _is_whole(option: Option, accepted: Mapping[str, bool]) -> bool:
+def _accepted_spelling(written: str, dialect: Dialect) -> str | None:
+    """Returns the user's own spelling if it works in this build, or else another that does."""
+    flag = look_up(written)
+    if _is_retired(written) and flag.name in dialect.flags:
+        return flag.name
+    return next((spelling for spelling in (written, *flag.spellings) if spelling in dialect.flags), None)
+
+
+def _in_state(spelling: str, state: str, takes_value: bool) -> list[Option] | None:
+    if takes_value:
+        return [(spelling, state)]
+    if state in ("on", "auto"):
+        return [(spelling,)]
+    if state == "off":
+        return []
+    return None
+
+
+def _is_complete(option: Option, dialect: Dialect) -> bool:
     """With a value too few or too many, llama-server would take a flag for a value, or a value for a flag."""
-    flag = option[0]
-    most = max(1, FLAGS[flag].values) if flag in FLAGS else 1
-    return flag in accepted and len(option) == 1 + most * accepted[flag]
+    spelling, *values = option
+    if spelling not in dialect.flags:
+        return False
+    if not dialect.flags[spelling]:
+        return not values
+    return len(values) == max(1, look_up(spelling).values)

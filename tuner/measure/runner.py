@@ -11,8 +11,8 @@ from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure
 from tuner.hardware.disturbances import CoreWatch
 from tuner.hardware.telemetry import free_vram_mib
 from tuner.llamacpp.argv import server_argv
+from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.llamacpp.log import LoadReport
-from tuner.llamacpp.matching import match_gpus
 from tuner.measure.clock import Clock
 from tuner.measure.probes import Step
 from tuner.measure.watcher import SLOWDOWN_ALLOWED, Interruption, Watched, Watcher

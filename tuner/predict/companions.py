@@ -8,7 +8,8 @@ from pathlib import Path
 from tuner.core.errors import InputError
 from tuner.core.knobs import CACHE_TYPES, DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.core.units import MIB, size_text
-from tuner.llamacpp.catalogue import values_in
+from tuner.llamacpp.fixed_flags import exported_options
+from tuner.llamacpp.flags import last_values
 from tuner.models.model import Model, open_model
 from tuner.predict.memory.formula import Formula, Slots
 from tuner.records.setup import Setup
@@ -20,7 +21,7 @@ _LARGEST_IMAGE_TOKENS = 2048  # a larger micro-batch was chosen for speed, not f
 
 def with_companions(setup: Setup) -> Setup:
     fixed, warnings = setup.fixed, []
-    given = values_in([*fixed.kept, *fixed.export_only])
+    given = last_values(exported_options(setup))
     least, cause = _floor(setup, given)
     most = min(
         filter(None, (fixed.pinned.ubatch, fixed.pinned.batch, setup.options.ranges.get("ubatch", [0])[-1], least)),

@@ -1,20 +1,58 @@
-"""What an engine is and which devices it can use."""
+"""What an engine is, what its build can do, and which devices it can use."""
 
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Device:
-    name: str  # llama.cpp's, such as CUDA0
+    """A GPU as llama.cpp lists it."""
+
+    name: str  # such as CUDA0
     description: str
     total_mib: float
     free_mib: float  # with the back end's own context already taken off
 
 
+class Ability(StrEnum):
+    """Something that only some builds of llama-server can do."""
+
+    FIT = auto()  # it places the model by itself, after a dry run that logs the memory it needs
+    TRACE_LOG = auto()  # -lv 4 logs buffer sizes; earlier builds log them anyway, and at that level every token too
+    NAMED_LAYER_COUNTS = auto()  # -ngl takes "all" and "auto"
+    FLASH_ATTENTION_MODES = auto()  # -fa takes "on", "off" or "auto"; in earlier builds it is a switch
+    LOAD_MODES = auto()  # --load-mode has replaced --no-mmap and --mlock
+    SPECULATION_TYPES = auto()  # --spec-type chooses how tokens are drafted
+    PROMPT_CACHE = auto()  # it keeps earlier prompts in RAM
+    CHECKPOINTS = auto()  # it keeps copies of the state that cannot be rolled back
+    SAVED_SLOTS = auto()  # it saves a slot to a file
+    CORS = auto()  # it can be told which web pages may use it
+    ROUTER = auto()  # it starts a server for each model of a file of presets
+    RPC = auto()  # it uses devices on other machines
+
+
+# A build has an ability if its --help lists this flag with a value. --help does not mention the trace level or the
+# named layer counts in a form that can be read, but both came at about the same time as --fit.
+_FLAG_THAT_SHOWS = {
+    Ability.FIT: "--fit",
+    Ability.TRACE_LOG: "--fit",
+    Ability.NAMED_LAYER_COUNTS: "--fit",
+    Ability.FLASH_ATTENTION_MODES: "--flash-attn",
+    Ability.LOAD_MODES: "--load-mode",
+    Ability.SPECULATION_TYPES: "--spec-type",
+    Ability.PROMPT_CACHE: "--cache-ram",
+    Ability.CHECKPOINTS: "--ctx-checkpoints",
+    Ability.SAVED_SLOTS: "--slot-save-path",
+    Ability.CORS: "--cors-origins",
+    Ability.ROUTER: "--models-preset",
+    Ability.RPC: "--rpc",
+}
+
+
 @dataclass(frozen=True)
 class Dialect:
-    """The llama-server that commands are written for."""
+    """The build of llama-server that commands are written for, as its --help describes it."""
 
     program: str
     flags: dict[str, bool]  # each flag that it accepts, and whether a value follows
@@ -30,9 +68,15 @@ class Dialect:
         """Whether the flags come from a program's own --help. If not, there is no llama-server to ask."""
         return "--help" in self.flags
 
+    def can(self, ability: Ability) -> bool:
+        """Returns whether the build has the ability. It follows from the flags, so stored sessions can tell too."""
+        return self.flags.get(_FLAG_THAT_SHOWS[ability], False)
+
 
 @dataclass(frozen=True)
 class EngineInfo:
+    """What runs the trials: a llama-server, or the llama.cpp that is embedded in the app."""
+
     kind: Literal["server", "embedded"]
     version: str
     devices: tuple[Device, ...]
@@ -41,8 +85,9 @@ class EngineInfo:
     @property
     def fits_itself(self) -> bool:
         """Whether the engine can place the model by llama-server's own --fit."""
-        return self.kind == "server" and "--fit" in self.dialect.flags
+        return self.kind == "server" and self.dialect.can(Ability.FIT)
 
     def describe(self) -> str:
+        """Returns the engine's name and version, for messages."""
         name = " ".join(self.dialect.start) if self.kind == "server" else "Embedded llama.cpp"
         return f"{name} ({self.version})"

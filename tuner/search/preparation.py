@@ -15,13 +15,15 @@ from tuner.engines.surveying import survey
 from tuner.hardware.disturbances import largest_vram_holder
 from tuner.hardware.machine import Machine
 from tuner.llamacpp.argv import build_has
-from tuner.llamacpp.catalogue import FLAGS, last_values, options_of
-from tuner.llamacpp.context import longest_context, workload_for
-from tuner.llamacpp.exposure import guarded
-from tuner.llamacpp.fixed_flags import given_options
-from tuner.llamacpp.hidden import check_config_files, config_warning, hidden_variables, variable_options
-from tuner.llamacpp.locating import locate_model, with_absolute_paths, with_files_found
-from tuner.llamacpp.matching import match_gpus
+from tuner.llamacpp.config_files import check_config_files, config_warning
+from tuner.llamacpp.context_size import longest_context, workload_for
+from tuner.llamacpp.file_paths import locate_model, with_absolute_paths, with_files_found
+from tuner.llamacpp.fixed_flags import checked_options
+from tuner.llamacpp.flag_table import FLAGS
+from tuner.llamacpp.flag_variables import variable_options, variables_to_unset
+from tuner.llamacpp.flags import last_values, parse
+from tuner.llamacpp.gpu_matching import match_gpus
+from tuner.llamacpp.network_exposure import guarded
 from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.placement import NO_DEVICES
 from tuner.llamacpp.variables import command_variables, shell_variables
@@ -75,7 +77,7 @@ def checked(options: Options, control: Control | None, needs_consent: bool = Tru
 def _is_for_the_cpu(options: Options) -> bool:
     """Whether the user has said that no GPU is to be used."""
     own = options.command.flags if options.command else ()
-    fixed = options_of(options.fixed_flags, {})
+    fixed = parse(options.fixed_flags)
     has_no_device = last_values([*own, *fixed]).get("--device") == NO_DEVICES
     has_no_layers = last_values(fixed).get("--n-gpu-layers") == "0" or options.ranges.get("ngl") == (0, 0)
     return options.cpu_only or has_no_device or has_no_layers
@@ -91,7 +93,7 @@ def _require_gpu(found: Survey) -> None:
 
 def _with_surroundings(setup: Setup) -> Setup:
     """With what the shell's variables and config.ini add to every command."""
-    cleared, warnings = hidden_variables()
+    cleared, warnings = variables_to_unset()
     dialect = setup.engine.dialect
     files = check_config_files() if setup.engine.kind == "server" else {}
     warnings += [config_warning(path, options) for path, options in files.items()]
@@ -137,7 +139,7 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
 
 def with_paths_found(options: Options, model: Model, engine: EngineInfo) -> Options:
     """With full paths, so that the export runs, and the session resumes, from any folder."""
-    given = list(given_options(options.fixed_flags, engine.dialect))
+    given = checked_options(options.fixed_flags, engine.dialect)
     located = with_absolute_paths(given, [str(Path.cwd())]) if given else given
     if located != given:
         options = replace(options, fixed_flags=tuple(word for option in located for word in option))

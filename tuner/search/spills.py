@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tuner.core.knobs import Config
 from tuner.hardware.names import vendor_of
-from tuner.llamacpp.matching import watched_gpus
+from tuner.llamacpp.gpu_matching import watched_gpus
 from tuner.llamacpp.placement import is_remote
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.setup import Setup

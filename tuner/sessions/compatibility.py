@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import JobError
-from tuner.llamacpp.matching import match_gpus
+from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.llamacpp.placement import is_remote
 from tuner.llamacpp.variables import selects_devices
 from tuner.models.model import Model

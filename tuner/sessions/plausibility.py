@@ -9,7 +9,7 @@ from typing import Any
 from tuner.core.knobs import Config
 from tuner.core.workload import MAX_CONTEXT, MAX_USERS, PRESETS, Request
 from tuner.events import BestSoFar, Event, Finished, Sampled, Started, TrialEnded
-from tuner.llamacpp.catalogue import options_of
+from tuner.llamacpp.flags import parse
 from tuner.models.model import MAX_LAYERS
 from tuner.records.setup import Setup
 from tuner.records.trials import Gain, Speeds, Timing
@@ -116,7 +116,7 @@ def _check_setup(setup: Setup, latest: Setup) -> None:
 def _as_given(setup: Setup) -> tuple[object, ...]:
     """Paths count by their last part, since a later version may have given them in full when it resumed."""
     command = setup.options.command
-    options = [*(command.flags if command else ()), *options_of(setup.options.fixed_flags, setup.engine.dialect.flags)]
+    options = [*(command.flags if command else ()), *parse(setup.options.fixed_flags, setup.engine.dialect.flags)]
     flags = [[PureWindowsPath(word).name for word in option] for option in options]
     return flags, command and (command.source, command.environment), setup.fixed.secrets
 

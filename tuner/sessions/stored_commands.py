@@ -8,10 +8,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tuner.core.knobs import Config
-from tuner.llamacpp.catalogue import FLAGS, SECRETS, Option, effect_of, name_of, options_of, secret_of
 from tuner.llamacpp.fixed_flags import CPU_ONLY, FITTING, KNOB_OF, LOCAL_PAGES_ONLY
-from tuner.llamacpp.hidden import may_be_unset
-from tuner.llamacpp.translation import OLD_LOAD_FLAGS, translate
+from tuner.llamacpp.flag_table import FLAGS, look_up, name_of
+from tuner.llamacpp.flag_variables import may_be_unset
+from tuner.llamacpp.flags import Option, parse
+from tuner.llamacpp.own_command import names_its_model_plainly
+from tuner.llamacpp.secrets import SECRETS, secret_of
+from tuner.llamacpp.translation import translate, with_every_flag
 from tuner.llamacpp.variables import is_harmless
 from tuner.records.setup import Setup
 
@@ -34,9 +37,8 @@ def flags_are_safe(setup: Setup) -> bool:
     if not command:
         return True
     needed = {secret_of(option) for option in command.flags if option} - {None}
-    names_a_repository = command.source[::2] in ((), ("-hf",), ("-hf", "-hff")) and len(command.source) % 2 == 0
     has_its_variables = command.environment.items() <= fixed.environment.items()
-    return needed <= set(fixed.secrets) and names_a_repository and has_its_variables
+    return needed <= set(fixed.secrets) and names_its_model_plainly(command) and has_its_variables
 
 
 def flags_agree(setup: Setup) -> bool:
@@ -47,8 +49,8 @@ def flags_agree(setup: Setup) -> bool:
     pasted = [option for option in command.flags if option and not secret_of(option)] if command else []
     given = [*pasted, *_options(setup, setup.options.fixed_flags)]
     # Without a llama-server at hand, a command was written for any build.
-    any_build = {word: bool(flag.values) for word, flag in FLAGS.items()} | accepted
-    translated = translate(given, accepted if "--help" in accepted else any_build).options
+    dialect = setup.engine.dialect
+    translated = translate(given, dialect if dialect.is_at_hand else with_every_flag(dialect)).options
     stored = _held(_options(setup, (*fixed.kept, *fixed.export_only)))
     # A flag that was lost then may have another spelling in today's tables.
     unchanged = [option for option in given if option in translated and option[0] in accepted]
@@ -98,14 +100,15 @@ def command_agrees(setup: Setup, config: Config, argv: Sequence[str]) -> bool:
 
 
 def _options(setup: Setup, words: Sequence[str]) -> list[Option]:
-    return options_of(words, setup.engine.dialect.flags)
+    return parse(words, setup.engine.dialect.flags)
 
 
 def _acts_or_serves(flag: str) -> bool:
-    return effect_of(flag) in ("acts", "serves")
+    return look_up(flag).effect in ("acts", "serves")
 
 
 def _held(options: Iterable[Option]) -> set[Option]:
     """In one spelling, and without what a tuning sets itself."""
     named = {(name_of(flag), *values) for flag, *values in options}
-    return {option for option in named if option[0] not in (*KNOB_OF, *_CHOSEN_BY_TUNING, *OLD_LOAD_FLAGS)}
+    named = {option for option in named if not look_up(option[0]).is_old_load_flag}
+    return {option for option in named if option[0] not in (*KNOB_OF, *_CHOSEN_BY_TUNING)}

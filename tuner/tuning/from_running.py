@@ -7,7 +7,7 @@ from tuner.core.control import Control
 from tuner.core.options import Options
 from tuner.engines.first_launch import Stopped
 from tuner.events import Event, Notice
-from tuner.llamacpp.running import RunningServer, is_running, wait_until_stopped
+from tuner.llamacpp.running_servers import RunningServer, is_running, wait_until_stopped
 from tuner.search.preparation import checked
 from tuner.tuning.runs import tune
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
 from tuner.core.units import MIB, size_text
-from tuner.llamacpp.catalogue import name_of
+from tuner.llamacpp.fixed_flags import exported_options
+from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.placement import is_remote
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.setup import Setup
@@ -85,7 +86,7 @@ def device_uses(setup: Setup, memory: MemoryPredictor, config: Config) -> dict[s
 
 
 def _companions(setup: Setup) -> str:
-    given = set(map(name_of, (*setup.fixed.kept, *setup.fixed.export_only)))
+    given = last_values(exported_options(setup))
     return " and ".join(name for flag, name in _COMPANIONS.items() if flag in given) or "projector or draft model"
 
 

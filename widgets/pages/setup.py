@@ -8,8 +8,8 @@ from tuner.core.options import Options
 from tuner.core.units import size_text
 from tuner.engines.first_launch import FIRST_LAUNCH
 from tuner.features.fetch.progress import Fetched, Fetching
-from tuner.llamacpp.matching import match_gpus
-from tuner.llamacpp.running import RunningServer
+from tuner.llamacpp.gpu_matching import match_gpus
+from tuner.llamacpp.running_servers import RunningServer
 from tuner.models.model import Model
 from tuner.records.setup import Survey
 from widgets.common.layout import STRETCH, Card, Facts, Label, Line, Messages, Paragraph, button, column, row, scrolling

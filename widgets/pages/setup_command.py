@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 from tuner.core.errors import InputError
 from tuner.core.options import OwnCommand
 from tuner.llamacpp.pasted import read_command
-from tuner.llamacpp.running import RunningServer
+from tuner.llamacpp.running_servers import RunningServer
 from widgets.common.layout import STRETCH, Facts, Messages, Paragraph, button, code_box, column, row
 
 _PAUSE_MS = 250  # in typing

@@ -7,7 +7,7 @@ from tuner.core.errors import InputError
 from tuner.core.knobs import KNOBS
 from tuner.core.options import EngineChoice, Goal, Options, OwnCommand
 from tuner.core.workload import PRESETS
-from tuner.llamacpp.context import is_left_to_the_server, workload_for, written_slots
+from tuner.llamacpp.context_size import is_left_to_the_server, workload_for, written_slots
 from tuner.models.model import Model
 from widgets.common.fields import Fold, NumberField, form
 from widgets.common.layout import Card, Item, Paragraph, button, choice, column, plain_tip, row

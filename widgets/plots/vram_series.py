@@ -1,7 +1,7 @@
 """Which GPUs the VRAM graph draws, and what it must say about them."""
 
 from tuner.hardware.names import short
-from tuner.llamacpp.matching import match_gpus
+from tuner.llamacpp.gpu_matching import match_gpus
 from widgets.plots.strip import Series
 from widgets.plots.traces import Traces, gib
 

@@ -11,6 +11,7 @@ from tuner.core.errors import InputError
 from tuner.core.options import Options
 from tuner.features.plan.figures import Plan
 from tuner.features.plan.what_if import WhatIf
+from tuner.llamacpp.flags import last_values, parse
 from tuner.models.model import Model
 from tuner.records.setup import Survey
 from widgets.pages.plan import PlanPage
@@ -77,7 +78,7 @@ def _plans(
     """The formula's at once, and then the one that the engine has checked."""
     from tuner.features.plan.planning import look_around, plan_for  # brings scipy
 
-    if "--rpc" in (word.partition("=")[0] for word in options.fixed_flags):  # a half-typed address must not be called
+    if "--rpc" in last_values(parse(options.fixed_flags)):  # a half-typed address must not be called
         raise InputError("This page plans for one machine. For RPC servers, use gguf-tuner plan --rpc.")
     found = found or look_around(options)
     yield plan_for(options, model, found, what_if, None)

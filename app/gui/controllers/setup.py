@@ -13,10 +13,10 @@ from tuner.core.errors import InputError
 from tuner.core.options import Options, OwnCommand
 from tuner.engines.first_launch import SLOW_SECONDS
 from tuner.features.fetch.progress import Fetched, Fetching
-from tuner.llamacpp.catalogue import last_values
-from tuner.llamacpp.context import is_left_to_the_server
-from tuner.llamacpp.locating import locate_model
-from tuner.llamacpp.running import RunningServer, running_server, running_servers, wait_until_stopped
+from tuner.llamacpp.context_size import is_left_to_the_server
+from tuner.llamacpp.file_paths import locate_model
+from tuner.llamacpp.flags import last_values
+from tuner.llamacpp.running_servers import RunningServer, running_server, running_servers, wait_until_stopped
 from tuner.llamacpp.variables import selects_devices
 from tuner.models.model import Model
 from tuner.records.setup import Survey

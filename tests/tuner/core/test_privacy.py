@@ -17,7 +17,7 @@ from tests.support.runs import linux_only, resumed_for_a_trial, small_options, t
 from tests.support.stored_sessions import last, read_lines, write_lines
 from tuner import Store
 from tuner.core.privacy import anonymiser, anonymous, restorer
-from tuner.llamacpp.catalogue import FLAGS
+from tuner.llamacpp.flag_table import FLAGS
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 
 ENGINE = EngineInfo(

@@ -6,7 +6,7 @@ import pytest
 
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.sysfs import cpu_quota, memory_limit_bytes
-from tuner.llamacpp.matching import match_gpus
+from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.records.engine_info import Device
 
 DESCRIBE = "import msgspec, tuner.hardware.machine as m; print(msgspec.json.encode(m.find_machine()).decode())"

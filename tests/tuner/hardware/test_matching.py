@@ -3,7 +3,7 @@ import pytest
 from tuner.hardware.cpu import Cpu
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
-from tuner.llamacpp.matching import match_gpus, set_aside_mib, shares_ram, watched_gpus
+from tuner.llamacpp.gpu_matching import match_gpus, set_aside_mib, shares_ram, watched_gpus
 from tuner.records.engine_info import Device
 
 GPUS = (

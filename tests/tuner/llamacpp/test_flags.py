@@ -1,76 +1,144 @@
+"""The one parser of flags, the table behind it, and the code that asks it for a flag's value."""
+
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import setup_for
-from tuner import Config, InputError
-from tuner.engines.binary import inspect_server
-from tuner.llamacpp.argv import server_argv, trial_argv
-from tuner.llamacpp.fixed_flags import sort_flags
-from tuner.records.engine_info import Dialect
+from tuner import Config, Options, open_model
+from tuner.core.knobs import KNOBS
+from tuner.engines.remote import addresses_for
+from tuner.llamacpp.argv import server_argv
+from tuner.llamacpp.flag_table import FLAGS, REFUSALS, opposite_of, read_table
+from tuner.llamacpp.flags import is_flag, last_values, parse, words_of
+from tuner.llamacpp.pasted import read_command
+from tuner.llamacpp.translation import with_every_flag
+from tuner.predict.memory.host_caches import host_caches
+from tuner.predict.memory.predictor import slots_of
+from tuner.records.engine_info import Ability, Dialect
+from tuner.records.setup import Survey
+from tuner.search.preparation import assemble
+
+SPELLINGS = st.sampled_from(sorted(FLAGS))
+WORDS = SPELLINGS | st.text("-=_ ab1", max_size=6) | st.builds("{}={}".format, SPELLINGS, SPELLINGS)
 
 
-@pytest.fixture(scope="module")
-def server(real_server):
-    return inspect_server(str(real_server))
+@st.composite
+def whole_options(draw):
+    spelling = draw(SPELLINGS)
+    flag = FLAGS[spelling]
+    values = st.sampled_from(["on", "-1"]) if flag.value_is_optional else WORDS
+    return spelling, *(draw(values) for _ in range(flag.values))
 
 
-def test_fixed_flags_are_sorted_by_what_they_do(server):
-    words = "-ub 256 --n_gpu_layers=999 --top-k 20 --jinja --host 0.0.0.0 --log-file x.log --tools all -ctk q8_0"
-    fixed = sort_flags(words.split(), server, layers=8)
-    assert fixed.pinned == Config(ngl=9, ubatch=256, cache_type_k="q8_0")
-    assert fixed.kept == ("--top-k", "20", "--jinja")
-    assert fixed.export_only == ("--host", "0.0.0.0", "--log-file", "x.log", "--tools", "all")
+@settings(derandomize=True)
+@given(st.lists(whole_options(), max_size=6))
+def test_options_come_back_whatever_their_values_look_like(options):
+    assert parse(words_of(options)) == options
+
+
+@settings(derandomize=True)
+@given(st.lists(WORDS, max_size=8))
+def test_writing_parsed_words_out_again_never_makes_another_flag(words):
+    options = parse(words)
+    assert parse(words_of(options)) == options
+
+
+@settings(derandomize=True)
+@given(st.lists(WORDS | st.text(max_size=4), max_size=8), st.booleans())
+def test_any_words_are_parsed_and_only_flags_get_values(words, forgiving):
+    options = parse(words, forgiving=forgiving)
+    assert len(words_of(options)) >= len(words)
+    assert all(is_flag(option[0]) or len(option) == 1 for option in options)
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("words", "options"),
     [
-        ("--api-key hunter2", "LLAMA_API_KEY"),
-        ("--api-key=hunter2", "LLAMA_API_KEY"),
-        ('--ui-config {"apiKey":"hunter2"}', "seems to hold a secret"),
-        ("--mmproj-url https://me:hunter2@example.com/p.gguf", "seems to hold a secret"),
-        ("--jinja hunter2", "word too many"),
-        ("-c 4096", "Use --ctx"),
-        ("--no-such-flag", "does not accept --no-such-flag"),
-        ("--top-k", "needs a value"),
-        ("-t 0", "at least 1"),
-        ("-fa maybe", "auto, on, off"),
+        ("--top_k=5 -fa -t 2", [("--top-k", "5"), ("-fa",), ("-t", "2")]),
+        ("--spec-replace a b c", [("--spec-replace", "a", "b"), ("c",)]),
+        ("--jinja=--connect -fa=--connect", [("--jinja=--connect",), ("-fa=--connect",)]),
+        ("--new-switch x --new-value -x", [("--new-switch",), ("x",), ("--new-value", "-x")]),
+        ("--unheard-of 1 --unheard-of -t", [("--unheard-of", "1"), ("--unheard-of",), ("-t",)]),
     ],
 )
-def test_unusable_flags_are_refused_without_repeating_values(server, words, cause):
-    with pytest.raises(InputError, match=cause) as raised:
-        sort_flags(words.split(), server, layers=8)
-    assert "hunter2" not in str(raised.value)
+def test_a_flag_takes_as_many_words_as_the_table_or_the_build_says(words, options):
+    assert parse(words.split(), {"--new-switch": False, "--new-value": True}) == options
 
 
-def test_the_embedded_engine_refuses_what_it_would_ignore(server):
-    with pytest.raises(InputError, match="cannot apply --top-k"):
-        sort_flags(["--top-k", "20"], replace(server, kind="embedded"), layers=8)
+def test_the_last_value_or_state_counts():
+    words = "-t 1 -kvu --threads 2 -nkvo --no-kv-unified -kvo --no-mmproj-auto --mmproj-auto"
+    assert last_values(parse(words.split())) == {
+        "--threads": "2",
+        "--no-kv-unified": "",
+        "--kv-offload": "",
+        "--mmproj-auto": "",
+    }
 
 
-@given(
-    st.lists(
-        st.sampled_from(["-t", "-ngl", "--host", "--top-k", "--jinja", "-fa", "on", "8", "-1"]) | st.text(max_size=6)
-    )
+@pytest.fixture
+def with_flags(sample):
+    plain = setup_for(sample, devices=())
+    engine = replace(plain.engine, kind="server", dialect=with_every_flag(plain.engine.dialect))
+
+    def set_up(flags):
+        options = Options(model=str(sample), ctx=512, users=2, fixed_flags=flags.split())
+        return assemble(options, open_model(sample), Survey(plain.machine, engine))
+
+    return set_up
+
+
+def test_a_value_is_never_taken_for_a_flag(with_flags):
+    plain = with_flags("")
+    assert with_flags("--reverse-prompt -md --port 1").fixed.companions_mib == 0
+    assert slots_of(with_flags("--swa-full")) != slots_of(with_flags("--alias --swa-full")) == slots_of(plain)
+    assert host_caches(with_flags("--alias -cram --top-k 5"), Config()) == host_caches(plain, Config())
+
+    named_rpc = with_flags("--alias --rpc --top-k 5")
+    assert server_argv(named_rpc, Config())[-4:] == ["--alias", "--rpc", "--top-k", "5"]
+    assert addresses_for(named_rpc.options) == []
+
+
+def test_a_later_switch_undoes_an_earlier_one_in_the_predicted_cache(with_flags):
+    slots = slots_of(with_flags("--no-kv-unified -kvu -kvo -nkvo"))
+    assert slots.unified and slots.in_ram
+    assert slots_of(with_flags("-kvu --no-kv-unified -nkvo -kvo")) == slots_of(with_flags(""))
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--reverse-prompt -md --port 1", [("--reverse-prompt", "-md"), ("--port", "1")]),
+        ("--alias --swa-full", [("--alias", "--swa-full")]),
+        ("--alias -ngl 9", [("--alias",), ("-ngl", "9")]),
+        ("-t --swa-full", [("-t",), ("--swa-full",)]),
+    ],
 )
-def test_no_words_make_a_trial_listen_elsewhere(server, words):
-    try:
-        kept = sort_flags(words, server, layers=8).kept
-    except InputError:
-        return
-    assert all(kept[index - 1 : index] == ("--top-k",) for index, word in enumerate(kept) if word == "--host")
+def test_pasted_text_may_name_a_flag_in_a_value_or_lack_a_value(flags, options):
+    assert list(read_command(f"llama-server {flags}").options) == options
 
 
-def test_commands_use_only_the_spellings_that_the_binary_has(sample):
-    setup = setup_for(sample, ctx=1024, users=2)
-    old = Dialect("old-server", dict.fromkeys(["-m", "-c", "-np", "--gpu-layers", "-ub"], True))
-    setup = replace(setup, engine=replace(setup.engine, dialect=old))
-    expected = ["old-server", "-m", str(sample), "-c", "2048", "-np", "2", "--gpu-layers", "9", "-ub", "256"]
-    assert server_argv(setup, Config(ngl=9, ubatch=256)) == trial_argv(setup, Config(ngl=9, ubatch=256)) == expected
+def test_the_table_is_consistent():
+    for spelling, flag in FLAGS.items():
+        assert all(FLAGS[other] is flag for other in flag.spellings), spelling
+        assert flag.refusal in ("", *REFUSALS) and flag.knob in ("", *KNOBS)
+        assert flag.path in ("", "read in trials", "other") and flag.repeats in ("", "as a list", "one by one")
+        if opposite := opposite_of(spelling):
+            assert FLAGS[opposite_of(opposite)] is flag
 
 
-def test_the_defaults_are_left_to_llama_server(sample):
-    assert server_argv(setup_for(sample, ctx=1024), Config())[1:] == ["-m", str(sample), "-c", "1024"]
+@pytest.mark.parametrize("line", ["", '--depth = { aliases = ["--old-depth"], values = 1 }'])
+def test_a_knob_s_flag_needs_no_line_and_may_keep_one(line):
+    knob = replace(KNOBS["threads"], flags=("-dp", "--depth"))
+    flags, _ = read_table(f"[serves]\n{line}", {"depth": knob})
+    flag = flags["-dp"]
+    assert (flag.name, flag.values, flag.effect, flag.knob) == ("--depth", 1, "computes", "depth")
+    assert flags.get("--old-depth") is (flag if line else None)
+
+
+def test_abilities_follow_from_the_flags_of_the_build():
+    old = Dialect("llama-server", {"--flash-attn": False, "--rpc": True})
+    assert [ability for ability in Ability if old.can(ability)] == [Ability.RPC]
+    assert all(map(with_every_flag(Dialect("llama-server", {})).can, Ability))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tuner import InputError
 from tuner.features.explain import explain
-from tuner.llamacpp.locating import locate_model
+from tuner.llamacpp.file_paths import locate_model
 from tuner.llamacpp.pasted import looks_like_command, read_command
 
 KEY = ("--api-key", "$LLAMA_API_KEY")

@@ -14,12 +14,14 @@ from tuner import Config, InputError, Options, Store, open_model
 from tuner.core.options import OwnCommand
 from tuner.engines.binary import inspect_server
 from tuner.llamacpp.argv import export_argv, server_argv, trial_argv
-from tuner.llamacpp.catalogue import FLAGS, is_preset
-from tuner.llamacpp.hidden import check_config_files, config_warning, hidden_variables
-from tuner.llamacpp.locating import locate_model
+from tuner.llamacpp.config_files import check_config_files, config_warning
+from tuner.llamacpp.file_paths import locate_model
+from tuner.llamacpp.flag_table import FLAGS, is_preset
+from tuner.llamacpp.flag_variables import variables_to_unset
 from tuner.llamacpp.pasted import read_command
 from tuner.llamacpp.translation import translate
 from tuner.predict.memory.predictor import MemoryPredictor
+from tuner.records.engine_info import Dialect
 from tuner.records.setup import Survey
 from tuner.search.preparation import assemble
 from tuner.search.space import Space
@@ -66,10 +68,11 @@ def words(argv):
     ],
 )
 def test_flags_are_translated_and_that_is_said(given, accepted, written):
-    done = translate(read_command(f"llama-server {given}").options, accepted)
+    dialect = Dialect("llama-server", accepted)
+    done = translate(read_command(f"llama-server {given}").options, dialect)
     assert " ".join(word for option in done.options for word in option) == written
     assert done.changes and not done.lost
-    assert not translate(done.options, accepted).changes
+    assert not translate(done.options, dialect).changes
 
 
 def test_theirs_runs_as_written_and_only_its_knobs_are_tuned(set_up):
@@ -187,7 +190,7 @@ def test_hidden_flags_are_told_and_never_a_key(tmp_path, monkeypatch):
     config = tmp_path / "llama.cpp" / "config.ini"
     config.parent.mkdir()
     config.write_text("[*]\nubatch-size = 64\napi-key = hunter2\n; tools = all\n[other]\nconnect = true\n")
-    cleared, warnings = hidden_variables()
+    cleared, warnings = variables_to_unset()
     told = " ".join([*warnings, config_warning(config, check_config_files()[config])])
     assert cleared == {"LLAMA_ARG_N_CPU_MOE": ""}
     assert "--n-cpu-moe 3" in told and "--ubatch-size 64" in told and "hunter2" not in told

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tuner import InputError
 from tuner.core.text import decode
 from tuner.engines.binary import read_flags
-from tuner.llamacpp.catalogue import FLAGS, is_flag_variable, name_of, option_for
+from tuner.llamacpp.flag_table import FLAGS, name_of
+from tuner.llamacpp.flags import is_flag_variable, option_for
 from tuner.llamacpp.pasted import MOST_CHARACTERS, looks_like_command, read_command
 from tuner.llamacpp.shells import SHELLS, command_line, script
 

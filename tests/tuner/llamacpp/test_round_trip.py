@@ -13,9 +13,9 @@ from tests.support import setup_for
 from tests.support.exported_sessions import AWKWARD, session_of
 from tuner import Config, InputError
 from tuner.core.text import decode
-from tuner.llamacpp.catalogue import last_values, secret_of
+from tuner.llamacpp.flags import last_values, parse
 from tuner.llamacpp.pasted import read_command
-from tuner.llamacpp.pasted.flags import options_in
+from tuner.llamacpp.secrets import secret_of
 from tuner.llamacpp.shells import SHELLS, command_line, script
 
 PIECES = [*"\"'\\% !^&|<>()[]{}$`#,;=@*~aé模", "“", "\u2019", "%PATH%", "$HOME", "${a}", "$(a)", '\\"', "''", " -c "]
@@ -69,7 +69,7 @@ def test_every_other_export_reads_back(session, form, root, name):
     except InputError:
         return  # the format cannot hold that name, and says so
     command = read_command(text)
-    exported, read = last_values(options_in(session.argv[1:], {})[0]), last_values(command.options)
+    exported, read = last_values(parse(session.argv[1:])), last_values(command.options)
     names = set(exported)
     if form in ("ollama", "llama-cpp-python"):
         names = {"--model", "--ctx-size", "--batch-size", "--ubatch-size", "--threads", "--top-k"}

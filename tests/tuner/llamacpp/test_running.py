@@ -14,9 +14,9 @@ import pytest
 from tuner import Control, InputError
 from tuner.engines.loopback import LoopbackServer, free_port
 from tuner.engines.process import Child
-from tuner.llamacpp.locating import locate_model, with_absolute_paths, with_files_found
+from tuner.llamacpp.file_paths import locate_model, with_absolute_paths, with_files_found
 from tuner.llamacpp.pasted import read_command
-from tuner.llamacpp.running import running_server, running_servers, wait_until_stopped
+from tuner.llamacpp.running_servers import running_server, running_servers, wait_until_stopped
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a POSIX program")
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tuner.core.units import counted
 from tuner.features.explain.findings import Chart, Finding, Series, sentences
 from tuner.features.explain.llama_start import Start
+from tuner.llamacpp.flags import last_values, parse
 
 _PER_SLOT = ('n_ctx_slot"? ?[=:] ?<int>', "new slot, n_ctx = <int>", "n_ctx_(?:per_)?seq = <int>", "max context: <int>")
 _MOST_BARS = 8
@@ -14,7 +15,9 @@ def context_divided(start: Start, kept: Sequence[str]) -> Finding | None:
     """`kept` are the words of a command that came with the log."""
     slots, share, whole = start.number("parallel"), start.loaded.integer(*_PER_SLOT), start.number("ctx")
     slots = slots or (whole // share if whole and share else None)
-    unified = start.log.word("kv_unified = '?(true|false)") or ("true" if {"-kvu", "--kv-unified"} & {*kept} else None)
+    unified = start.log.word("kv_unified = '?(true|false)")
+    if not unified and "--kv-unified" in last_values(parse(kept)):
+        unified = "true"
     if not (slots and share) or slots < 2:
         return None
     # Some old builds divide even a unified cache, so the sizes count for more than the switch.

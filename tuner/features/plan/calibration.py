@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from tuner.core.errors import JobError
 from tuner.features.plan.situation import Situation
-from tuner.llamacpp.catalogue import name_of, values_in
+from tuner.llamacpp.fixed_flags import kept_options
+from tuner.llamacpp.flag_table import name_of
+from tuner.llamacpp.flags import last_values
 from tuner.records.setup import Setup, Survey
 from tuner.records.trials import Trial
 from tuner.search.spills import may_spill_unseen
@@ -28,9 +30,10 @@ class Source:
 
 
 def unmodelled_flags(setup: Setup) -> set[str]:
-    kept = setup.fixed.kept
-    flags = {word for word in kept if name_of(word) in _UNMODELLED or word.startswith("--spec-")}
-    mode = values_in(kept).get("--split-mode")
+    given = last_values(kept_options(setup))
+    flags = {flag for flag, *_ in kept_options(setup) if name_of(flag) in given}
+    flags = {flag for flag in flags if name_of(flag) in _UNMODELLED or flag.startswith("--spec-")}
+    mode = given.get("--split-mode")
     return flags | ({f"-sm {mode}"} if mode in ("row", "tensor") else set())
 
 

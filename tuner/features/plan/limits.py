@@ -8,7 +8,7 @@ from tuner.core.workload import MAX_CONTEXT, MAX_USERS
 from tuner.features.plan.dry_runs import DryRuns
 from tuner.features.plan.figures import Limits
 from tuner.features.plan.sizing import Layout, Sizer
-from tuner.llamacpp.context import longest_context
+from tuner.llamacpp.context_size import longest_context
 
 _CONTEXT_STEP = 256  # llama.cpp rounds up to it
 _MOST_CHECKS = 2

@@ -21,7 +21,7 @@ from tuner.features.plan.sizing import Layout, Sizer
 from tuner.features.plan.speed import Speedometer
 from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
-from tuner.llamacpp.locating import locate_model
+from tuner.llamacpp.file_paths import locate_model
 from tuner.llamacpp.variables import command_variables
 from tuner.models.model import Model, open_model
 from tuner.predict.memory.host_caches import cache_limits, host_caches

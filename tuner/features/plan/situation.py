@@ -1,6 +1,5 @@
 """From what is asked to the Setup that is planned for, on this machine or an imagined one."""
 
-import itertools
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -11,9 +10,12 @@ from tuner.core.options import Options
 from tuner.engines.asking import as_the_server_takes_it
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.features.plan.what_if import WhatIf
-from tuner.llamacpp.catalogue import FALSE, FLAGS, last_values, name_of, options_of, values_in
+from tuner.llamacpp.fixed_flags import kept_options
+from tuner.llamacpp.flag_table import name_of
+from tuner.llamacpp.flags import FALSE, last_values, parse, words_of
 from tuner.llamacpp.pasted import read_command
 from tuner.llamacpp.placement import devices_of
+from tuner.llamacpp.translation import with_every_flag
 from tuner.models.model import Model
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Setup, Survey
@@ -22,7 +24,7 @@ from tuner.sessions.lock import is_occupied
 
 _CONTEXT, _USERS, _FIT = ("-c", "--ctx-size"), ("-np", "--parallel"), ("-fit", "--fit")
 # With no llama-server to ask, any flag that some build has will do.
-_ANY_BUILD = replace(OWN_DIALECT, flags={word: bool(flag.values) for word, flag in FLAGS.items()} | OWN_DIALECT.flags)
+_ANY_BUILD = with_every_flag(OWN_DIALECT)
 _SIZING = {"--fit-ctx", "--fit-target", "--kv-unified-per-slot"}
 _LEAST_RESERVE_MIB = 256  # a placement of the user's own fits if it leaves this much
 
@@ -38,7 +40,7 @@ class Situation:
 
 def with_sizing_flags_as_command(options: Options) -> Options:
     """Flags that leave the context or the slots to llama-server are planned for as a pasted command is."""
-    given = last_values(options_of(options.fixed_flags, {}))
+    given = last_values(parse(options.fixed_flags))
     is_left_open = given.get("--ctx-size") == "0" or given.get("--parallel") == "-1"
     if options.command or not (is_left_open or given.keys() & _SIZING):
         return options
@@ -89,13 +91,12 @@ def situate(options: Options, model: Model, found: Survey, what_if: WhatIf) -> S
 
 def _take_own_flags(options: Options) -> tuple[Options, bool]:
     """A command that is run already has -c, -np and --fit among its flags. Also says whether --fit is off."""
-    own, rest, words = {}, [], iter(options.fixed_flags)
-    for word in words:
-        flag, glued, value = word.partition("=")
+    own, rest = {}, []
+    for flag, *values in parse(options.fixed_flags):
         if spellings := next((each for each in (_CONTEXT, _USERS, _FIT) if flag in each), None):
-            own[spellings] = value if glued else next(words, "")
+            own[spellings] = "".join(values)
         else:
-            rest.append(word)
+            rest += [flag, *values]
     for spellings, text in own.items():
         if not re.fullmatch("on|off" if spellings == _FIT else "[1-9][0-9]{0,9}", text):
             raise InputError(f"{spellings[0]} needs {'on or off' if spellings == _FIT else 'a whole number above 0'}.")
@@ -111,13 +112,13 @@ def _take_own_flags(options: Options) -> tuple[Options, bool]:
 def _on_main_gpu(setup: Setup) -> Setup:
     """-sm none leaves every device but one idle."""
     fixed = setup.fixed
-    used, given = devices_of(setup.engine.devices, fixed.pinned), values_in(fixed.kept)
+    used, given = devices_of(setup.engine.devices, fixed.pinned), last_values(kept_options(setup))
     if given.get("--split-mode") != "none" or not used:
         return setup
     main = given.get("--main-gpu", "0")
     if main not in map(str, range(len(used))):
         raise InputError(f"-mg names a GPU that is not here. Give a number from 0 to {len(used) - 1}.")
-    kept = [pair[1] for pair in itertools.pairwise(["", *fixed.kept]) if "--main-gpu" not in map(name_of, pair)]
+    kept = words_of(option for option in kept_options(setup) if name_of(option[0]) != "--main-gpu")
     return replace(
         setup, fixed=replace(fixed, pinned=replace(fixed.pinned, devices=used[int(main)].name), kept=(*kept,))
     )

@@ -6,23 +6,25 @@ from dataclasses import replace
 
 from tuner.core.errors import InputError
 from tuner.core.text import tidy
-from tuner.llamacpp.catalogue import SECRETS, Option, is_flag_variable, last_values, name_of, secret_of
+from tuner.llamacpp.flag_table import name_of
+from tuner.llamacpp.flags import Option, is_flag_variable, last_values
+from tuner.llamacpp.network_exposure import is_on_loopback
 from tuner.llamacpp.pasted.command import PastedCommand, Remark
 from tuner.llamacpp.pasted.documents import read_yaml
 from tuner.llamacpp.pasted.exports import read_modelfile, read_python, read_report
-from tuner.llamacpp.pasted.flags import options_in, sets_something
-from tuner.llamacpp.pasted.launch import Launch
+from tuner.llamacpp.pasted.launch import MOST_WORDS, Launch
+from tuner.llamacpp.pasted.options import launch_options, sets_something, stray_words
 from tuner.llamacpp.pasted.reading import SECRET_NAME, Reading, is_absolute
-from tuner.llamacpp.pasted.remarks import is_on_loopback, traps_in
+from tuner.llamacpp.pasted.remarks import traps_in
 from tuner.llamacpp.pasted.routers import preset_file, read_preset, read_router_log, split_off_presets, with_presets
 from tuner.llamacpp.pasted.scripts import read_script
 from tuner.llamacpp.pasted.units import read_unit
+from tuner.llamacpp.secrets import SECRETS, secret_of, without_secret
 from tuner.llamacpp.variables import is_harmless
 
 __all__ = ["MOST_CHARACTERS", "PastedCommand", "Remark", "command_of", "looks_like_command", "read_command"]
 
 MOST_CHARACTERS = 100_000
-MOST_WORDS = 2000
 _READERS = (read_report, read_router_log, read_modelfile, read_python, read_unit, read_yaml, read_preset, read_script)
 _FENCE = re.compile(r"^[ \t]*+(?:```+|~~~+) ?[\w-]*+[ \t]*$", re.MULTILINE)
 _CODE_SPAN = re.compile(r"(?<![^\s(:])(`{1,3})([^`\n#]{0,300}llama[^`\n]*+)\1(?!\w)")
@@ -68,7 +70,7 @@ def _read(text: str, model: str, folder: str | None) -> PastedCommand:
         is_named = variable in text and re.search(rf"(?m)^[^#\n]*\b{variable}\b", text)
         if is_named and reading.is_unset(launch.environment.get(variable, "")):
             launch.environment = launch.environment | {variable: f"${variable}"}
-    options = options_in(launch.words[:MOST_WORDS], launch.environment)[0]
+    options = launch_options(launch)
     if len(launches) == 1 and not is_on_loopback(last_values(options)) and _KEY_FROM_VARIABLE.search(text):
         launch.may_have_key = True  # the script passes a key on whenever it is given one
     return command_of(launch, reading, len(launches), has_model=bool(model))
@@ -84,12 +86,13 @@ def command_of(
     reading = reading or Reading()
     if len(launch.words) > MOST_WORDS:
         raise InputError(f"The command has more than {MOST_WORDS:,} words. Paste only the command.")
-    options, strays = options_in(launch.words, launch.environment)
+    options = launch_options(launch)
+    strays = stray_words(launch)
     if (launch.may_have_key or launch.unread_files) and not last_values(options).keys() & {
         "--api-key",
         "--api-key-file",
     }:
-        options += options_in([], {"LLAMA_API_KEY": ""})[0]
+        options.append(without_secret(("--api-key", "")))
     values = "\n".join(value for option in options if not secret_of(option) for value in option[1:])
     values += "\n".join(["", *launch.volumes])
     unknown = tuple(sorted(each for each in reading.unknown if each in values and each not in reading.deciders))
@@ -196,7 +199,11 @@ def _on_the_text(command: PastedCommand, launch: Launch, reading: Reading, count
         text = f"Not read: {files}. It may set flags, which are missing here, or a key, which the export asks for."
         yield Remark("file-unread", text)
     for name, value in launch.environment.items():
-        if is_flag_variable(name) and (option := options_in([], {name: value})[0]) and not secret_of(option[0]):
+        if (
+            is_flag_variable(name)
+            and (option := launch_options(Launch([], environment={name: value})))
+            and not secret_of(option[0])
+        ):
             text = f"{name} sets {' '.join(option[0])} unseen, unless the command gives that flag itself."
             yield Remark("hidden-variable", text, {"variable": name})
     left = [name for name, value in launch.environment.items() if _is_left_out(name, value, command)]

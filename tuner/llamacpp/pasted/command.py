@@ -6,29 +6,14 @@ from dataclasses import dataclass, field
 
 from tuner.core.errors import InputError
 from tuner.core.options import OwnCommand
-from tuner.llamacpp.catalogue import FALSE, MODEL_SOURCES, TRUE, Option, last_values, name_of, secret_of
+from tuner.llamacpp.flag_table import look_up, name_of
+from tuner.llamacpp.flags import CONTEXT_FLAGS, FALSE, MODEL_SOURCES, TRUE, Option, last_values
 from tuner.llamacpp.pasted.launch import Launch
+from tuner.llamacpp.secrets import secret_of
 
 Settings = dict[str, int | str]
-SETTING_OF = {
-    "--model": "model",
-    "--ctx-size": "ctx",
-    "--parallel": "parallel",
-    "--n-gpu-layers": "ngl",
-    "--n-cpu-moe": "ncmoe",
-    "--cpu-moe": "ncmoe",
-    "--n-cpu-ffn": "ncffn",
-    "--batch-size": "batch",
-    "--ubatch-size": "ubatch",
-    "--threads": "threads",
-    "--threads-batch": "threads_batch",
-    "--flash-attn": "flash_attn",
-    "--cache-type-k": "cache_type_k",
-    "--cache-type-v": "cache_type_v",
-}
 _SHORT = {"--hf-repo": "-hf", "--hf-file": "-hff"}
-_CONTEXT_FLAGS = ("--ctx-size", "--kv-unified-per-slot")
-_NOT_AMONG_FLAGS = (*MODEL_SOURCES, "--hf-file", *_CONTEXT_FLAGS, "--models-dir", "--models-preset")
+_NOT_AMONG_FLAGS = (*MODEL_SOURCES, "--hf-file", *CONTEXT_FLAGS, "--models-dir", "--models-preset")
 _BEARING_ON_TUNING = (
     "several-commands", "continuation-broken", "stray-words", "variable-left-out", "wrapper-left-out", "ubatch-cut",
     "context-divided", "context-shared", "secret-removed", "open-to-network", "value-cut-short", "file-unread",
@@ -62,7 +47,7 @@ class PastedCommand:
     @property
     def kept(self) -> tuple[str, ...]:
         """The words of all flags that are no setting."""
-        return tuple(word for option in self.options if name_of(option[0]) not in SETTING_OF for word in option)
+        return tuple(word for option in self.options if not look_up(option[0]).setting for word in option)
 
     @property
     def env(self) -> dict[str, str]:
@@ -111,7 +96,7 @@ class PastedCommand:
         naming = [
             word for flag in ("--hf-repo", "--hf-file") if given.get(flag) for word in (_SHORT[flag], given[flag])
         ]
-        context_flags = [option for option in flags if name_of(option[0]) in _CONTEXT_FLAGS]
+        context_flags = [option for option in flags if name_of(option[0]) in CONTEXT_FLAGS]
         flags = [option for option in flags if name_of(option[0]) not in _NOT_AMONG_FLAGS]
         if not any("hf" in flag for flag in given if flag != "--hf-token"):  # nothing is downloaded with the token
             flags = [option for option in flags if name_of(option[0]) != "--hf-token"]
@@ -137,7 +122,7 @@ class PastedCommand:
 def settings_of(options: Sequence[Option]) -> Settings:
     settings: Settings = {}
     for option in options:
-        if (key := SETTING_OF.get(name_of(option[0]))) and (value := setting_value(option)) is not None:
+        if (key := look_up(option[0]).setting) and (value := setting_value(option)) is not None:
             settings[key] = value
     given = last_values(options)
     if "--cpu-moe" in given:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuner.core.errors import InputError
-from tuner.llamacpp.catalogue import is_flag_variable
+from tuner.llamacpp.flags import is_flag_variable
 from tuner.llamacpp.pasted.expansions import expanded
-from tuner.llamacpp.pasted.flags import options_in
 from tuner.llamacpp.pasted.launch import Launch
 from tuner.llamacpp.pasted.lexer import split_words
+from tuner.llamacpp.pasted.options import launch_options
 from tuner.llamacpp.pasted.reading import Reading
 from tuner.llamacpp.pasted.routers import behind_router
 from tuner.llamacpp.pasted.scripts import read_words
@@ -53,7 +53,7 @@ def _launches(documents: list[Any], text: str, reading: Reading) -> list[Launch]
         launch.may_have_key = any(_mapping(document).get("apiKeys") for document in documents)
         if address := _SWAP_ADDRESS.search(text):  # clients talk to llama-swap
             listening = [("--host", address[1] or "0.0.0.0"), ("--port", address[2])]
-            options = options_in(launch.words, {})[0]
+            options = launch_options(Launch(launch.words))
             keys = [option for option in options if "key" in option[0]]
             launch.words = behind_router(options, [*listening, *keys])
     return launches

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.llamacpp.catalogue import option_for
+from tuner.llamacpp.flags import option_for
 from tuner.llamacpp.pasted.launch import Launch
 from tuner.llamacpp.pasted.reading import Reading
 

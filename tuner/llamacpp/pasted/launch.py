@@ -4,8 +4,10 @@ import posixpath
 import re
 from dataclasses import dataclass, field
 
-from tuner.llamacpp.catalogue import is_flag_variable
+from tuner.llamacpp.flags import is_flag_variable
 from tuner.llamacpp.variables import is_harmless
+
+MOST_WORDS = 2000
 
 _VOLUME = re.compile(r"(.+?):(/[^:]*?)/?(?::[\w,]+)?")
 _PUBLISHED = re.compile(r"(?:(?P<address>[0-9.]+|\[[0-9a-f:]+\]):)?(?P<outside>[0-9]+):(?P<inside>[0-9]+)(?:/tcp)?")

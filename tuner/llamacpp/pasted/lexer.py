@@ -5,13 +5,13 @@ It only ever reads. Values that the text defines are filled in; all else, such a
 
 import re
 
-from tuner.llamacpp.catalogue import FLAGS
+from tuner.llamacpp.flag_table import FLAGS
+from tuner.llamacpp.flags import DASHES
 from tuner.llamacpp.pasted.expansions import reference_at
 from tuner.llamacpp.pasted.powershell import argument_at
 from tuner.llamacpp.pasted.reading import Array, Reading, closing
 from tuner.llamacpp.shells import Shell
 
-DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212\ufe63\uff0d"
 COMMENT = r"(?:#|::|(?i:@?rem)\b)[^\n]*"
 ESCAPES: dict[Shell, str] = {"bash": "\\", "powershell": "`", "cmd": "^"}
 _CLOSERS = {'"': '"', "'": "'"} | dict.fromkeys("“”„«", '”“"»') | dict.fromkeys("\u2018\u2019\u201a", "\u2019\u2018'")

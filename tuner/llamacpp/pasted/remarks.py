@@ -1,14 +1,15 @@
 """The traps in a command, as far as its text alone shows them."""
 
-import re
 from collections.abc import Iterator
 
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH
-from tuner.llamacpp.catalogue import FLAGS, last_values, name_of, secret_of
-from tuner.llamacpp.pasted.command import SETTING_OF, PastedCommand, Remark, setting_value
+from tuner.llamacpp.flag_table import FLAGS, look_up, name_of
+from tuner.llamacpp.flags import last_values
+from tuner.llamacpp.network_exposure import is_on_loopback
+from tuner.llamacpp.pasted.command import PastedCommand, Remark, setting_value
+from tuner.llamacpp.secrets import secret_of
 
 _PLACING = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn", "--override-tensor", "--tensor-split")
-_LOOPBACK = re.compile(r"localhost|127\.[0-9.]+|::1|.*\.sock")
 _UNQUANTISED = ("f16", "bf16", "f32")
 
 
@@ -21,8 +22,7 @@ def traps_in(command: PastedCommand) -> Iterator[Remark]:
 def _context(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
     total, slots = int(command.settings.get("ctx", 0)), command.users
     figures: dict[str, int | float | str] = {"ctx": total, "parallel": slots, "tokens_per_slot": total // slots}
-    switches = [name_of(option[0]) for option in command.options if name_of(option[0]).endswith("kv-unified")]
-    if total > 0 and slots > 1 and switches[-1:] == ["--kv-unified"]:
+    if total > 0 and slots > 1 and "--kv-unified" in given:
         text = (
             f"With -kvu, the {slots} slots share {total:,} tokens. Any one of them may take up what the others leave."
         )
@@ -100,15 +100,11 @@ def _exposure(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]
         yield Remark("open-to-network", text)
 
 
-def is_on_loopback(given: dict[str, str]) -> bool:
-    return bool(_LOOPBACK.fullmatch(given.get("--host", "localhost")))
-
-
 def _values(command: PastedCommand, given: dict[str, str]) -> Iterator[Remark]:
     seen: dict[str, int | str] = {}
     for option in command.options:
         name, written = name_of(option[0]), " ".join(option)[:80]
-        if name not in SETTING_OF or any(unknown in written for unknown in (*command.unknown, "\u2039")):
+        if not look_up(name).setting or any(unknown in written for unknown in (*command.unknown, "\u2039")):
             continue
         if (value := setting_value(option)) is None:
             yield Remark("value-unreadable", f"{written} has no value that llama-server can read.")

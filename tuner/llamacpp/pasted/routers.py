@@ -4,43 +4,27 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.llamacpp.catalogue import FLAGS, Option, last_values, name_of, option_for
-from tuner.llamacpp.pasted.flags import options_in
+from tuner.llamacpp.config_files import INI_SECTION, ini_sections
+from tuner.llamacpp.flag_table import FLAGS, name_of
+from tuner.llamacpp.flags import Option, last_values
 from tuner.llamacpp.pasted.launch import Launch
+from tuner.llamacpp.pasted.options import launch_options
 from tuner.llamacpp.pasted.reading import Reading
 
 SPAWNING = "spawning server instance with args"
 # Clients talk to the router, so its address and keys count, and not those that it gives to a model's server.
 _ROUTERS_OWN = ("--host", "--port", "--api-key", "--api-key-file", "--ssl-key-file", "--ssl-cert-file")
-_SECTION = re.compile(r"\[([^\]\"']+)\]")
-_PAIR = re.compile(r"([A-Za-z_][\w.-]*)\s*=\s*(.*)")
 _PRESET = re.compile(
     r"^[ \t]*+\[[^\]\"'\n]+\][ \t]*+(?:[#;].*)?\n(?:[ \t]*+(?:(?:[a-z]|LLAMA_)[\w.-]*+ *=.*|[#;].*|)(?:\n|\Z))*+",
     re.MULTILINE,
 )
-_NO_FLAGS = re.compile(r"version|load-on-startup|stop-timeout|.*delete-this-line")  # the last guards our own export
 _SPAWNED = re.compile(rf"(?:with name=(\S+).*\n(?:.*\n){{0,9}}?.*)?{SPAWNING}:?[ \t]*\n((?:.*?\w: {{2,3}}\S.*\n?)+)")
-
-
-def ini_sections(text: str) -> dict[str, list[Option]]:
-    """By llama.cpp's rules: keys are flags without dashes, and # or ; ends a value."""
-    sections: dict[str, list[Option]] = {}
-    name = "default"
-    for line in text.split("\n"):
-        line = re.split("[#;]", line, maxsplit=1)[0].strip()
-        if header := _SECTION.fullmatch(line):
-            name = header[1].strip()
-            sections.setdefault(name, [])
-        elif (pair := _PAIR.fullmatch(line)) and not _NO_FLAGS.fullmatch(pair[1]):
-            value = pair[2][1:-1] if re.fullmatch(r'"[^"]*"', pair[2]) else pair[2]
-            sections.setdefault(name, []).extend(filter(None, [option_for(pair[1], value)]))
-    return sections
 
 
 def read_preset(text: str, _: Reading) -> list[Launch]:
     lines = [line for line in map(str.strip, text.split("\n")) if line and line[0] not in "#;"]
     is_bare = all(re.match(r"[a-z][\w-]* ?= ?", line) for line in lines) and not re.search(r" --?[a-z]", text)
-    if not (is_bare or any(map(_SECTION.fullmatch, (re.split("[#;]", line)[0].strip() for line in lines)))):
+    if not (is_bare or any(map(INI_SECTION.fullmatch, (re.split("[#;]", line)[0].strip() for line in lines)))):
         return []
     if re.search(r"(?m)llama-server\S* +[-\\]", "\n".join(lines)):
         return []
@@ -66,17 +50,17 @@ def split_off_presets(text: str) -> tuple[str, str]:
 
 def preset_file(launch: Launch) -> str:
     """Empty unless the launch is of a router with presets."""
-    return last_values(options_in(launch.words, launch.environment)[0]).get("--models-preset", "")
+    return last_values(launch_options(launch)).get("--models-preset", "")
 
 
 def with_presets(router: Launch, presets: list[Launch]) -> list[Launch]:
     """Each model's server gets its preset, and then the router's own flags, which override it."""
-    own = [option for option in options_in(router.words, {})[0] if not option[0].startswith("--models-")]
+    own = [option for option in launch_options(Launch(router.words)) if not option[0].startswith("--models-")]
     environment = {name: value for name, value in router.environment.items() if "_ARG_MODELS_" not in name}
     launches = []
     for preset in presets:
         replaced = {*last_values(own), *_ROUTERS_OWN}
-        options = [option for option in options_in(preset.words, {})[0] if name_of(option[0]) not in replaced]
+        options = [option for option in launch_options(preset) if name_of(option[0]) not in replaced]
         words = [word for option in (*options, *own) for word in option]
         launches.append(replace(router, words=words, name=preset.name, environment=environment))
     return launches
@@ -98,6 +82,6 @@ def read_router_log(text: str, _: Reading) -> list[Launch]:
         prefix = re.search(r"\w+:(?= {2,3}\S)", lines)
         assert prefix
         words = re.findall(rf"(?m)^.*?{prefix[0]} {{2,3}}(.*?)\s*$", lines)
-        server = behind_router(options_in(words[1:], {})[0], [])
+        server = behind_router(launch_options(Launch(words[1:])), [])
         launches[name or " ".join(server)] = Launch(server, program=words[0], name=name)
     return list(launches.values())

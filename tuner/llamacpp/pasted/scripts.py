@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.llamacpp.catalogue import is_flag_variable
+from tuner.llamacpp.flags import is_flag_variable
 from tuner.llamacpp.pasted import powershell
 from tuner.llamacpp.pasted.assignments import (
     assign_in_cmd,
@@ -20,9 +20,9 @@ from tuner.llamacpp.pasted.assignments import (
 )
 from tuner.llamacpp.pasted.conditions import bash_condition, cmd_condition, matches
 from tuner.llamacpp.pasted.expansions import bash_words, expanded
-from tuner.llamacpp.pasted.flags import sets_something
 from tuner.llamacpp.pasted.launch import Launch
 from tuner.llamacpp.pasted.lexer import Lexer, escape_in, shell_of
+from tuner.llamacpp.pasted.options import sets_something
 from tuner.llamacpp.pasted.reading import FOLDER, Array, Reading, Scope, any_holds, gives_default, joined, negated
 from tuner.llamacpp.pasted.syntax import Block, Chain, Choice, Command, Function, Node, Pattern, parse
 from tuner.llamacpp.pasted.wrappers import Inner, unwrap

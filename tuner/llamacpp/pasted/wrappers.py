@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass, field, replace
 
+from tuner.llamacpp.flags import DASHES
 from tuner.llamacpp.pasted.assignments import ASSIGNMENT
 from tuner.llamacpp.pasted.expansions import bash_words
 from tuner.llamacpp.pasted.launch import Launch
-from tuner.llamacpp.pasted.lexer import DASHES, split_words
+from tuner.llamacpp.pasted.lexer import split_words
 from tuner.llamacpp.pasted.reading import SECRET_NAME, Reading, joined
 from tuner.llamacpp.shells import Shell
 

@@ -7,8 +7,9 @@ from dataclasses import astuple, replace
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
 from tuner.core.units import MIB
-from tuner.llamacpp.catalogue import values_in
-from tuner.llamacpp.matching import set_aside_mib, shares_ram, watched_gpus
+from tuner.llamacpp.fixed_flags import kept_options
+from tuner.llamacpp.flags import last_values
+from tuner.llamacpp.gpu_matching import set_aside_mib, shares_ram, watched_gpus
 from tuner.llamacpp.placement import NO_DEVICES, devices_of, is_remote, streaming_device
 from tuner.predict.memory.formula import Formula, Slots, activation_bytes
 from tuner.predict.memory.splitting import share_layers
@@ -24,7 +25,7 @@ _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will c
 
 
 def slots_of(setup: Setup) -> Slots:
-    workload, given = setup.workload, values_in(setup.fixed.kept)
+    workload, given = setup.workload, last_values(kept_options(setup))
     return Slots(
         ctx=workload.total_ctx // workload.slots,
         count=workload.slots,

@@ -8,6 +8,7 @@ from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
 from tuner.features.ubatch.handoff.records import HandoffOptions
 from tuner.llamacpp.variables import harmless_variables
+from tuner.records.engine_info import Ability
 from tuner.records.setup import Setup
 from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.compatibility import changes_since, model_change, named_server
@@ -65,6 +66,6 @@ def setup_now(session: Session, server: str | None, control: Control) -> Setup:
     devices = [[(device.name, device.description) for device in side.engine.devices] for side in (before, found)]
     if devices[0] != devices[1] or before.machine.cpu != found.machine.cpu:
         raise InputError(f"Session {session.id} was tuned on other hardware than {program} finds here. Tune afresh.")
-    if "--slot-save-path" not in found.engine.dialect.flags:
+    if not found.engine.dialect.can(Ability.SAVED_SLOTS):
         raise InputError(f"{program} cannot save a slot. Choose a newer llama-server with --server.")
     return replace(before, machine=found.machine, engine=found.engine, warnings=tuple(changes_since(session, found)))

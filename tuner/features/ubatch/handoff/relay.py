@@ -18,7 +18,7 @@ from tuner.features.ubatch.handoff.checks import LEAST_ROOM, too_long
 from tuner.features.ubatch.handoff.choosing import Candidates
 from tuner.features.ubatch.handoff.records import Command, Handoff, HandoffOptions, Reply, Round
 from tuner.features.ubatch.handoff.slots import Refusal, SlotEngine, slot_argv
-from tuner.llamacpp.matching import match_gpus
+from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.measure.clock import Clock
 from tuner.measure.watcher import Watcher
 from tuner.records.setup import Setup

@@ -17,13 +17,16 @@ from tuner.engines.completion import Completion
 from tuner.engines.protocol import POLL_SECONDS, Job, Progress, failure_of
 from tuner.engines.server import ServerEngine
 from tuner.llamacpp.argv import server_argv
+from tuner.llamacpp.fixed_flags import kept_options
+from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.log import LoadReport
+from tuner.records.engine_info import Ability
 from tuner.records.setup import Setup
 
 T = TypeVar("T")
 _FILE = {"filename": "prompt"}
 # Both keep copies of a prompt to go back to. Nothing goes back here, and checkpoints would swell the saved slot.
-_NO_COPIES = ("--cache-ram", "--ctx-checkpoints")
+_NO_COPIES = {"--cache-ram": Ability.PROMPT_CACHE, "--ctx-checkpoints": Ability.CHECKPOINTS}
 
 
 class Refusal(Exception):
@@ -57,7 +60,8 @@ class _Refused:
 
 def slot_argv(setup: Setup, config: Config) -> list[str]:
     """Without the address and the folder for the slot."""
-    unset = [flag for flag in _NO_COPIES if flag in setup.engine.dialect.flags and flag not in setup.fixed.kept]
+    given = last_values(kept_options(setup))
+    unset = [flag for flag, ability in _NO_COPIES.items() if setup.engine.dialect.can(ability) and flag not in given]
     return [*server_argv(setup, config), *(word for flag in unset for word in (flag, "0"))]
 
 

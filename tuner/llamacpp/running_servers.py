@@ -11,10 +11,10 @@ import psutil
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
-from tuner.llamacpp.catalogue import MODEL_SOURCES, Option, is_flag_variable, last_values
+from tuner.llamacpp.flags import MODEL_SOURCES, Option, is_flag_variable, last_values
 from tuner.llamacpp.pasted import PastedCommand, command_of
-from tuner.llamacpp.pasted.flags import options_in
 from tuner.llamacpp.pasted.launch import Launch
+from tuner.llamacpp.pasted.options import launch_options
 from tuner.llamacpp.pasted.routers import behind_router
 from tuner.llamacpp.variables import is_harmless
 
@@ -174,7 +174,7 @@ def _read(process: psutil.Process) -> RunningServer:
 def _options(process: psutil.Process) -> list[Option]:
     """With those that its variables set, and with the names of variables in place of secrets."""
     variables = {name: value for name, value in process.environ().items() if value}
-    return options_in(_arguments(process) or [], variables)[0]
+    return launch_options(Launch(_arguments(process) or [], environment=variables))
 
 
 def _bears_on_speed(name: str, value: str) -> bool:
