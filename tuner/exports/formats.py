@@ -10,34 +10,35 @@ from tuner.core.errors import InputError
 from tuner.core.files import save
 from tuner.core.paths import AnyPath
 from tuner.exports import llama_swap, ollama, python_arguments, router, summary, trial_table
-from tuner.exports.tuned import UNCONFIRMED, Tuned, argv_of, take_apart, warnings_of
+from tuner.exports.tuned import UNCONFIRMED, ConfigFile, Tuned, argv_of, take_apart, warnings_of
 from tuner.llamacpp.shells import SCRIPT_SUFFIX, SHELLS, Shell, command_line, native_shell, script
-from tuner.records.trials import Gain, Verdict
+from tuner.records.trials import Gain, Speeds, Verdict
 from tuner.sessions.session import Session
 
 Format = Shell | Literal["json", "router", "llama-swap", "ollama", "llama-cpp-python", "csv", "markdown"]
 
 
-class Kind(NamedTuple):
+class FormatInfo(NamedTuple):
+    """How a format is presented to the user, and the ending of its files."""
+
     title: str
     suffix: str
     purpose: str
 
 
-FORMATS: dict[Format, Kind] = {
-    "bash": Kind("bash", SCRIPT_SUFFIX["bash"], "The command, for Linux and macOS"),
-    "powershell": Kind("PowerShell", SCRIPT_SUFFIX["powershell"], "The command, for PowerShell 5.1 and 7"),
-    "cmd": Kind("cmd", SCRIPT_SUFFIX["cmd"], "The command, for the Windows command prompt"),
-    "router": Kind("Router", ".ini", "A preset for llama-server's --models-preset"),
-    "llama-swap": Kind("llama-swap", ".yaml", "An entry for llama-swap's config.yaml"),
-    "ollama": Kind("Ollama", ".Modelfile", "An Ollama Modelfile"),
-    "llama-cpp-python": Kind("Python", ".py", "The arguments for llama-cpp-python"),
-    "json": Kind("JSON", ".json", "The report, for scripts"),
-    "csv": Kind("CSV", ".csv", "Every trial, for a spreadsheet"),
-    "markdown": Kind("Markdown", ".md", "A summary to post, without user names"),
+FORMATS: dict[Format, FormatInfo] = {
+    "bash": FormatInfo("bash", SCRIPT_SUFFIX["bash"], "The command, for Linux and macOS"),
+    "powershell": FormatInfo("PowerShell", SCRIPT_SUFFIX["powershell"], "The command, for PowerShell 5.1 and 7"),
+    "cmd": FormatInfo("cmd", SCRIPT_SUFFIX["cmd"], "The command, for the Windows command prompt"),
+    "router": FormatInfo("Router", ".ini", "A preset for llama-server's --models-preset"),
+    "llama-swap": FormatInfo("llama-swap", ".yaml", "An entry for llama-swap's config.yaml"),
+    "ollama": FormatInfo("Ollama", ".Modelfile", "An Ollama Modelfile"),
+    "llama-cpp-python": FormatInfo("Python", ".py", "The arguments for llama-cpp-python"),
+    "json": FormatInfo("JSON", ".json", "The report, for scripts"),
+    "csv": FormatInfo("CSV", ".csv", "Every trial, for a spreadsheet"),
+    "markdown": FormatInfo("Markdown", ".md", "A summary to post, without user names"),
 }
-# Each gives its lines, and a sentence for each thing that it cannot express.
-_CONFIGS: dict[Format, Callable[[Tuned], tuple[list[str], list[str]]]] = {
+_CONFIG_WRITERS: dict[Format, Callable[[Tuned], ConfigFile]] = {
     "router": router.write,
     "llama-swap": llama_swap.write,
     "ollama": ollama.write,
@@ -46,33 +47,45 @@ _CONFIGS: dict[Format, Callable[[Tuned], tuple[list[str], list[str]]]] = {
 
 
 def report(session: Session) -> dict[str, Any]:
-    """The JSON object of `tune --json`. Its keys are a promise to scripts: add to them, never take away."""
-    setup, result, so_far, argv = session.setup, session.result, session.best, session.argv
-    best = result.best if result else so_far.speeds if so_far else None
-    chosen = result or so_far
-    over_yours = _gain(None, "inconclusive" if setup.yours else None)
+    """Returns the JSON object that `tune --json` prints for `session`.
+
+    The manual lists its keys. They are a promise to scripts: keys may be added, but none is taken away.
+    """
+    setup, result = session.setup, session.result
+    best: Speeds | None
     if result:
-        over_yours = _gain(result.gain_over_yours, result.verdict_over_yours)
+        best, baseline = result.best, result.baseline
+        headline = result.headline
+        gain = _gain(result.gain, result.verdict)
+        gain_over_yours = _gain(result.gain_over_yours, result.verdict_over_yours)
+    else:
+        best = session.best.speeds if session.best else None
+        baseline = session.best.baseline if session.best else None
+        headline = session.reason
+        if session.best and not headline:
+            headline = UNCONFIRMED
+        gain = _gain(None, "inconclusive")
+        gain_over_yours = _gain(None, "inconclusive" if setup.yours else None)
     return {
         "session": session.id,
         "status": session.status,
-        "argv": list(argv) if argv else None,
-        "command": export_text(session, native_shell()) if argv else None,
-        "environment": setup.fixed.environment,
+        "argv": list(session.argv) if session.argv else None,
+        "command": export_text(session, native_shell()) if session.argv else None,
+        "environment": session.environment,
         "secrets": list(setup.fixed.secrets),
         "translations": list(setup.fixed.translations),
-        "settings": chosen.config.settings() if chosen else None,
+        "settings": session.config.settings() if session.config else None,
         "trials": len(session.trials),
         "elapsed_s": round(session.at, 1),
         "verified": bool(result and result.verified),
         "proved_tokens": result.proved_tokens if result else 0,
         "best": asdict(best) if best else None,
-        "baseline": asdict(chosen.baseline) if chosen and chosen.baseline else None,
-        "gain": _gain(result.gain, result.verdict) if result else _gain(None, "inconclusive"),
+        "baseline": asdict(baseline) if baseline else None,
+        "gain": gain,
         "yours": asdict(result.yours) if result and result.yours else None,
-        "gain_over_yours": over_yours,
+        "gain_over_yours": gain_over_yours,
         "free_vram_mib": result.free_vram_mib if result else {},
-        "headline": result.headline if result else session.reason or (UNCONFIRMED if so_far else ""),
+        "headline": headline,
         "notes": list(result.notes) if result else [],
         "warnings": list(warnings_of(session)),
         "model": {"path": setup.model.path, "name": setup.model.name},
@@ -82,34 +95,56 @@ def report(session: Session) -> dict[str, Any]:
 
 
 def export_text(session: Session, format: Format) -> str:
-    """For a shell, one line to paste; otherwise the text of the file."""
+    """Exports a session as text.
+
+    Args:
+        session: A session from `Store.load`.
+        format: "bash", "powershell", "cmd", "router", "llama-swap", "ollama", "llama-cpp-python", "json", "csv" or
+            "markdown".
+
+    Returns:
+        One line to paste if the format is a shell, and otherwise the text of a file.
+
+    Raises:
+        InputError: The format is unknown or cannot hold a word of the command, or the session has no command yet.
+    """
     if format == "csv":
         return trial_table.write(session)
-    argv, fixed = argv_of(session), session.setup.fixed
+    argv = argv_of(session)
     if format == "json":
         return json.dumps(report(session), indent=2)
     if format == "markdown":
         return summary.write(session)
-    if format in _CONFIGS:
-        return "\n".join(_CONFIGS[format](take_apart(session))[0])
-    if shell := _shell(format):
-        return command_line(argv, shell, fixed.environment, fixed.secrets)
+    if format in _CONFIG_WRITERS:
+        return "\n".join(_CONFIG_WRITERS[format](take_apart(session)).lines)
+    if shell := _as_shell(format):
+        return command_line(argv, shell, session.environment, session.setup.fixed.secrets)
     raise InputError(f"There is no format {format!r} here. Choose one of {', '.join(FORMATS)}.")
 
 
-def export_notes(session: Session, form: Format) -> list[str]:
-    """What the format cannot express of this session's command. Its text says so too, in comments."""
-    return _CONFIGS[form](take_apart(session))[1] if form in _CONFIGS else []
+def export_notes(session: Session, format: Format) -> list[str]:
+    """Returns a sentence for each part of the command that the format cannot express. Its comments say the same."""
+    if format not in _CONFIG_WRITERS:
+        return []
+    return _CONFIG_WRITERS[format](take_apart(session)).notes
 
 
 def export_file(session: Session, format: Format, path: AnyPath, *, force: bool = False) -> None:
-    """For a shell, a script that starts the server.
+    """Exports a session to a file, which is written whole or not at all.
 
-    It replaces a file that GGUF Tuner did not write, or that was changed since, only with `force`.
+    Args:
+        session: A session from `Store.load`.
+        format: As for `export_text`. A shell gives a script that starts the server.
+        path: The file to write.
+        force: Replace the file even if GGUF Tuner did not write it, or it was changed since.
+
+    Raises:
+        InputError: As for `export_text`, or the file exists and `force` is needed.
+        JobError: The file cannot be written.
     """
-    if shell := _shell(format):
-        fixed = session.setup.fixed
-        content = script(argv_of(session), shell, take_apart(session).about, fixed.environment, fixed.secrets)
+    if shell := _as_shell(format):
+        comments = take_apart(session).about
+        content = script(argv_of(session), shell, comments, session.environment, session.setup.fixed.secrets)
     else:
         # Without a byte order mark, Excel reads a table in the ANSI code page.
         encoding = "utf-8-sig" if format == "csv" else "utf-8"
@@ -118,13 +153,14 @@ def export_file(session: Session, format: Format, path: AnyPath, *, force: bool 
 
 
 def format_of(file_name: str) -> Format | None:
-    """By its ending."""
-    name = "." + Path(file_name).name.lower().replace(".yml", ".yaml")  # a Modelfile may have no other name
-    return next((form for form, kind in FORMATS.items() if name.endswith(kind.suffix.lower())), None)
+    """Returns the format that a file's ending stands for, or None."""
+    # With a dot before it, a file that is named just "Modelfile" has the ending too.
+    name = "." + Path(file_name).name.lower().replace(".yml", ".yaml")
+    return next((format for format, info in FORMATS.items() if name.endswith(info.suffix.lower())), None)
 
 
-def _shell(form: Format) -> Shell | None:
-    return next((shell for shell in SHELLS if shell == form), None)
+def _as_shell(format: Format) -> Shell | None:
+    return next((shell for shell in SHELLS if shell == format), None)
 
 
 def _gain(gain: Gain | None, verdict: Verdict | None) -> dict[str, float | str | None]:

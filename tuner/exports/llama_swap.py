@@ -4,45 +4,73 @@ import json
 import shlex
 import subprocess
 
-from tuner.exports.tuned import KEY, LOOPBACK, Tuned, flags_of, refuse
+from tuner.exports.tuned import KEY, LOOPBACK, ConfigFile, Tuned, flags_of, refuse_if_found
 
-_ADDRESS = ("--host", "--port", "--reuse-port")
-_IN_THE_WAY = ("--api-prefix", "--ssl-key-file", "--ssl-cert-file")  # llama-swap speaks plain HTTP to /health
-_ITS_PORT = "8080"
+_ADDRESS_FLAGS = ("--host", "--port", "--reuse-port")
+# llama-swap speaks plain HTTP to /health, so it could not reach a server that has one of these.
+_BLOCKING_FLAGS = ("--api-prefix", "--ssl-key-file", "--ssl-cert-file")
+_DEFAULT_PORT = "8080"
+_MACRO = r"\$\{[\w.-]+\}"  # llama-swap would replace this
 
 
-def write(tuned: Tuned) -> tuple[list[str], list[str]]:
-    secrets, values, notes = tuned.setup.fixed.secrets, tuned.values, []
-    lines_of_words = [tuned.start, *tuned.without(_ADDRESS + _IN_THE_WAY)]
-    for words in lines_of_words:
-        refuse(words, r"\$\{[\w.-]+\}", "llama-swap cannot pass on")
-    quote = _for_windows if tuned.setup.machine.system == "Windows" else shlex.quote
-    command = [*(" ".join(map(quote, words)) for words in lines_of_words), f"--host {LOOPBACK} --port ${{PORT}}"]
+def write(tuned: Tuned) -> ConfigFile:
+    secrets = tuned.setup.fixed.secrets
+    lines = []
+    if KEY in secrets:
+        # The key guards both programs: llama-swap refuses an empty one, and the entry stays safe if copied alone.
+        lines += ["apiKeys:", f'  - "${{env.{KEY}}}"']
+    lines += ["models:", f"  {json.dumps(tuned.model_id, ensure_ascii=False)}:", "    cmd: |"]
+    lines += [f"      {line}" for line in _command_lines(tuned)]
+    lines.append(f'    proxy: "http://{LOOPBACK}:${{PORT}}"')
+    variables = tuned.set_variables | {name: f"${{env.{name}}}" for name in secrets}
+    if variables:
+        lines.append("    env:")
+        lines += [f"      - {json.dumps(f'{name}={value}')}" for name, value in variables.items()]
 
-    if address := tuned.only(_ADDRESS):
-        notes.append(f"{flags_of(address)}: llama-swap is what listens, where its --listen says.")
-    if in_the_way := tuned.only(_IN_THE_WAY):
-        notes.append(f"{flags_of(in_the_way)}: llama-swap could not reach the server. It has TLS flags of its own.")
-    if tuned.unset_variables:
-        notes.append(f"Unsetting {', '.join(tuned.unset_variables)}: do that where llama-swap starts.")
-    host = values.get("--host", LOOPBACK).split(",")[0]
-    listen = f"{f'[{host}]' if ':' in host else host}:{values.get('--port', _ITS_PORT)}"
-    steps = [f"Save as config.yaml, or add it to yours, and start: llama-swap --listen {quote(listen)}"]
+    listen = _quoted(tuned, _address(tuned))
+    steps = [f"Save as config.yaml, or add it to yours, and start: llama-swap --listen {listen}"]
     if secrets:
         steps.append(f"llama-swap does not load this until its environment has {' and '.join(secrets)}.")
-
-    # The key guards both: llama-swap refuses an empty one, and the entry stays safe if it is copied alone.
-    lines = ["apiKeys:", f'  - "${{env.{KEY}}}"'] if KEY in secrets else []
-    lines += ["models:", f"  {json.dumps(tuned.model_id, ensure_ascii=False)}:", "    cmd: |"]
-    lines += [*(f"      {line}" for line in command), f'    proxy: "http://{LOOPBACK}:${{PORT}}"']
-    if variables := tuned.set_variables | {name: f"${{env.{name}}}" for name in secrets}:
-        lines += ["    env:", *(f"      - {json.dumps(f'{name}={value}')}" for name, value in variables.items())]
+    notes = _notes(tuned)
     # Some versions look for ${...} in the whole text, and refuse a name that they do not know.
-    comments = [comment.replace("${", "$ {") for comment in tuned.heading(*steps, notes=notes)]
-    return [*comments, *lines], notes
+    comments = [comment.replace("${", "$ {") for comment in tuned.heading(steps, notes)]
+    return ConfigFile([*comments, *lines], notes)
 
 
-def _for_windows(word: str) -> str:
+def _command_lines(tuned: Tuned) -> list[str]:
+    """Returns the server's command, with one flag on each line."""
+    lines = []
+    for words in [tuned.start, *tuned.without(_ADDRESS_FLAGS + _BLOCKING_FLAGS)]:
+        refuse_if_found(_MACRO, words, "llama-swap cannot pass on")
+        lines.append(" ".join(_quoted(tuned, word) for word in words))
+    return [*lines, f"--host {LOOPBACK} --port ${{PORT}}"]
+
+
+def _address(tuned: Tuned) -> str:
+    """Returns the address on which the user's command listens. llama-swap takes its place there."""
+    host = tuned.values.get("--host", LOOPBACK).split(",")[0]
+    if ":" in host:
+        host = f"[{host}]"  # an IPv6 address
+    return f"{host}:{tuned.values.get('--port', _DEFAULT_PORT)}"
+
+
+def _notes(tuned: Tuned) -> list[str]:
+    notes = []
+    if address := tuned.only(_ADDRESS_FLAGS):
+        notes.append(f"{flags_of(address)}: llama-swap is what listens, where its --listen says.")
+    if blocking := tuned.only(_BLOCKING_FLAGS):
+        notes.append(f"{flags_of(blocking)}: llama-swap could not reach the server. It has TLS flags of its own.")
+    if tuned.unset_variables:
+        notes.append(f"Unsetting {', '.join(tuned.unset_variables)}: do that where llama-swap starts.")
+    return notes
+
+
+def _quoted(tuned: Tuned, word: str) -> str:
+    """Quotes a word for the system on which the session was tuned."""
+    if tuned.setup.machine.system != "Windows":
+        return shlex.quote(word)
     quoted = subprocess.list2cmdline([word])
-    # At the end of a line, a bare backslash would join it to the next.
-    return subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1) if quoted.endswith("\\") else quoted
+    if not quoted.endswith("\\"):
+        return quoted
+    # At the end of a line, a bare backslash would join it to the next. A space, added for a moment, forces quotes.
+    return subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1)

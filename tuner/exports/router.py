@@ -2,49 +2,29 @@
 
 from collections.abc import Sequence
 
-from tuner.exports.tuned import Tuned, flags_of, refuse
-from tuner.llamacpp.flag_table import name_of
+from tuner.exports.tuned import ConfigFile, Tuned, flags_of, refuse_if_found
+from tuner.llamacpp.flag_table import look_up, name_of
 from tuner.llamacpp.flags import Option, words_of
 from tuner.llamacpp.shells import command_line, native_shell
 from tuner.models.model import EXPERT_TENSORS, FFN_TENSORS
-from tuner.records.engine_info import Ability
+from tuner.records.engine_info import Ability, Dialect
 
-# The router is what clients talk to, so it ignores or overrides these in a preset.
-_ROUTERS_OWN = """
---host --port --reuse-port --api-prefix --api-key-file --ssl-key-file --ssl-cert-file --connect --path --webui
---no-webui --ui-config --ui-config-file --cors-origins --cors-methods --cors-headers --cors-credentials
---no-cors-credentials --tools --tools-runtime --allow-unauthenticated-tools --agent --mcp-servers-config
---ui-mcp-proxy --ui-mcp-proxy-allow-private-urls --models-max --models-memory-margin --models-autoload
---no-models-autoload
-""".split()  # noqa: SIM905
-# Repeating these adds to them. A preset has each key once, and takes a list instead.
-_LISTS = """
---override-tensor --override-tensor-draft --override-kv --lora --lora-scaled --control-vector --control-vector-scaled
---spec-type --tags --rpc
-""".split()  # noqa: SIM905
-_REPEATABLE = ("--logit-bias", "--dry-sequence-breaker", "--reverse-prompt")  # with no form as a list
 _TENSORS = {"--n-cpu-moe": EXPERT_TENSORS, "--n-cpu-ffn": FFN_TENSORS}
 GUARD = "give-the-router-your-key-then-delete-this-line"
 
 
-def write(tuned: Tuned) -> tuple[list[str], list[str]]:
-    fixed, dialect = tuned.setup.fixed, tuned.setup.engine.dialect
-    entries: dict[str, str] = {}
-    lost: list[Option] = []
-    for flag, *values in _rules_in_order(tuned.without(_ROUTERS_OWN)):
-        name = name_of(flag)
-        key = (name if name in dialect.flags or not dialect.is_at_hand else flag).lstrip("-")
-        if len(values) > 1 or (key in entries and name in _REPEATABLE):
-            lost.append((flag,))
-            continue
-        refuse(values, r"[#;]|^ | $", "a router preset cannot hold")
-        value = values[0] if values else "true"
-        entries[key] = f"{entries[key]},{value}" if key in entries and name in _LISTS else value
-    refuse(entries, r"[^\w.-]", "a router preset cannot hold")
+def write(tuned: Tuned) -> ConfigFile:
+    secrets = tuned.setup.fixed.secrets
+    dialect = tuned.setup.engine.dialect
+    # The router is what clients talk to, so it ignores or overrides some flags in a preset.
+    router_options = [option for option in tuned.options if look_up(option[0]).is_routers_own]
+    model_options = [option for option in tuned.options if option not in router_options]
+    entries, lost = _preset_entries(model_options, dialect)
 
-    own, notes = tuned.only(_ROUTERS_OWN), []
-    if outside := ", ".join(filter(None, [flags_of(own), *fixed.environment, *fixed.secrets])):
-        notes.append(f"{outside}: a preset cannot set that. The router's command, above, does.")
+    notes = []
+    outside = dict.fromkeys([*(option[0] for option in router_options), *tuned.environment, *secrets])
+    if outside:
+        notes.append(f"{', '.join(outside)}: a preset cannot set that. The router's command, above, does.")
     if lost:
         notes.append(f"{flags_of(lost)}: a preset takes each flag once, with one value. The rest is left out.")
     if dialect.is_at_hand and not dialect.can(Ability.ROUTER):
@@ -52,23 +32,58 @@ def write(tuned: Tuned) -> tuple[list[str], list[str]]:
     if tuned.has_key:
         notes.append("Your API key. So that it is not served without one, the router stops at the last line.")
         entries[GUARD] = "true"
-    start = [*tuned.start, "--models-preset", "presets.ini", *words_of(own)]
-    command = command_line(start, native_shell(), fixed.environment, fixed.secrets)
-    heading = tuned.heading(f"Save as presets.ini, or add it to yours, and start: {command}", notes=notes)
-    return [*heading, f"[{tuned.model_id}]", *(f"{key} = {value}" for key, value in entries.items())], notes
+
+    argv = [*tuned.start, "--models-preset", "presets.ini", *words_of(router_options)]
+    command = command_line(argv, native_shell(), tuned.environment, secrets)
+    lines = tuned.heading([f"Save as presets.ini, or add it to yours, and start: {command}"], notes)
+    lines.append(f"[{tuned.model_id}]")
+    lines += [f"{key} = {value}" for key, value in entries.items()]
+    return ConfigFile(lines, notes)
 
 
-def _rules_in_order(options: Sequence[Option]) -> list[Option]:
-    """The router sorts its flags, which would put -ncmoe ahead of -ot. So after an -ot, it becomes one too."""
-    ordered: list[Option] = []
-    rule_flag = None
+def _preset_entries(options: Sequence[Option], dialect: Dialect) -> tuple[dict[str, str], list[Option]]:
+    """Returns the preset's values by key, and the options that it cannot hold. It has each key only once."""
+    entries: dict[str, str] = {}
+    lost = []
+    for option in _with_rules_in_order(options):
+        flag, *values = option
+        name = name_of(flag)
+        # The long name reads best, but an older build may not have it.
+        spelling = flag if dialect.is_at_hand and name not in dialect.flags else name
+        key = spelling.lstrip("-")
+        if len(values) > 1 or (key in entries and look_up(flag).repeats == "one by one"):
+            lost.append(option)
+            continue
+        refuse_if_found(r"[#;]|^ | $", values, "a router preset cannot hold")
+        value = values[0] if values else "true"
+        if key in entries and look_up(flag).repeats == "as a list":
+            value = f"{entries[key]},{value}"
+        entries[key] = value
+    refuse_if_found(r"[^\w.-]", entries, "a router preset cannot hold")
+    return entries, lost
+
+
+def _with_rules_in_order(options: Sequence[Option]) -> list[Option]:
+    """Rewrites an -ncmoe, -cmoe or -ncffn that follows an -ot as one more -ot.
+
+    The first rule that matches a tensor wins, and the router sorts its flags, which would put -ncmoe ahead of -ot.
+    """
+    rewritten: list[Option] = []
+    override_flag = None
     for option in options:
-        name = name_of(option[0])
-        if rule_flag and name == "--cpu-moe":
-            option = rule_flag, f"{EXPERT_TENSORS}=CPU"
-        elif rule_flag and name in _TENSORS and option[1].isdecimal() and int(option[1]):
-            option = rule_flag, rf"blk\.({'|'.join(map(str, range(int(option[1]))))}){_TENSORS[name]}=CPU"
-        elif name == "--override-tensor":
-            rule_flag = option[0]
-        ordered.append(option)
-    return ordered
+        if name_of(option[0]) == "--override-tensor":
+            override_flag = option[0]
+        rule = _as_rule(option)
+        rewritten.append((override_flag, rule) if override_flag and rule else option)
+    return rewritten
+
+
+def _as_rule(option: Option) -> str | None:
+    """Returns the -ot rule that does what this option does, or None if it is no shorthand for one."""
+    name = name_of(option[0])
+    if name == "--cpu-moe":
+        return f"{EXPERT_TENSORS}=CPU"
+    if name in _TENSORS and option[1].isdecimal() and int(option[1]) > 0:
+        layers = "|".join(str(layer) for layer in range(int(option[1])))
+        return rf"blk\.({layers}){_TENSORS[name]}=CPU"
+    return None

@@ -1,9 +1,10 @@
-"""A session's command taken apart into flags, for those who must rewrite it."""
+"""A session's command taken apart into flags, for the exports that must rewrite it."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PureWindowsPath
+from typing import NamedTuple
 
 from tuner.core.errors import InputError
 from tuner.core.knobs import Config
@@ -18,30 +19,40 @@ LOOPBACK = "127.0.0.1"
 KEY = SECRETS["--api-key"]
 MODEL_FLAGS = (*MODEL_SOURCES, "--hf-file")
 UNCONFIRMED = "The best so far of an unfinished run: neither confirmed nor proved."
+# These are line breaks, other control characters, byte order marks, and bytes that are not UTF-8.
+_UNWRITABLE = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]"
+_LONGEST_QUOTE = 120
+
+
+class ConfigFile(NamedTuple):
+    """An export to another program."""
+
+    lines: list[str]
+    notes: list[str]  # a sentence for each thing that it cannot express; its first comments repeat them
 
 
 @dataclass(frozen=True)
 class Tuned:
+    """The command that a session exports, taken apart, with what an export says about it."""
+
     setup: Setup
     start: tuple[str, ...]  # the words before the first flag
     options: tuple[Option, ...]
-    config: Config  # with what llama.cpp chose for itself, where a trial saw that
+    environment: dict[str, str]  # the variables to set; an empty value unsets one
+    config: Config  # it includes what llama.cpp chose for itself, where a trial saw that
     headline: str
-    free_mib: dict[str, float]  # the least that a trial of it left, on each device that can be watched
+    free_mib: dict[str, float]  # the least VRAM that a trial of it left, on each device that can be watched
     warnings: tuple[str, ...]
 
     @property
     def about(self) -> list[str]:
-        """The first comments of every file."""
+        """The lines with which the comments of every exported file begin."""
         warnings = [f"Warning: {warning}" for warning in self.warnings]
         return [printable(line) for line in (f"{self.setup.model.name}, tuned by GGUF Tuner", self.headline, *warnings)]
 
     @property
-    def allows_only_local_pages(self) -> bool:
-        return self.values.get("--cors-origins") == "localhost"
-
-    @property
     def values(self) -> dict[str, str]:
+        """The value of each flag, by name_of(). That of a switch is empty."""
         return last_values(self.options)
 
     @property
@@ -50,65 +61,88 @@ class Tuned:
 
     @property
     def set_variables(self) -> dict[str, str]:
-        return {name: value for name, value in self.setup.fixed.environment.items() if value}
+        return {name: value for name, value in self.environment.items() if value}
 
     @property
     def unset_variables(self) -> list[str]:
-        return [name for name, value in self.setup.fixed.environment.items() if not value]
+        return [name for name, value in self.environment.items() if not value]
 
     @property
     def model_id(self) -> str:
-        """What clients ask for: the user's alias, or else the file's name. It needs no quoting anywhere."""
+        """The name that clients ask for: the user's alias, or else the file's name. It needs no quoting anywhere."""
         stem = re.sub(r"(-00001-of-\d+)?\.gguf$", "", PureWindowsPath(self.setup.model.path).name)
         alias = self.values.get("--alias", "").split(",")[0]
         name = re.sub(r"[^\w./:-]+", "-", alias or stem).strip("-")
         return name if name not in ("", "default") else "tuned"  # a router keeps "default" for itself
 
     def only(self, names: Collection[str]) -> list[Option]:
+        """Returns the options that have one of these names, in whichever spelling."""
         return [option for option in self.options if name_of(option[0]) in names]
 
     def without(self, names: Collection[str]) -> list[Option]:
+        """Returns the options that have none of these names."""
         return [option for option in self.options if name_of(option[0]) not in names]
 
-    def heading(self, *instructions: str, notes: Sequence[str]) -> list[str]:
-        """The comments at the top of a file."""
-        lacks = ["Not expressed here:", *(f"- {note}" for note in notes)] if notes else ["Nothing is left out."]
-        lines = [*self.about, *instructions, *lacks]
+    def heading(self, steps: Sequence[str], notes: Sequence[str]) -> list[str]:
+        """Returns the comments at the top of a file: what it is, the steps to use it, and what it leaves out."""
+        lines = [*self.about, *steps]
+        if notes:
+            lines += ["Not expressed here:", *(f"- {note}" for note in notes)]
+        else:
+            lines.append("Nothing is left out.")
         return [f"# {printable(line)}" for line in lines]
 
 
 def argv_of(session: Session) -> tuple[str, ...]:
+    """Returns the session's command. Raises InputError if it has none yet."""
     if session.argv is None:
         raise InputError(f"Session {session.id} has no working command yet. Resume it first.")
     return session.argv
 
 
 def warnings_of(session: Session) -> tuple[str, ...]:
-    """The set-up's count too, since a session may have no result, or one that was saved without them."""
+    """Returns the warnings of the result and of the set-up. A result may be missing, or saved without the latter."""
     of_result = session.result.warnings if session.result else ()
     return tuple(dict.fromkeys([*of_result, *session.setup.warnings]))
 
 
 def take_apart(session: Session) -> Tuned:
-    argv, setup, chosen = argv_of(session), session.setup, session.result or session.best
-    assert chosen
-    ran = [trial for trial in session.trials if trial.config == chosen.config and trial.speeds]
-    readings = sorted((each for trial in ran for each in trial.least_free_mib.items()), reverse=True)  # the least wins
-    config = replace(ran[-1].effective if ran else Config(), **chosen.config.settings())  # type: ignore[arg-type]
-    count, headline = len(setup.engine.dialect.start), session.result.headline if session.result else UNCONFIRMED
-    options = tuple(parse(argv[count:], setup.engine.dialect.flags))
-    return Tuned(setup, argv[:count], options, config, headline, dict(readings), warnings_of(session))
+    """Returns the session's command in parts. Raises InputError if it has none yet."""
+    argv = argv_of(session)
+    dialect = session.setup.engine.dialect
+    first_flag = len(dialect.start)
+
+    chosen = session.config
+    assert chosen is not None
+    runs = [trial for trial in session.trials if trial.config == chosen and trial.speeds]
+    as_it_ran = runs[-1].effective if runs else Config()
+    free_mib: dict[str, float] = {}
+    for run in runs:
+        for device, mib in run.least_free_mib.items():
+            free_mib[device] = min(mib, free_mib.get(device, mib))
+
+    return Tuned(
+        setup=session.setup,
+        start=argv[:first_flag],
+        options=tuple(parse(argv[first_flag:], dialect.flags)),
+        environment=session.environment,
+        config=as_it_ran.with_settings(chosen.settings()),
+        headline=session.result.headline if session.result else UNCONFIRMED,
+        free_mib=free_mib,
+        warnings=warnings_of(session),
+    )
 
 
 def flags_of(options: Iterable[Option]) -> str:
+    """Lists the flags without their values, each once, for a note."""
     return ", ".join(dict.fromkeys(option[0] for option in options))
 
 
-def refuse(words: Iterable[str], pattern: str, reason: str) -> None:
-    """Also refuses line breaks, other control characters and bytes that are not UTF-8."""
+def refuse_if_found(pattern: str, words: Iterable[str], reason: str) -> None:
+    """Raises InputError if a word holds a match of `pattern`, or a character that no config file can hold."""
     for word in words:
-        if found := re.search(rf"{pattern}|[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]", word):
+        if found := re.search(f"{pattern}|{_UNWRITABLE}", word):
             raise InputError(
-                f"{word[-120:]!r} holds {found[0]!r}, which {reason}. "
+                f"{word[-_LONGEST_QUOTE:]!r} holds {found[0]!r}, which {reason}. "
                 "Rename the file or change the value, and tune again; or export a script."
             )
