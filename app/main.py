@@ -12,13 +12,13 @@ _DISPLAY_VARIABLES = "DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    began = time.monotonic()  # before the imports, since a time budget covers them too
+    """Run the command line, and return its exit code."""
+    began = time.monotonic()  # This comes before the slow imports, since a time budget covers them too.
     from app.cli.arguments import parse
-    from tuner import InputError, Store, TunerError
     from tuner.core.logs import logging_to_file
 
     for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # a narrow console must not turn a model's name into a traceback
+        if hasattr(stream, "reconfigure"):  # A console's encoding must not turn a model's name into a traceback.
             stream.reconfigure(errors="surrogateescape" if stream.encoding == "utf-8" else "replace")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
@@ -27,17 +27,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         run = arguments.run or _open_window
         with logging_to_file(debug="debug" in arguments):
             return int(run(arguments))
-    except TunerError as error:
+    except tuner.TunerError as error:
         print("gguf-tuner:", " ".join(str(error).splitlines()), file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 2 if isinstance(error, tuner.InputError) else 1
     except KeyboardInterrupt:
         print("gguf-tuner: Interrupted. Finished trials are saved.", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+    except BrokenPipeError:  # The reader has seen enough, as with `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     finally:
-        if notice := Store().take_notice():
+        if notice := tuner.Store().take_notice():
             print("gguf-tuner:", notice, file=sys.stderr)
 
 

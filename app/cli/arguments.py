@@ -1,4 +1,4 @@
-"""The command line's words. Each command is a module with `describe(parser)`, imported only when it is named."""
+"""Parsing the command line. Each command is a module with `add_arguments(parser)`, imported only when it is named."""
 
 import argparse
 import importlib
@@ -23,10 +23,12 @@ _COMMANDS = {
     "fetch": "download the official llama-server that suits this machine",
     "doctor": "print what was found on this machine, for a bug report",
 }
-_TAKE_SERVER_FLAGS = ("tune", "plan", "threads")  # after --
+_TAKE_SERVER_FLAGS = ("tune", "plan", "threads")  # These pass on what follows --.
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that takes --debug, and raises InputError where argparse would print its usage and exit."""
+
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         # With a default, the parser of a verb such as `sessions list` would undo a --debug that came before it.
@@ -39,19 +41,23 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
+    """Parse the arguments. The result's `run` is the command's function, or None if no command was named."""
     if len(words) > 1 and words[0] == "--debug" and words[1] in _COMMANDS:
         words = [words[1], "--debug", *words[2:]]
     if not words or words[0] not in _COMMANDS:
-        return _window().parse_args(words)
-    name, own, fixed = words[0], list(words[1:]), []
-    if name in _TAKE_SERVER_FLAGS and "--" in own:
-        own, fixed = own[: own.index("--")], own[own.index("--") + 1 :]
+        return _window_parser().parse_args(words)
+    name, *options = words
+    fixed_flags = []
+    if name in _TAKE_SERVER_FLAGS and "--" in options:
+        separator = options.index("--")
+        fixed_flags = options[separator + 1 :]
+        options = options[:separator]
     parser = _Parser(prog=f"gguf-tuner {name}", allow_abbrev=False)
-    importlib.import_module(f"app.cli.{name}").describe(parser)
-    return parser.parse_args(own, argparse.Namespace(fixed_flags=tuple(fixed)))
+    importlib.import_module(f"app.cli.{name}").add_arguments(parser)
+    return parser.parse_args(options, argparse.Namespace(fixed_flags=tuple(fixed_flags)))
 
 
-def _window() -> _Parser:
+def _window_parser() -> _Parser:
     commands = "".join(f"  {name:<10}{about}\n" for name, about in _COMMANDS.items())
     more = "`gguf-tuner COMMAND --help` explains each. GGUF_TUNER_HOME moves all stored data."
     parser = _Parser(
@@ -63,5 +69,5 @@ def _window() -> _Parser:
     )
     add_model(parser, required=False, or_else="; or a session file")
     parser.add_argument("--version", action="version", version=f"%(prog)s {importlib.metadata.version('gguf-tuner')}")
-    parser.set_defaults(run=None)  # app.main then opens the window.
+    parser.set_defaults(run=None)
     return parser

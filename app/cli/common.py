@@ -1,22 +1,16 @@
-"""What the commands share. Results go to stdout and progress to stderr."""
+"""The options that several commands share, and the printing of JSON."""
 
-import contextlib
 import json
-import signal
-import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Generator, Iterator
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
 from typing import get_args
 
 import tuner
-from app.cli import display
-from app.cli.progress import ProgressDisplay
-from tuner import Control, JobError, Session, Store
 from tuner.core.options import EngineChoice, OwnCommand
 from tuner.core.text import read_text
-from tuner.events import Event, Notice, Started
 from tuner.llamacpp.pasted import MOST_CHARACTERS, read_command
+
+_MAX_BYTES_PER_CHARACTER = 4
 
 
 def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None:
@@ -26,15 +20,18 @@ def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None
 
 
 def model_path(arguments: Namespace) -> str:
-    return str(tuner.sample_model()) if arguments.sample else arguments.model or ""
+    if arguments.sample:
+        return str(tuner.sample_model())
+    return arguments.model or ""
 
 
 def own_command(arguments: Namespace) -> OwnCommand | None:
-    """The one in the file that --from-command names."""
+    """Read the command in the file that --from-command names, if it was given."""
     file = arguments.from_command
     if file is None:
         return None
-    pasted = read_command(read_text(file, 4 * MOST_CHARACTERS), model_path(arguments))
+    text = read_text(file, _MAX_BYTES_PER_CHARACTER * MOST_CHARACTERS)
+    pasted = read_command(text, model_path(arguments))
     return pasted.for_tuning(str(Path(file).absolute().parent))
 
 
@@ -46,10 +43,10 @@ def add_accept(parser: ArgumentParser) -> None:
     parser.add_argument("--accept", action="store_true", help="run the command that an imported session names")
 
 
-def add_engine(add: Callable[..., object]) -> None:
-    """`add` is the add_argument of a parser, or of one of its groups."""
-    add("--engine", choices=get_args(EngineChoice), default="auto", help="auto prefers one that sees the GPU")
-    add("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
+def add_engine(group: _ActionsContainer) -> None:
+    about = "auto prefers one that sees the GPU"
+    group.add_argument("--engine", choices=get_args(EngineChoice), default="auto", help=about)
+    group.add_argument("--server", metavar="PATH", help="your llama-server (default: the one that is found)")
 
 
 def add_json(parser: ArgumentParser) -> None:
@@ -62,50 +59,19 @@ def add_rpc(parser: ArgumentParser) -> None:
 
 
 def server_flags(arguments: Namespace) -> tuple[str, ...]:
-    return (*(() if arguments.rpc is None else ("--rpc", arguments.rpc)), *arguments.fixed_flags)
+    """Return the llama-server flags to hold fixed: --rpc, and those after --."""
+    if arguments.rpc is None:
+        return tuple(arguments.fixed_flags)
+    return ("--rpc", arguments.rpc, *arguments.fixed_flags)
 
 
 def add_budget(parser: ArgumentParser) -> None:
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="a hard limit (default: aim for five minutes)")
 
 
-def follow(events: Generator[Event, None, None], as_json: bool) -> int:
-    session_id = ""
-    with contextlib.closing(events), ProgressDisplay() as progress:
-        for event in events:
-            if isinstance(event, Started):
-                session_id = event.session
-            if session_id:
-                progress.show(event)
-            elif isinstance(event, Notice):  # of a wait before the session starts
-                print(event.text, file=sys.stderr, flush=True)
-    session: Session = Store().load(session_id, telemetry=False)
-    # A run that failed leaves the result of an earlier one in place, which is no answer to this one.
-    if session.reason or not session.result:
-        raise JobError(session.reason)
-    if as_json:
-        print_json(tuner.report(session))
-    else:
-        display.print_result(session)
-    return 0
-
-
-@contextlib.contextmanager
-def stopped_by_signals() -> Iterator[Control]:
-    """The first Ctrl+C stops and keeps the best; a second one does not wait for that."""
-    control = Control()
-
-    def stop(*_: object) -> None:
-        if control.stopped:
-            raise KeyboardInterrupt
-        control.stop()
-
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield control
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def add_force(parser: ArgumentParser) -> None:
+    about = "replace the file even if GGUF Tuner did not write it, or it was changed since"
+    parser.add_argument("--force", action="store_true", help=about)
 
 
 def print_json(value: object) -> None:

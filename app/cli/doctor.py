@@ -9,7 +9,7 @@ from app.cli.common import add_json, print_json
 from tuner.features.doctor import examine
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.description = (
         "Prints the versions, hardware, engines and folders that were found, for a bug report. "
         "It holds no keys or user names, and your home folder is written as ~."

@@ -10,10 +10,10 @@ from app.cli.common import add_json, print_json
 from tuner.core.text import read_text
 from tuner.features.explain import LIMIT_BYTES, Explanation, explain
 
-_WIDEST = 110
+_MAX_WIDTH = 110
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.description = (
         "Says what a text shows: a llama-server command; a log of llama.cpp, vLLM or MAX Serve; a llama-bench table; "
         "a table of times against batch size; or a Triton config.pbtxt. Nothing in it is run."
@@ -39,14 +39,16 @@ def run(arguments: Namespace) -> int:
 
 
 def _paragraphs(explanation: Explanation) -> list[str]:
-    blocks = [
-        ("Problem: " * (finding.level == "problem") + finding.title, [finding.text, *finding.figure_lines()])
-        for finding in explanation.findings
-    ]
+    blocks = []
+    for finding in explanation.findings:
+        title = f"Problem: {finding.title}" if finding.level == "problem" else finding.title
+        blocks.append((title, [finding.text, *finding.figure_lines()]))
     if explanation.settings:
         blocks.append(("Settings", ["; ".join(f"{name} {value}" for name, value in explanation.settings.items())]))
     if explanation.kept:
         blocks.append(("Other flags", [shlex.join(explanation.kept)]))
-    width = min(shutil.get_terminal_size().columns, _WIDEST)
-    wrapper = textwrap.TextWrapper(width, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
+    wrapper = textwrap.TextWrapper(
+        width, initial_indent="  ", subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
     return ["\n".join([title, *map(wrapper.fill, lines)]) for title, lines in blocks]

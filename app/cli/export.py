@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from app.cli.common import add_session
+from app.cli.common import add_force, add_session
 from tuner import InputError, Store
 from tuner.core.files import require_writable
 from tuner.exports.formats import FORMATS, export_file, export_notes, export_text, format_of, report
@@ -12,7 +12,7 @@ from tuner.llamacpp.shells import native_shell
 _PLOTS = "png"
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.description = "Prints or saves a session's command, a config for another program, its trials or a summary."
     add_session(parser)
     parser.add_argument(
@@ -20,17 +20,13 @@ def describe(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", "-o", metavar="FILE", help="write this file; for a shell, it is a script")
     add_force(parser)
-    parser.set_defaults(run=export)
+    parser.set_defaults(run=run)
 
 
-def add_force(parser: ArgumentParser) -> None:
-    about = "replace the file even if GGUF Tuner did not write it, or it was changed since"
-    parser.add_argument("--force", action="store_true", help=about)
-
-
-def export(arguments: Namespace) -> int:
+def run(arguments: Namespace) -> int:
     output = arguments.output or ""
-    if arguments.format == _PLOTS or (not arguments.format and output.lower().endswith(f".{_PLOTS}")):
+    is_named_as_plots = output.lower().endswith(f".{_PLOTS}")
+    if arguments.format == _PLOTS or (not arguments.format and is_named_as_plots):
         return _export_plots(arguments)
     session = Store().load(arguments.id, telemetry=False)
     form = arguments.format or format_of(output) or native_shell()
@@ -38,14 +34,16 @@ def export(arguments: Namespace) -> int:
         export_file(session, form, output, force=arguments.force)
     else:
         print(export_text(session, form))
-    if output or not sys.stdout.isatty():  # else its comments are in sight
+    if output or not sys.stdout.isatty():  # Otherwise the user sees them as comments in the export.
         for note in export_notes(session, form):
             print(f"Not expressed: {note}", file=sys.stderr)
     if session.imported and output and form not in ("csv", "markdown"):
         command = report(session)["command"]
         print(f"This session was imported, so read its command before you run it: {command}", file=sys.stderr)
-    if not session.result and (headline := report(session)["headline"]):
-        print(headline, file=sys.stderr)
+    if not session.result:
+        headline = report(session)["headline"]
+        if headline:
+            print(headline, file=sys.stderr)
     return 0
 
 

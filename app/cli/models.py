@@ -12,7 +12,7 @@ from tuner.models.stores import add_folder, added_folders, forget_folder
 from tuner.tuning.fitting import fit_of
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.description = (
         "Lists the models in the Hugging Face, llama.cpp, LM Studio and Ollama stores and in added folders, "
         "with their size and whether they fit (calculated)."
@@ -32,14 +32,15 @@ def run(arguments: Namespace) -> int:
         forget_folder(arguments.forget)
     listed = []
     if models := find_models():
-        survey, asked = tuner.survey(server=arguments.server), tuner.Options(model="", ctx=arguments.ctx)
-        listed = [(model, fit_of(model.path, survey, asked)) for model in models]
+        survey = tuner.survey(server=arguments.server)
+        options = tuner.Options(model="", ctx=arguments.ctx)
+        listed = [(model, fit_of(model.path, survey, options)) for model in models]
     if arguments.json:
         rows = [asdict(model) | {"fit": fit.verdict, "reason": fit.reason} for model, fit in listed]
         print_json({"models": rows, "folders": added_folders()})
         return 0
     for model, fit in listed:
-        lines = f"{model.name}  ·  {size_text(model.file_bytes / MIB)}  ·  {fit.words}  ·  {model.source}", model.path
-        print("\n    ".join(map(printable, lines)))
+        print(printable(f"{model.name}  ·  {size_text(model.file_bytes / MIB)}  ·  {fit.words}  ·  {model.source}"))
+        print(printable(f"    {model.path}"))
     print("Whether each fits is calculated, not measured." if listed else "No models were found. Try --add FOLDER.")
     return 0

@@ -6,7 +6,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
-from app.cli.common import add_json, print_json, stopped_by_signals
+from app.cli.common import add_json, print_json
+from app.cli.progress import stopped_by_signals
 from app.cli.tables import print_table
 from tuner import JobError
 from tuner.features.probe import table
@@ -15,7 +16,7 @@ from tuner.features.probe.options import KEY_VARIABLE, ProbeOptions
 from tuner.features.probe.plan import make_plan
 from tuner.features.probe.sweep import run_plan
 
-_NUMBERS = {
+_NUMBER_OPTIONS = {
     "users": "the most requests at once",
     "prompt_tokens": "the longest prompt",
     "gen_tokens": "the length of a reply",
@@ -24,31 +25,32 @@ _NUMBERS = {
 }
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.description = "Times requests to an OpenAI-compatible server, alone and together, and says if it batches."
     parser.add_argument("url", metavar="URL", help="such as localhost:8080 or https://example.com/v1")
     parser.add_argument("--model", metavar="NAME", help="needed if the server lists several")
     parser.add_argument("--key-env", metavar="NAME", help=f"the variable that holds the key (default: {KEY_VARIABLE})")
     parser.add_argument("--allow-http", action="store_true", help="send the key to another machine unencrypted")
-    for name, about in _NUMBERS.items():
-        flag, default = f"--{name.replace('_', '-')}", getattr(ProbeOptions, name)
+    for name, about in _NUMBER_OPTIONS.items():
+        flag = "--" + name.replace("_", "-")
+        default = getattr(ProbeOptions, name)
         parser.add_argument(flag, type=int, default=default, metavar="N", help=f"{about} (default: {default})")
     add_json(parser)
-    parser.set_defaults(run=probe)
+    parser.set_defaults(run=run)
     refuse = parser.error
 
     def refuse_discreetly(message: str) -> NoReturn:
         """argparse would repeat the stray words, and here they are likely to be a key."""
-        is_stray = message.startswith("unrecognized arguments")
-        refuse(f"probe takes one URL and its own options; a key goes in {KEY_VARIABLE}" if is_stray else message)
+        if message.startswith("unrecognized arguments"):
+            message = f"probe takes one URL and its own options; a key goes in {KEY_VARIABLE}"
+        refuse(message)
 
     parser.error = refuse_discreetly  # type: ignore[method-assign]
 
 
-def probe(arguments: Namespace) -> int:
-    plan = make_plan(
-        ProbeOptions(**{each.name: getattr(arguments, each.name) for each in dataclasses.fields(ProbeOptions)})
-    )
+def run(arguments: Namespace) -> int:
+    values = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(ProbeOptions)}
+    plan = make_plan(ProbeOptions(**values))
     print(plan.describe(), file=sys.stderr)
     with stopped_by_signals() as control, contextlib.closing(run_plan(plan, control)) as steps:
         for progress in steps:
@@ -58,16 +60,18 @@ def probe(arguments: Namespace) -> int:
     if arguments.json:
         print_json(dataclasses.asdict(report))
     else:
-        _print(report)
+        _print_report(report)
     if not report.verdict:
         causes = [finding.text for finding in report.findings if finding.level == "caveat"]
         raise JobError(" ".join([report.headline, *causes[:1]]))
     return 0
 
 
-def _print(report: ProbeReport) -> None:
+def _print_report(report: ProbeReport) -> None:
     print(f"Model {report.model} at {report.url}, {report.requests_sent} requests\n")
-    print_table(list(map(table.two_lines, table.COLUMNS)), map(table.cells, report.levels), figures_from=0)
-    print(table.LEGEND, "", report.headline, sep="\n")
+    headings = [table.two_lines(column) for column in table.COLUMNS]
+    print_table(headings, [table.cells(level) for level in report.levels], figures_from=0)
+    print(f"{table.LEGEND}\n\n{report.headline}")
     for finding in report.findings:
-        print(f"  {'! ' * (finding.level == 'caveat')}{finding.text}")
+        mark = "! " if finding.level == "caveat" else ""
+        print(f"  {mark}{finding.text}")

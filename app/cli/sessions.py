@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 import tuner
 from app.cli import display
-from app.cli.common import add_accept, add_budget, add_json, add_session, follow, print_json, stopped_by_signals
-from app.cli.export import add_force
+from app.cli.common import add_accept, add_budget, add_force, add_json, add_session, print_json
+from app.cli.progress import follow, stopped_by_signals
 from tuner import InputError, Session, Store, TunerError
 from tuner.core.knobs import json_fields
 from tuner.core.options import EngineChoice
@@ -16,7 +16,7 @@ from tuner.sessions.archive import SUFFIX
 from tuner.sessions.compatibility import changes_since, named_server
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name, run, about in (
         ("list", list_sessions, "list saved sessions, newest first"),
@@ -34,16 +34,16 @@ def describe(parser: ArgumentParser) -> None:
             add_session(verb)
         add_json(verb)
         verb.set_defaults(run=run)
-    of = verbs.choices
-    of["list"].add_argument("--search", default="", metavar="WORDS", help="in the name, model, status or summary")
-    of["list"].add_argument("--deleted", action="store_true", help="those that can still be restored")
-    of["prove"].add_argument("trial", type=int, metavar="TRIAL", help="its number, from `sessions show`")
-    of["rename"].add_argument("name", metavar="NAME")
-    of["export"].add_argument("file", metavar="FILE", help=f"by custom, it ends in {SUFFIX}")
-    of["export"].add_argument("--keep-names", action="store_true", help="of users in paths, and of other programs")
-    add_force(of["export"])
-    of["import"].add_argument("file", metavar="FILE")
-    for verb in (of["resume"], of["prove"]):
+    parsers = verbs.choices
+    parsers["list"].add_argument("--search", default="", metavar="WORDS", help="in the name, model, status or summary")
+    parsers["list"].add_argument("--deleted", action="store_true", help="those that can still be restored")
+    parsers["prove"].add_argument("trial", type=int, metavar="TRIAL", help="its number, from `sessions show`")
+    parsers["rename"].add_argument("name", metavar="NAME")
+    parsers["export"].add_argument("file", metavar="FILE", help=f"by custom, it ends in {SUFFIX}")
+    parsers["export"].add_argument("--keep-names", action="store_true", help="of users in paths, and of other programs")
+    add_force(parsers["export"])
+    parsers["import"].add_argument("file", metavar="FILE")
+    for verb in (parsers["resume"], parsers["prove"]):
         add_budget(verb)
         add_accept(verb)
 
@@ -77,8 +77,9 @@ def show_session(arguments: Namespace) -> int:
     session = Store().load(arguments.id, telemetry=False)
     changes = _changes(session)
     if arguments.json:
-        marks = {"name": session.name, "imported": session.imported, "changes": changes}
-        print_json(tuner.report(session) | marks | {"trial_list": [json_fields(trial) for trial in session.trials]})
+        trials = [json_fields(trial) for trial in session.trials]
+        details = {"name": session.name, "imported": session.imported, "changes": changes, "trial_list": trials}
+        print_json(tuner.report(session) | details)
     else:
         display.print_session(session, changes)
     return 0
@@ -87,42 +88,44 @@ def show_session(arguments: Namespace) -> int:
 def delete_session(arguments: Namespace) -> int:
     deleted = Store().delete(arguments.id)
     undo = f"`gguf-tuner sessions restore {deleted}` brings it back within a day."
-    return _done(arguments, {"deleted": deleted}, f"Deleted session {deleted}. {undo}")
+    return _print_outcome(arguments, {"deleted": deleted}, f"Deleted session {deleted}. {undo}")
 
 
 def restore_session(arguments: Namespace) -> int:
     restored = Store().restore(arguments.id)
-    return _done(arguments, {"restored": restored}, f"Restored session {restored}.")
+    return _print_outcome(arguments, {"restored": restored}, f"Restored session {restored}.")
 
 
 def rename_session(arguments: Namespace) -> int:
     renamed = Store().rename(arguments.id, arguments.name)
-    return _done(arguments, {"renamed": renamed}, f"Renamed session {renamed}.")
+    return _print_outcome(arguments, {"renamed": renamed}, f"Renamed session {renamed}.")
 
 
 def export_session(arguments: Namespace) -> int:
     tuner.export_session(arguments.id, arguments.file, keep_names=arguments.keep_names, force=arguments.force)
-    return _done(arguments, {"file": arguments.file}, f"Saved {arguments.file}.")
+    return _print_outcome(arguments, {"file": arguments.file}, f"Saved {arguments.file}.")
 
 
 def import_session(arguments: Namespace) -> int:
     imported = tuner.import_session(arguments.file)
-    return _done(arguments, {"session": imported}, f"Imported as session {imported}.")
+    return _print_outcome(arguments, {"session": imported}, f"Imported as session {imported}.")
 
 
 def _changes(session: Session) -> list[str]:
-    from tuner.sessions.lock import is_tuning_elsewhere  # slow to import, and few commands need it
+    """Describe what has changed on this machine since the session, asking an engine if one can be asked."""
+    from tuner.sessions.lock import is_tuning_elsewhere  # It is slow to import, and few commands need it.
 
-    if is_tuning_elsewhere():  # starting an engine to ask it would disturb that run
+    if is_tuning_elsewhere():  # Starting an engine would disturb that run.
         return changes_since(session, None)
-    own = session.setup.engine.kind, None if session.imported else named_server(session.setup)
-    engines: list[tuple[EngineChoice, str | None]] = [own, ("embedded", None)]
+    # A program that an imported session names is not run without consent.
+    own_server = None if session.imported else named_server(session.setup)
+    engines: list[tuple[EngineChoice, str | None]] = [(session.setup.engine.kind, own_server), ("embedded", None)]
     for engine, server in engines:
-        with contextlib.suppress(TunerError):  # its llama-server may be gone
+        with contextlib.suppress(TunerError):  # Its llama-server may be gone.
             return changes_since(session, tuner.survey(engine, server))
     return changes_since(session, None)
 
 
-def _done(arguments: Namespace, facts: dict[str, str], sentence: str) -> int:
+def _print_outcome(arguments: Namespace, facts: dict[str, str], sentence: str) -> int:
     print(json.dumps(facts) if arguments.json else sentence)
     return 0

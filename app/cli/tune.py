@@ -10,20 +10,19 @@ from app.cli.common import (
     add_json,
     add_model,
     add_rpc,
-    follow,
     model_path,
     own_command,
     server_flags,
-    stopped_by_signals,
 )
+from app.cli.progress import follow, stopped_by_signals
 from tuner import InputError, Options
 from tuner.core.options import Goal
 from tuner.core.workload import PRESETS
 
-_THE_ONLY_ONE = object()  # --from-running without a process id
+_NO_PID_GIVEN = object()  # This is the value of a bare --from-running.
 
 
-def _range(text: str) -> tuple[str, tuple[int, int]]:
+def _parse_range(text: str) -> tuple[str, tuple[int, int]]:
     knob, _, span = text.partition("=")
     low, _, high = span.partition(":")
     try:
@@ -32,49 +31,67 @@ def _range(text: str) -> tuple[str, tuple[int, int]]:
         raise ArgumentTypeError("write it like ubatch=512:2048 or threads=8") from None
 
 
-def describe(parser: ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.description = "Searches for the fastest llama-server command. Flags after -- are held fixed in every trial."
     add_model(parser, required=False)
-    yours = parser.add_mutually_exclusive_group().add_argument
-    yours(
+    yours = parser.add_mutually_exclusive_group()
+    yours.add_argument(
         "--from-command",
         metavar="FILE",
         help="your present command, or - for standard input: the one to beat. It gives MODEL, --ctx and --users",
     )
-    yours(
+    yours.add_argument(
         "--from-running",
         metavar="PID",
         nargs="?",
         type=int,
-        const=_THE_ONLY_ONE,
+        const=_NO_PID_GIVEN,
         help="the same, from your llama-server that is running now. Tuning starts once you have stopped it",
     )
-    use = parser.add_argument_group("how you use the model").add_argument
-    use("--preset", choices=PRESETS, default="chat", help="a first turn mixed with follow-ups (default: chat)")
-    use("--ctx", type=int, metavar="N", help="context per user (default: the preset's)")
-    use("--prompt-tokens", type=int, metavar="N", help="tune for exactly one request with this long a prompt")
-    use("--gen-tokens", type=int, metavar="N", help="... and this long a reply")
-    use("--cached-tokens", type=int, metavar="N", help="... on top of this many tokens already cached")
-    use("--users", type=int, metavar="N", help="requests served at once")
-    search = parser.add_argument_group("the search").add_argument
-    search("--goal", choices=get_args(Goal), default="request", help="the quickest request, generation or prompt")
-    search("--min-pp", type=float, metavar="T/S", help="the lowest prompt speed to accept")
-    search("--min-tg", type=float, metavar="T/S", help="the lowest generation speed to accept")
-    search("--range", type=_range, action="append", default=[], metavar="KNOB=LOW[:HIGH]", help="narrow or pin a knob")
-    search("--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality")
-    search("--vram-reserve", type=int, metavar="MIB", help="to leave free (default: 1024 on a shared GPU, else 256)")
+    use = parser.add_argument_group("how you use the model")
+    use.add_argument(
+        "--preset", choices=PRESETS, default="chat", help="a first turn mixed with follow-ups (default: chat)"
+    )
+    use.add_argument("--ctx", type=int, metavar="N", help="context per user (default: the preset's)")
+    use.add_argument(
+        "--prompt-tokens", type=int, metavar="N", help="tune for exactly one request with this long a prompt"
+    )
+    use.add_argument("--gen-tokens", type=int, metavar="N", help="... and this long a reply")
+    use.add_argument("--cached-tokens", type=int, metavar="N", help="... on top of this many tokens already cached")
+    use.add_argument("--users", type=int, metavar="N", help="requests served at once")
+    search = parser.add_argument_group("the search")
+    search.add_argument(
+        "--goal", choices=get_args(Goal), default="request", help="the quickest request, generation or prompt"
+    )
+    search.add_argument("--min-pp", type=float, metavar="T/S", help="the lowest prompt speed to accept")
+    search.add_argument("--min-tg", type=float, metavar="T/S", help="the lowest generation speed to accept")
+    search.add_argument(
+        "--range",
+        type=_parse_range,
+        action="append",
+        default=[],
+        metavar="KNOB=LOW[:HIGH]",
+        help="narrow or pin a knob",
+    )
+    search.add_argument(
+        "--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality"
+    )
+    search.add_argument(
+        "--vram-reserve", type=int, metavar="MIB", help="to leave free (default: 1024 on a shared GPU, else 256)"
+    )
     add_engine(search)
-    search("--cpu-only", action="store_true", help="use no GPU; needed where no engine can use your card")
-    search("--fresh", action="store_true", help="ignore what earlier sessions learnt")
-    search("--seed", type=int, default=0, metavar="N", help="for the prompts' random tokens")
+    search.add_argument("--cpu-only", action="store_true", help="use no GPU; needed where no engine can use your card")
+    search.add_argument("--fresh", action="store_true", help="ignore what earlier sessions learnt")
+    search.add_argument("--seed", type=int, default=0, metavar="N", help="for the prompts' random tokens")
     add_budget(parser)
     add_rpc(parser)
     add_json(parser)
-    parser.set_defaults(run=tune)
+    parser.set_defaults(run=run)
 
 
-def tune(arguments: Namespace) -> int:
-    model, pid = model_path(arguments), arguments.from_running
+def run(arguments: Namespace) -> int:
+    model = model_path(arguments)
+    pid = arguments.from_running
     if not model and arguments.from_command is None and pid is None:
         raise InputError("Give a MODEL, --sample, --from-command or --from-running. See `gguf-tuner tune --help`.")
     options = Options(
@@ -103,5 +120,5 @@ def tune(arguments: Namespace) -> int:
     with stopped_by_signals() as control:
         if pid is None:
             return follow(tuner.tune(options, control, arguments.began), arguments.json)
-        server = tuner.running_server(None if pid is _THE_ONLY_ONE else pid)
+        server = tuner.running_server(None if pid is _NO_PID_GIVEN else pid)
         return follow(tuner.tune_running(server, options, control), arguments.json)

@@ -32,13 +32,16 @@ from tuner.sessions.store import Store
 
 Facts = dict[str, Any]
 _PACKAGES = "gguf-tuner", "llama-cpp-python", "PySide6-Essentials", "pyqtgraph", "numpy", "scipy", "nvidia-ml-py"
-_TELLING = re.compile(r"(LLAMA|GGML|GGUF_TUNER|CUDA|HIP|HSA|ROCR|VK|OMP|QT)_.*|LD_(PRELOAD|LIBRARY_PATH)")
+_RELEVANT_VARIABLE = re.compile(r"(LLAMA|GGML|GGUF_TUNER|CUDA|HIP|HSA|ROCR|VK|OMP|QT)_.*|LD_(PRELOAD|LIBRARY_PATH)")
 # Any other value could be a key, or an address with a password in it.
-_HARMLESS = re.compile(r"\w+_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|OMP_NUM_THREADS|QT_QPA_PLATFORM|QT_SCALE_FACTOR")
+_SAFE_TO_SHOW = re.compile(r"\w+_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|OMP_NUM_THREADS|QT_QPA_PLATFORM|QT_SCALE_FACTOR")
 
 
 def examine(server: str | None = None) -> Facts:
-    """A part that fails holds only "error". Secrets and user names are left out; the home folder is written as ~."""
+    """Return what `gguf-tuner doctor --json` prints. `server` is the path of a further llama-server to look at.
+
+    A part that fails holds only "error". Secrets and user names are left out, and the home folder is written as ~.
+    """
     parts: dict[str, Callable[[], Any]] = {
         "versions": _versions,
         "machine": _machine,
@@ -47,16 +50,18 @@ def examine(server: str | None = None) -> Facts:
         "model_folders": _model_folders,
         "variables": _variables,
     }
-    found = {name: _rounded(_tried(part)) for name, part in parts.items()}
+    found = {name: _rounded(_or_error(part)) for name, part in parts.items()}
     hide = anonymiser(texts_in(found))
-    return {name: rewritten(facts, lambda text: hide(_from_home(text))) for name, facts in found.items()}
+    return {name: rewritten(facts, lambda text: hide(_abbreviate_home(text))) for name, facts in found.items()}
 
 
-def _tried(look: Callable[[], Any]) -> Any:
+def _or_error(look: Callable[[], Any]) -> Any:
     try:
         return look()
+    except TunerError as error:
+        return {"error": str(error)}
     except Exception as error:
-        return {"error": str(error) if isinstance(error, TunerError) else f"{type(error).__name__}: {error}"}
+        return {"error": f"{type(error).__name__}: {error}"}
 
 
 def _versions() -> Facts:
@@ -74,7 +79,7 @@ def _versions() -> Facts:
 
 def _machine() -> Facts:
     def dotted(version: tuple[int, int] | None) -> str | None:
-        return "{}.{}".format(*version) if version else None
+        return f"{version[0]}.{version[1]}" if version else None
 
     return asdict(find_machine()) | {
         "driver_cuda": dotted(nvml.cuda_version()),
@@ -88,39 +93,41 @@ def _engines(server: str | None) -> list[Facts]:
         return {"version": engine.version, "devices": [asdict(device) for device in engine.devices]}
 
     def of_server(place: FoundServer) -> Facts:
-        answer: Facts = _tried(lambda: facts(inspect_server(chosen_server(place.program))))
+        answer: Facts = _or_error(lambda: facts(inspect_server(chosen_server(place.program))))
         return {"kind": "server", **asdict(place), **answer}
 
-    places = [FoundServer(server, "chosen")] if server else []
-    embedded = {"kind": "embedded", **_tried(lambda: facts(inspect_embedded()))}
-    return [*map(of_server, places + find_servers()), embedded]
+    places = find_servers()
+    if server:
+        places.insert(0, FoundServer(server, "chosen"))
+    embedded = {"kind": "embedded", **_or_error(lambda: facts(inspect_embedded()))}
+    return [*map(of_server, places), embedded]
 
 
 def _data() -> Facts:
     folder = data_dir()
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))  # noqa: PTH110 (never raises)
+    existing = next(each for each in (folder, *folder.parents) if os.path.exists(each))  # noqa: PTH110 (never raises)
     return {
         "folder": str(folder),
-        "writable": nearest.is_dir() and os.access(nearest, os.W_OK),
-        "free_mib": shutil.disk_usage(nearest).free / MIB,
-        "sessions": _tried(_sessions),
-        "tuning_now": _tried(is_tuning_elsewhere),
+        "writable": existing.is_dir() and os.access(existing, os.W_OK),
+        "free_mib": shutil.disk_usage(existing).free / MIB,
+        "sessions": _or_error(_sessions),
+        "tuning_now": _or_error(is_tuning_elsewhere),
         "log": str(log_path()),
     }
 
 
 def _sessions() -> Facts:
-    """Not through the store, which would migrate an old file and replace a damaged one."""
+    """Read the database directly, since the store would migrate an old file and replace a damaged one."""
     path = Store().path
     if not path.exists():
         return {"count": 0}
     with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
-        questions = {
+        queries = {
             "count": "SELECT count(*) FROM sessions WHERE deleted IS NULL",
             "schema": "PRAGMA user_version",
             "integrity": "PRAGMA quick_check(1)",
         }
-        return {name: database.execute(question).fetchone()[0] for name, question in questions.items()}
+        return {name: database.execute(query).fetchone()[0] for name, query in queries.items()}
 
 
 def _model_folders() -> list[Facts]:
@@ -129,11 +136,11 @@ def _model_folders() -> list[Facts]:
 
 
 def _variables() -> Facts:
-    names = sorted(filter(_TELLING.fullmatch, os.environ))
-    return {name: os.environ[name] if _HARMLESS.fullmatch(name) else "(set)" for name in names}
+    names = sorted(name for name in os.environ if _RELEVANT_VARIABLE.fullmatch(name))
+    return {name: os.environ[name] if _SAFE_TO_SHOW.fullmatch(name) else "(set)" for name in names}
 
 
-def _from_home(text: str) -> str:
+def _abbreviate_home(text: str) -> str:
     home = os.path.expanduser("~")  # noqa: PTH111 (Path's raises where there is no home)
     if not Path(home).name:
         return text
@@ -141,6 +148,7 @@ def _from_home(text: str) -> str:
 
 
 def _rounded(value: Any) -> Any:
+    """Drop the fractions of large numbers, such as sizes in MiB, throughout nested dicts and lists."""
     if isinstance(value, dict):
         return {key: _rounded(each) for key, each in value.items()}
     if isinstance(value, list | tuple):

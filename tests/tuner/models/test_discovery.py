@@ -74,7 +74,7 @@ def test_lm_studio_is_followed_when_it_has_moved(put, tmp_path, encoding):
 
 def test_an_added_folder_is_searched_through_links_until_it_is_forgotten(put, tmp_path, capsys):
     def run(*words):
-        models.describe(parser := ArgumentParser())
+        models.add_arguments(parser := ArgumentParser())
         assert models.run(parser.parse_args([*words, "--json"])) == 0
         return json.loads(capsys.readouterr().out)
 

@@ -23,36 +23,50 @@ _ASSET = re.compile(
 # From llama.cpp's ggml-cuda/CMakeLists.txt: the compute capabilities that get machine code, and from which CUDA on.
 # The others get PTX, which only a driver as new as the build can compile.
 _MACHINE_CODE = {(8, 6): (11, 1), (8, 9): (11, 8), (12, 0): (12, 8), (10, 3): (12, 9), (12, 1): (12, 9)}
-_OLDEST_CARD, _OLDEST_CARD_OF_CUDA_13, _BLACKWELL = (5, 0), (7, 5), (10, 0)
+_OLDEST_CARD = (5, 0)
+_OLDEST_CARD_OF_CUDA_13 = (7, 5)
+_BLACKWELL = (10, 0)
 
 
 @dataclass(frozen=True)
 class Target:
-    system: str  # these two as the assets name them
-    processor: str
+    """The PC that a build has to suit."""
+
+    system: str  # "win" or "ubuntu", as the assets name it
+    processor: str  # "x64" or "arm64"
     has_gpu: bool
     driver_cuda: Version | None = None
-    capabilities: tuple[Version | None, ...] = ()  # of each NVIDIA GPU
+    capabilities: tuple[Version | None, ...] = ()  # the compute capability of each NVIDIA GPU
 
 
 @dataclass(frozen=True)
 class Build:
+    """One build of a release, with the archives that make it up."""
+
     tag: str
     backend: str
-    version: Version  # of CUDA or ROCm
+    version: Version  # of CUDA or ROCm, and otherwise (0, 0)
     assets: tuple[Asset, ...]
 
     @property
     def title(self) -> str:
-        return BACKENDS[self.backend] + (" {}.{}".format(*self.version) if any(self.version) else "")
+        if self.version == (0, 0):
+            return BACKENDS[self.backend]
+        return f"{BACKENDS[self.backend]} {dotted(self.version)}"
 
     @property
     def folder_name(self) -> str:
         return f"{self.tag}-{self.title.lower().replace(' ', '-')}"
 
 
+def dotted(version: Version) -> str:
+    major, minor = version
+    return f"{major}.{minor}"
+
+
 def this_pc() -> Target:
-    system, processor = _SYSTEMS.get(platform.system()), _PROCESSORS.get(platform.machine().lower())
+    system = _SYSTEMS.get(platform.system())
+    processor = _PROCESSORS.get(platform.machine().lower())
     if not system or not processor:
         raise JobError(
             f"llama-server is fetched only for Windows and Linux on x64 or ARM64, and this is {platform.system()} "
@@ -62,48 +76,76 @@ def this_pc() -> Target:
 
 
 def suitable_builds(releases: Sequence[Release], target: Target, only: str | None = None) -> list[Build]:
-    """At most one for each major CUDA version and each other back end. Earlier releases win ties."""
-    offered = [build for release in releases for build in _whole_builds(release, target)]
-    chosen: dict[tuple[str, int], Build] = {}
-    for backend in [only] if only else ["cuda", "vulkan", "cpu"] if target.has_gpu else ["cpu"]:
+    """List the builds to try, in order: at most one for each major CUDA version and for each other back end.
+
+    Releases that come earlier in the list win ties.
+    """
+    if only:
+        backends = [only]
+    elif target.has_gpu:
+        backends = ["cuda", "vulkan", "cpu"]
+    else:
+        backends = ["cpu"]
+    offered = [build for release in releases for build in _complete_builds(release, target)]
+    chosen = []
+    for backend in backends:
         builds = [build for build in offered if build.backend == backend]
-        if backend == "cuda":
-            builds = [build for build in builds if _runs(build.version, target)]
-            builds.sort(key=lambda build: _merit(build.version, target), reverse=True)
-        for build in builds:
-            chosen.setdefault((backend, build.version[0] if backend == "cuda" else 0), build)
-    return list(chosen.values())
+        chosen += _best_cuda_builds(builds, target) if backend == "cuda" else builds[:1]
+    return chosen
 
 
 def why_not_cuda(target: Target) -> str:
-    driver = "is for CUDA {}.{}".format(*target.driver_cuda) if target.driver_cuda else "names no CUDA version"
-    cards = ", ".join("{}.{}".format(*each) if each else "unknown" for each in target.capabilities)
+    driver = f"is for CUDA {dotted(target.driver_cuda)}" if target.driver_cuda else "names no CUDA version"
+    cards = ", ".join(dotted(each) if each else "unknown" for each in target.capabilities)
     return f"No CUDA build suits: the NVIDIA driver {driver}, and the compute capability is {cards or 'unknown'}."
 
 
-def _whole_builds(release: Release, target: Target) -> Iterator[Build]:
-    """A release that is still being uploaded lacks some, or has only a part of them."""
-    ready = {asset.name: asset for asset in release.assets if asset.sha256}
-    for name, asset in ready.items():
+def _complete_builds(release: Release, target: Target) -> Iterator[Build]:
+    """Yield the builds for this system of which all archives are there. A release may still be being uploaded."""
+    uploaded = {asset.name: asset for asset in release.assets if asset.sha256}
+    for name, asset in uploaded.items():
         match = _ASSET.fullmatch(name)
-        if not match or (match["system"], match["processor"]) != (target.system, target.processor):
+        if not match or match["system"] != target.system or match["processor"] != target.processor:
             continue
-        backend, version = match["backend"] or "cpu", (int(match["major"] or 0), int(match["minor"] or 0))
-        runtime_names = f"cudart-{name}", f"cudart-{name.replace('-' + match['tag'], '', 1)}"  # Linux's, Windows's
-        runtime = [ready[each] for each in runtime_names if each in ready][:1]
-        if runtime or backend != "cuda":
-            yield Build(match["tag"], backend, version, (asset, *runtime))
+        tag = match["tag"]
+        backend = match["backend"] or "cpu"
+        version = (int(match["major"] or 0), int(match["minor"] or 0))
+        # CUDA's runtime comes in an archive of its own, whose name has the tag on Linux but not on Windows.
+        untagged_name = name.replace(f"-{tag}", "", 1)
+        runtime = uploaded.get(f"cudart-{name}") or uploaded.get(f"cudart-{untagged_name}")
+        if runtime:
+            yield Build(tag, backend, version, (asset, runtime))
+        elif backend != "cuda":
+            yield Build(tag, backend, version, (asset,))
 
 
-def _runs(cuda: Version, target: Target) -> bool:
-    driver, cards = target.driver_cuda, [each or _OLDEST_CARD for each in target.capabilities]
-    if not driver or not cards or min(cards) < (_OLDEST_CARD_OF_CUDA_13 if cuda >= (13, 0) else _OLDEST_CARD):
+def _best_cuda_builds(builds: Sequence[Build], target: Target) -> list[Build]:
+    usable = [build for build in builds if _can_run(build.version, target)]
+    usable.sort(key=lambda build: _preference(build.version, target), reverse=True)
+    best_by_major: dict[int, Build] = {}
+    for build in usable:
+        best_by_major.setdefault(build.version[0], build)
+    return list(best_by_major.values())
+
+
+def _can_run(cuda: Version, target: Target) -> bool:
+    """Whether this PC's driver and cards can run a build for this version of CUDA."""
+    driver = target.driver_cuda
+    cards = [capability or _OLDEST_CARD for capability in target.capabilities]
+    oldest_supported = _OLDEST_CARD_OF_CUDA_13 if cuda >= (13, 0) else _OLDEST_CARD
+    if not driver or not cards or min(cards) < oldest_supported:
         return False
+    if driver >= cuda:
+        return True
+    # An older driver of the same major version can run machine code, but cannot compile the build's PTX.
     has_machine_code = all(card in _MACHINE_CODE and cuda >= _MACHINE_CODE[card] for card in cards)
-    can_unpack_it = cuda < (12, 8) or driver >= (12, 4)  # from 12.8 on, the code is compressed in a newer way
-    return driver >= cuda or (driver[0] == cuda[0] and has_machine_code and can_unpack_it)
+    can_unpack_it = cuda < (12, 8) or driver >= (12, 4)  # From 12.8 on, the code is compressed in a newer way.
+    return driver[0] == cuda[0] and has_machine_code and can_unpack_it
 
 
-def _merit(cuda: Version, target: Target) -> tuple[bool, bool, int]:
-    knows_the_cards = cuda >= (12, 8) or all(not card or card < _BLACKWELL for card in target.capabilities)
-    return knows_the_cards, (target.driver_cuda or (0, 0)) >= cuda, cuda[0]
+def _preference(cuda: Version, target: Target) -> tuple[bool, bool, int]:
+    """Return a key by which a better version of CUDA for this PC sorts higher."""
+    has_blackwell = any(card and card >= _BLACKWELL for card in target.capabilities)
+    knows_the_cards = cuda >= (12, 8) or not has_blackwell
+    driver_supports_it = (target.driver_cuda or (0, 0)) >= cuda
+    return knows_the_cards, driver_supports_it, cuda[0]

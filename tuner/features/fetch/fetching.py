@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import time
 from collections.abc import Generator, Iterator
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -24,15 +25,24 @@ from tuner.hardware.awake import staying_awake
 from tuner.records.engine_info import EngineInfo
 from tuner.sessions.lock import is_occupied, occupation
 
-_UNPACKED_TIMES = 3  # about how much larger a build is than its archives
+_UNPACKED_RATIO = 3  # about how much larger a build is than its archives
 _REPORT_SECONDS = 0.1
-_ELSEWHERE = "Free some space, or set GGUF_TUNER_HOME to another folder."
+_NO_SPACE_REMEDY = "Free some space, or set GGUF_TUNER_HOME to another folder."
 
 
 def fetch(
     backend: str | None = None, control: Control | None = None, target: Target | None = None
 ) -> Generator[Fetching | Fetched, None, None]:
-    """Tries CUDA, Vulkan and the CPU in turn, or only `backend`. The build that works is found from then on."""
+    """Download and check the official llama-server that suits this PC. Later calls find it by themselves.
+
+    Args:
+        backend: The only kind to try: "cuda", "vulkan", "rocm" or "cpu". By default, CUDA, Vulkan and CPU in turn.
+        control: Stops the fetch. Fetching again goes on from there.
+        target: The PC to choose a build for, if not this one.
+
+    Yields:
+        A Fetching for each step and as the download grows, and at last one Fetched.
+    """
     if backend and backend not in BACKENDS:
         raise InputError(f"There is no back end {backend!r}. Choose from {', '.join(BACKENDS)}.")
     if is_occupied():
@@ -43,13 +53,18 @@ def fetch(
     except Stopped:
         raise Stopped("Stopped. Fetching again goes on from here.") from None
     except OSError as error:
-        raise JobError(f"llama-server cannot be written to {builds_dir()}: {error.strerror}. {_ELSEWHERE}") from None
+        cause = f"llama-server cannot be written to {builds_dir()}: {error.strerror}."
+        raise JobError(f"{cause} {_NO_SPACE_REMEDY}") from None
+
+
+def _downloads_dir() -> Path:
+    return builds_dir() / "downloads"
 
 
 @contextlib.contextmanager
 def _sole_fetch() -> Iterator[None]:
     make_data_dir()
-    (builds_dir() / "downloads").mkdir(parents=True, exist_ok=True)
+    _downloads_dir().mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(builds_dir() / "fetching.lock", timeout=0, thread_local=False):
             yield
@@ -61,7 +76,8 @@ def _first_that_works(
     github: GitHub, target: Target, backend: str | None, control: Control
 ) -> Generator[Fetching | Fetched, None, None]:
     yield Fetching("Looking up llama.cpp's releases…")
-    builds, passed_over = suitable_builds(github.releases(), target, backend), []
+    builds = suitable_builds(github.releases(), target, backend)
+    passed_over = []
     wants_cuda = backend == "cuda" or (not backend and target.capabilities)
     if wants_cuda and not any(build.backend == "cuda" for build in builds):
         passed_over.append(why_not_cuda(target))
@@ -71,7 +87,7 @@ def _first_that_works(
         except UnusableServer as error:
             passed_over.append(f"The {build.title} build does not work here: {error.cause}.")
             continue
-        shutil.rmtree(builds_dir() / "downloads", ignore_errors=True)
+        shutil.rmtree(_downloads_dir(), ignore_errors=True)
         yield Fetched(engine, build.tag, build.backend, build.title, tuple(passed_over))
         return
     causes = " ".join(passed_over) or "The recent releases hold no whole build for this PC."
@@ -79,11 +95,15 @@ def _first_that_works(
 
 
 def _install(github: GitHub, build: Build, control: Control) -> Generator[Fetching, None, EngineInfo]:
-    """A build that once worked is never deleted, since exported commands name it. If it fails now, it is mended."""
-    folder, downloads = builds_dir() / build.folder_name, builds_dir() / "downloads"
+    """Download, unpack and check a build, or raise UnusableServer.
+
+    A build that once worked is never deleted, since exported commands name it. If it fails now, it is unpacked again.
+    """
+    folder = builds_dir() / build.folder_name
+    downloads = _downloads_dir()
     checking = Fetching(f"Checking the {build.title} build. {FIRST_LAUNCH}")
 
-    def checked() -> EngineInfo:
+    def check_and_mark() -> EngineInfo:
         engine = check(folder, build.backend != "cpu", control)
         (folder / CHECKED).write_text("".join(f"{asset.sha256}  {asset.name}\n" for asset in build.assets))
         return engine
@@ -91,31 +111,36 @@ def _install(github: GitHub, build: Build, control: Control) -> Generator[Fetchi
     if (folder / CHECKED).exists():
         yield checking
         with contextlib.suppress(UnusableServer):
-            return checked()
+            return check_and_mark()
     try:
         yield from _download_all(github, build, control)
         yield Fetching(f"Unpacking the {build.title} build…")
         for asset in build.assets:
             unpack(file_of(asset, downloads), asset.name, folder, downloads, control)
         yield checking
-        return checked()
+        return check_and_mark()
     finally:
         if not (folder / CHECKED).exists():
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def _download_all(github: GitHub, build: Build, control: Control) -> Iterator[Fetching]:
-    downloads, total = builds_dir() / "downloads", sum(asset.size for asset in build.assets)
-    needed = total * (1 + _UNPACKED_TIMES) - sum(bytes_held(file_of(asset, downloads)) for asset in build.assets)
-    if needed > (free := shutil.disk_usage(downloads).free):
+    downloads = _downloads_dir()
+    total = sum(asset.size for asset in build.assets)
+    already_held = sum(bytes_held(file_of(asset, downloads)) for asset in build.assets)
+    needed = total - already_held + total * _UNPACKED_RATIO
+    free = shutil.disk_usage(downloads).free
+    if needed > free:
         raise JobError(
             f"The {build.title} build needs about {size_text(needed / MIB)} in {builds_dir()}, "
-            f"and {size_text(free / MIB)} is free. {_ELSEWHERE}"
+            f"and {size_text(free / MIB)} is free. {_NO_SPACE_REMEDY}"
         )
-    text, before, told_at = f"Downloading the {build.title} build of llama.cpp {build.tag}…", 0, -_REPORT_SECONDS
+    text = f"Downloading the {build.title} build of llama.cpp {build.tag}…"
+    finished_bytes = 0
+    next_report = time.monotonic()
     for asset in build.assets:
         for held in download(github, asset, downloads, control):
-            if held == asset.size or time.monotonic() - told_at >= _REPORT_SECONDS:
-                told_at = time.monotonic()
-                yield Fetching(text, before + held, total)
-        before += asset.size
+            if held == asset.size or time.monotonic() >= next_report:
+                next_report = time.monotonic() + _REPORT_SECONDS
+                yield Fetching(text, finished_bytes + held, total)
+        finished_bytes += asset.size

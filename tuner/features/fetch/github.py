@@ -1,6 +1,7 @@
 """llama.cpp's releases, by GitHub's REST API. No token is sent, and nothing about this PC."""
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -17,10 +18,11 @@ OFFICIAL = "https://api.github.com/repos/ggml-org/llama.cpp"
 ADDRESS_VARIABLE = "GGUF_TUNER_RELEASES"
 _BY_HAND = "or download a build from https://github.com/ggml-org/llama.cpp/releases and choose it."
 _LOOPBACK = "127.0.0.1", "localhost", "::1"
-_POINTER = "nightly-tag.txt"  # all that a stable release holds: the tag of the release that has its builds
-_RECENT = 8
-_LONGEST_ANSWER = 20 << 20
-_SILENT_SECONDS = 10
+# A stable release holds only this file, which gives the tag of the release that has its builds.
+_POINTER_FILE = "nightly-tag.txt"
+_RECENT_RELEASES = 8
+_MAX_ANSWER_BYTES = 20 << 20
+_TIMEOUT_SECONDS = 10
 T = TypeVar("T")
 
 
@@ -34,7 +36,7 @@ class Asset:
 
     @property
     def sha256(self) -> str | None:
-        """None until it is wholly uploaded and can be checked."""
+        """Its digest, or None until it is wholly uploaded."""
         match = re.fullmatch(r"sha256:([0-9a-f]{64})", self.digest or "")
         return match[1] if match and self.state == "uploaded" else None
 
@@ -47,7 +49,7 @@ class Release:
 
 
 class Unreachable(JobError):
-    """May pass, so it is worth another try."""
+    """A failure of the network or the server, which may pass, so that another try is worthwhile."""
 
     def __init__(self, url: str, cause: object) -> None:
         super().__init__(
@@ -56,10 +58,12 @@ class Unreachable(JobError):
 
 
 class NotFound(JobError):
-    pass
+    """The server answered HTTP 404."""
 
 
 class GitHub:
+    """A client that follows only https addresses, or only loopback ones if the mirror is on this machine."""
+
     def __init__(self) -> None:
         self._address = (os.environ.get(ADDRESS_VARIABLE) or OFFICIAL).strip().rstrip("/")
         try:
@@ -68,16 +72,16 @@ class GitHub:
             if not self._is_safe(url):
                 raise InputError(f"{ADDRESS_VARIABLE} is no https address. Correct it, or unset it.")
             certificates = httpx.create_ssl_context()
-            certificates.load_default_certs()  # a company's own are only in the system's store
+            certificates.load_default_certs()  # A company's own certificates are only in the system's store.
             self._client = httpx.Client(
                 headers={"User-Agent": "gguf-tuner", "X-GitHub-Api-Version": "2022-11-28"},
                 follow_redirects=True,
-                timeout=_SILENT_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
                 verify=certificates,
                 trust_env=not self._is_local,
                 event_hooks={"request": [self._refuse_unsafe]},
             )
-        except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:  # its text may quote a password
+        except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:  # Its text may quote a password.
             raise InputError(
                 f"{ADDRESS_VARIABLE}, or a proxy or certificate variable, cannot be used ({type(error).__name__}). "
                 "Correct it, or unset it."
@@ -87,16 +91,14 @@ class GitHub:
         self._client.close()
 
     def releases(self) -> list[Release]:
-        """The one that the latest stable release names, and then the newest ones."""
+        """List the latest stable release, the one that holds its builds, and then the newest ones."""
         found = []
         with contextlib.suppress(NotFound):
-            found.append(self._ask("releases/latest", Release))
-            for asset in found[0].assets:
-                if asset.name == _POINTER and asset.state == "uploaded":
-                    tag = self._read(asset.browser_download_url).decode(errors="replace").strip()
-                    if re.fullmatch(r"\w[\w.-]{0,60}", tag, re.ASCII):
-                        found.append(self._ask(f"releases/tags/{tag}", Release))
-        found += self._ask(f"releases?per_page={_RECENT}", list[Release])
+            stable = self._get_json("releases/latest", Release)
+            found.append(stable)
+            if tag := self._tag_of_builds(stable):
+                found.append(self._get_json(f"releases/tags/{tag}", Release))
+        found += self._get_json(f"releases?per_page={_RECENT_RELEASES}", list[Release])
         return [release for release in found if not release.draft]
 
     @contextlib.contextmanager
@@ -110,7 +112,15 @@ class GitHub:
         except httpx.HTTPError as error:
             raise Unreachable(url, str(error) or type(error).__name__) from None
 
-    def _ask(self, path: str, kind: type[T]) -> T:
+    def _tag_of_builds(self, stable: Release) -> str | None:
+        for asset in stable.assets:
+            if asset.name == _POINTER_FILE and asset.state == "uploaded":
+                tag = self._read(asset.browser_download_url).decode(errors="replace").strip()
+                if re.fullmatch(r"\w[\w.-]{0,60}", tag, re.ASCII):
+                    return tag
+        return None
+
+    def _get_json(self, path: str, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(self._read(f"{self._address}/{path}"), type=kind)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -121,12 +131,14 @@ class GitHub:
         with self.stream(url, {"Accept": "application/vnd.github+json, */*"}) as response:
             for chunk in response.iter_bytes():
                 body += chunk
-                if len(body) > _LONGEST_ANSWER:
+                if len(body) > _MAX_ANSWER_BYTES:
                     raise _strange_answer()
         return bytes(body)
 
     def _is_safe(self, url: httpx.URL) -> bool:
-        return url.host in _LOOPBACK and url.scheme in ("http", "https") if self._is_local else url.scheme == "https"
+        if self._is_local:
+            return url.host in _LOOPBACK and url.scheme in ("http", "https")
+        return url.scheme == "https"
 
     def _refuse_unsafe(self, request: httpx.Request) -> None:
         if not self._is_safe(request.url):
@@ -139,16 +151,32 @@ def _strange_answer() -> JobError:
 
 
 def _require_success(url: str, response: httpx.Response) -> None:
-    status, headers = response.status_code, response.headers
     if response.is_success:
         return
-    is_spent = headers.get("x-ratelimit-remaining") == "0"
-    if status == 429 or (status == 403 and (is_spent or "retry-after" in headers)):
-        after, reset = headers.get("retry-after", ""), headers.get("x-ratelimit-reset", "")
-        seconds = int(after) if after.isdecimal() else int(reset) - time.time() if reset.isdecimal() and is_spent else 0
-        minutes = max(1, -int(-seconds // 60))
+    status = response.status_code
+    wait_seconds = _rate_limit_wait(response)
+    if wait_seconds is not None:
+        minutes = max(1, math.ceil(wait_seconds / 60))
         raise JobError(f"GitHub allows no more requests from this network now. Try again in {minutes} min, {_BY_HAND}")
     if response.is_server_error:
         raise Unreachable(url, f"HTTP {status}")
-    kind = NotFound if status == 404 else JobError
-    raise kind(f"{httpx.URL(url).host} answered HTTP {status}. Try again later, {_BY_HAND}")
+    message = f"{httpx.URL(url).host} answered HTTP {status}. Try again later, {_BY_HAND}"
+    if status == httpx.codes.NOT_FOUND:
+        raise NotFound(message)
+    raise JobError(message)
+
+
+def _rate_limit_wait(response: httpx.Response) -> float | None:
+    """Return the seconds until GitHub takes requests again, or None if it did not refuse for its rate limit."""
+    headers = response.headers
+    quota_is_spent = headers.get("x-ratelimit-remaining") == "0"
+    is_limited = response.status_code == httpx.codes.TOO_MANY_REQUESTS
+    if response.status_code == httpx.codes.FORBIDDEN:
+        is_limited = quota_is_spent or "retry-after" in headers
+    if not is_limited:
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return int(headers["retry-after"])
+    if quota_is_spent and headers.get("x-ratelimit-reset", "").isdecimal():
+        return int(headers["x-ratelimit-reset"]) - time.time()
+    return 0
