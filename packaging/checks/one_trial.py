@@ -7,7 +7,7 @@ from tuner.llamacpp import log as llama_log
 
 libllama.start()
 engine, trial = Worker(lambda *progress: None), (str(sample_model()), 64, 1, {"threads": 1})
-loaded = llama_log.read_load("\n".join(engine.load_weights(*trial)))
+loaded = llama_log.parse("\n".join(engine.load_weights(*trial)))
 engine.open_context(*trial)
 assert engine.read(0, 8)[0] == 8
 assert engine.generate(8, 2, 60)[0] == 2

@@ -33,18 +33,6 @@ _LONGEST_QUOTE = 400
 _REFUSAL = re.compile(r'error while handling argument "(\S+)": (.*?)\n+usage:\n(.*?)\n+to show complete', re.DOTALL)
 _CHOICES = re.compile(r"^Available [\w ]+:(?:\n +\S.*)+", re.MULTILINE)  # printed apart, as for -ot
 
-_FIGURES = {
-    "tokens": re.compile(r"(?:llama_context: n_ctx += |context size reduced from \d+ to )(\d{1,9})"),
-    "slots": re.compile(r"(?:llama_context: n_seq_max += |n_slots = )(\d{1,9})"),
-    "slot_tokens": re.compile(r"n_ctx_slot = (\d{1,9})"),
-}
-# A draft model's figures follow those of the main model, so the first of these counts.
-_FIRST_FIGURES = {
-    "trained": re.compile(r"n_ctx_train += (\d{1,9})"),
-    "stretched": re.compile(r"n_ctx_train adjusted to (\d{1,9})"),
-}
-_UNIFIED = re.compile(r"kv_unified += '?(true|false)")
-
 
 def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, control: Control | None) -> Options:
     """With the context that llama-server gives the user's command. Raises InputError for a value that it refuses."""
@@ -129,7 +117,7 @@ def check_values(
         return
     refusal = _REFUSAL.search(log)
     if not refusal:
-        cause = llama_log.error_line(log) or f"exit code {code}"
+        cause = llama_log.parse(log).error_line or f"exit code {code}"
         raise InputError(f"llama-server refuses these flags ({cause}). Change that value.")
     flag, cause, usage = refusal.groups()
     value = last_values(options).get(name_of(flag), "")
@@ -149,42 +137,17 @@ def ask_context(argv: Sequence[str], control: Control | None, environment: Envir
 
     --fit settles the context in dry runs before any weights are loaded, and logs those only with --verbose.
     """
-    log, deadline = _ContextLog(), time.monotonic() + _PATIENCE_SECONDS
+    lines: list[str] = []  # a verbose log is longer than what a child keeps
+
+    def log() -> llama_log.LlamaLog:
+        return llama_log.parse("\n".join(lines))
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     with contextlib.closing(LoopbackServer()) as server:
-        child = server.spawn([*argv, "--verbose"], environment, on_line=log.read)
-        while not log.is_settled and child.wait(POLL_SECONDS / 4) is None and time.monotonic() < deadline:
+        child = server.spawn([*argv, "--verbose"], environment, on_line=lines.append)
+        while not log().has_settled_context and child.wait(POLL_SECONDS / 2) is None and time.monotonic() < deadline:
             stop_if_asked(control)
     # A command that runs out of memory has usually said by then what it was allocating.
-    if served := log.served():
+    if served := log().served_context:
         return served
     raise failure_of(child, "no answer")
-
-
-class _ContextLog:
-    def __init__(self) -> None:
-        self._figures: dict[str, int] = {}
-        self._unified = False
-        self.is_settled = False
-
-    def read(self, line: str) -> None:
-        if self.is_settled:
-            return
-        figures = self._figures
-        for name, pattern in _FIGURES.items():
-            if found := pattern.search(line):
-                figures[name] = int(found[1])
-        for name, pattern in _FIRST_FIGURES.items():
-            if found := pattern.search(line):
-                figures.setdefault(name, int(found[1]))
-        if unified := _UNIFIED.search(line):
-            self._unified = unified[1] == "true"
-        has_fitted = "fitting params to free memory took" in line and "tokens" in figures
-        self.is_settled = has_fitted or "slot_tokens" in figures
-
-    def served(self) -> Served | None:
-        figures = self._figures
-        if not (figures.get("tokens") and figures.get("slots")):
-            return None
-        # Older builds give a slot more than was trained for.
-        longest = max(figures.get("stretched") or figures.get("trained", 0), figures.get("slot_tokens", 0))
-        return Served(tokens=figures["tokens"], slots=figures["slots"], unified=self._unified, longest=longest)

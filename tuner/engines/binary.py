@@ -10,8 +10,8 @@ from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS, stop_if_asked
 from tuner.engines.process import Child, Environment, describe_exit
+from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.config_files import check_config_files
-from tuner.llamacpp.log import error_line
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 
 _LOG = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def inspect_server(program: str, control: Control | None = None, environment: En
         usage = ask([*start, "--help"], control, environment)
     flags = read_flags(usage)
     if not {"--port", "--ubatch-size"} <= flags.keys():
-        raise UnusableServer(program, error_line(usage) or "its --help lacks llama-server's flags")
+        raise UnusableServer(program, llama_log.parse(usage).error_line or "its --help lacks llama-server's flags")
     named = _VERSION.search(ask([*start, "--version"], control, environment))
     devices = read_devices(ask([*start, "--list-devices"], control, environment))
     return EngineInfo("server", named[1] if named else "unknown version", devices, Dialect(program, flags, start[1:]))

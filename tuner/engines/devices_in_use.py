@@ -1,7 +1,6 @@
 """llama-server lists every GPU, but leaves an integrated one idle if there is a card. Only a load shows which."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child, Environment
 from tuner.engines.protocol import POLL_SECONDS
+from tuner.llamacpp import log as llama_log
 from tuner.models.sample import sample_model
 from tuner.records.engine_info import EngineInfo
 
@@ -25,10 +25,11 @@ def without_idle_devices(
         return engine
     deadline = time.monotonic() + _LOAD_TIMEOUT_SECONDS
     with loading_the_sample(engine, environment) as child:
-        # It names its devices before it logs the size of any buffer.
-        while child.wait(POLL_SECONDS / 2) is None and "buffer size" not in child.log and time.monotonic() < deadline:
+        while child.wait(POLL_SECONDS / 2) is None and time.monotonic() < deadline:
+            if llama_log.parse(child.log).has_placed_weights:  # It names its devices before that.
+                break
             stop_if_asked(control)
-    used_names = re.findall(r"using device (\S+)", child.log)
+    used_names = llama_log.parse(child.log).devices_in_use
     if not used_names:
         return engine
     return replace(engine, devices=tuple(device for device in engine.devices if device.name in used_names))

@@ -97,7 +97,7 @@ class EmbeddedEngine:
             users=workload.users,
             config=asdict(config),
         )
-        return llama_log.read_load("\n".join(lines))
+        return llama_log.parse("\n".join(lines)).load_report
 
     def _time(self, phase: Phase, method: str, **arguments: Any) -> Job[Timing]:
         """Call a method of the worker that extends the conversations, and return its timing."""

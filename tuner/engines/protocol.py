@@ -49,11 +49,12 @@ def failure_of(child: Child, symptom: str = "") -> EngineFailure:
     exit_code = child.wait(_EXIT_WAIT_SECONDS)
     child.kill()
     # Only the log can tell running out of memory from any other crash.
-    if line := llama_log.out_of_memory_line(child.log):
-        return EngineFailure("out_of_memory", line)
+    log = llama_log.parse(child.log)
+    if log.out_of_memory:
+        return EngineFailure("out_of_memory", log.out_of_memory.line)
     if exit_code is not None:
         symptom = f"ended with {describe_exit(exit_code)}"
-    causes = [symptom, llama_log.error_line(child.log)]
+    causes = [symptom, log.error_line]
     return EngineFailure("crash", ": ".join(cause for cause in causes if cause))
 
 

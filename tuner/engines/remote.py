@@ -14,8 +14,8 @@ from tuner.engines.binary import ask, read_devices
 from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.process import Environment
 from tuner.engines.protocol import POLL_SECONDS
+from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.flags import all_values, parse
-from tuner.llamacpp.log import error_line
 from tuner.llamacpp.placement import is_remote
 from tuner.records.engine_info import Ability, EngineInfo
 
@@ -54,7 +54,7 @@ def with_remote_devices(
     answering = {device.description for device in remote_devices}
     for address in addresses:
         if address not in answering:
-            cause = error_line(listing) or "it lists no device"
+            cause = llama_log.parse(listing).error_line or "it lists no device"
             raise InputError(
                 f"{address} is not an RPC server that this llama-server can use: {cause}. "
                 "Run the ggml-rpc-server of the same llama.cpp build there."

@@ -1,7 +1,6 @@
 """The user's own llama-server as an engine. Its methods are described in protocol.Engine."""
 
 import math
-import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -17,8 +16,6 @@ from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.variables import trial_variables
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Timing
-
-_RPC_FAILURE = re.compile(r"Failed to connect to \S+")
 
 
 class ServerEngine:
@@ -49,21 +46,22 @@ class ServerEngine:
         child = self._server.spawn(trial_argv(self._setup, config, fit=True), trial_variables(self._setup, config))
         try:
             while child.wait(POLL_SECONDS / 2) is None:
-                is_loading_weights = "model buffer size" in child.log
-                if is_loading_weights or llama_log.read_breakdown(child.log):
+                log = llama_log.parse(child.log)
+                if log.fit_breakdown or log.has_placed_weights:
                     break
                 yield None
-            return llama_log.read_breakdown(child.log)
+            return llama_log.parse(child.log).fit_breakdown
         finally:
             self.close()
 
     def load(self, config: Config) -> Job[LoadReport]:
         child = yield from self._server.start(self._argv(config), trial_variables(self._setup, config))
+        log = llama_log.parse(child.log)
         # Newer builds go on without an RPC server that they cannot reach, which would measure another placement.
-        if rpc_failure := _RPC_FAILURE.search(child.log):
-            raise EngineFailure("crash", rpc_failure[0])
+        if log.rpc_failure:
+            raise EngineFailure("crash", log.rpc_failure)
         self.clear()
-        return llama_log.read_load(child.log)
+        return log.load_report
 
     def read(self, tokens: int) -> Job[Timing]:
         began = time.monotonic()

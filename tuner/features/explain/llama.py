@@ -1,57 +1,63 @@
-"""A log of llama-server, llama-cli or llama-cpp-python."""
+"""Gathers the findings on a log of llama-server, llama-cli or llama-cpp-python."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tuner.features.explain import llama_context, llama_gpu, llama_memory, llama_speed
+from tuner.features.explain import llama_context, llama_memory, llama_speed
 from tuner.features.explain.findings import Finding, Settings
-from tuner.features.explain.llama_requests import prompt_reprocessed, read_requests
-from tuner.features.explain.llama_start import Start, read_start, split_starts
-from tuner.features.explain.log import Log
+from tuner.llamacpp.log import LlamaLog
+from tuner.llamacpp.pasted import PastedCommand
 
 _MOST_STARTS = 5
 
 
-def read_llama(
-    log: Log, given: Settings, kept: Sequence[str], request_seconds: float | None, target_seconds: float | None
-) -> tuple[Settings, list[Finding]]:
-    """All about the last start, and what else the ones before it show. `given` and `kept` are of a pasted command."""
-    logs = split_starts(log)
-    settings: Settings = {}
-    findings: list[Finding] = []
-    for number, each in reversed(list(enumerate(logs, 1))[-_MOST_STARTS:]):
-        start = read_start(each)
-        if number == len(logs):
-            settings = start.settings
-            findings = _findings(replace(start, settings=given | settings), kept, request_seconds, target_seconds)
-            continue
-        known = {finding.id for finding in findings}
-        findings += [
-            replace(finding, title=f"{finding.title} (start {number} of {len(logs)})")
-            for finding in _findings(start, (), request_seconds, target_seconds)
-            if finding.id not in known and (finding.level == "problem" or finding.id.endswith("-dominates"))
-        ]
-    return settings, findings
-
-
-def _findings(
-    start: Start, kept: Sequence[str], request_seconds: float | None, target_seconds: float | None
+def llama_findings(
+    log: LlamaLog, command: PastedCommand | None, request_seconds: float | None, target_seconds: float | None
 ) -> list[Finding]:
-    requests = read_requests(start.log)
+    """Returns every finding on the last start, and the further problems that the starts before it show.
+
+    `command` is one that was pasted with the log. It is taken to be that of the last start.
+    """
+    *earlier_starts, last_start = log.starts
+    settings = command.settings | last_start.settings if command else last_start.settings
+    flags = command.kept if command else ()
+    findings = _findings_on_start(last_start, settings, flags, request_seconds, target_seconds)
+
+    newest_first = list(enumerate(earlier_starts, 1))[::-1]
+    for number, start in newest_first[: _MOST_STARTS - 1]:
+        known_ids = {finding.id for finding in findings}
+        for finding in _findings_on_start(start, start.settings, (), request_seconds, target_seconds):
+            is_important = finding.level == "problem" or finding.id.endswith("-dominates")
+            if is_important and finding.id not in known_ids:
+                findings.append(replace(finding, title=f"{finding.title} (start {number} of {len(log.starts)})"))
+    return findings
+
+
+def _findings_on_start(
+    log: LlamaLog,
+    settings: Settings,
+    flags: Sequence[str],
+    request_seconds: float | None,
+    target_seconds: float | None,
+) -> list[Finding]:
+    def number(name: str) -> int | None:
+        value = settings.get(name)
+        return value if isinstance(value, int) else None
+
     findings = [
-        llama_memory.out_of_memory(start) or llama_memory.load_failed(start),
-        llama_memory.fit_gave_up(start),
-        llama_gpu.gpu_unused(start),
-        llama_context.context_divided(start, kept),
-        llama_context.prompt_too_long(start),
-        prompt_reprocessed(start.log, requests),
-        llama_context.context_shrunk(start),
+        llama_memory.out_of_memory(log) or llama_memory.load_failed(log),
+        llama_memory.fit_gave_up(log),
+        llama_memory.gpu_unused(log, number("ngl")),
+        llama_context.context_divided(log, number("ctx"), number("parallel"), flags),
+        llama_context.prompt_too_long(log),
+        llama_context.prompt_reprocessed(log),
+        llama_context.context_shrunk(log),
     ]
-    if requests:
-        findings += [
-            llama_speed.time_split(start, requests, request_seconds),
-            llama_speed.target(requests, target_seconds),
-            llama_speed.bandwidth(start, requests),
-        ]
-    findings += [llama_speed.flash_attention_off(start, requests), llama_memory.placement(start)]
+    if log.requests:
+        findings.append(llama_speed.time_split(log, request_seconds))
+        findings.append(llama_speed.target_time(log, target_seconds))
+        findings.append(llama_speed.memory_bandwidth(log, number("threads")))
+    if settings.get("flash_attn") == "off":
+        findings.append(llama_speed.flash_attention_off(log))
+    findings.append(llama_memory.memory_use(log))
     return [finding for finding in findings if finding]

@@ -1,14 +1,17 @@
-"""Where the time of llama.cpp's requests went, and what a shorter time would take."""
+"""Findings on where the time of llama.cpp's requests went, and on what a shorter time would take."""
 
 from tuner.core.units import duration_text, figure_text
-from tuner.features.explain.findings import Chart, Finding, Series, sentences
-from tuner.features.explain.llama_requests import Request
-from tuner.features.explain.llama_start import Start
+from tuner.features.explain.findings import Chart, Finding, Series
+from tuner.llamacpp.log import LlamaLog
+from tuner.llamacpp.log.timings import LoggedRequest
 
 _ROUND_SECONDS = (10, 30, 60, 120, 300, 600, 1800, 3600)
 _MOST_BARS = 8
-_LEAST_GENERATED = 8  # for a speed worth quoting
-_LEVERS = {
+_LEAST_GENERATED_TOKENS = 8  # fewer give no speed worth quoting
+_MOST_HOST_SHARE = 0.25  # of the GPU's weights; embeddings stay in RAM even when every layer is offloaded
+_MANY_BITS_PER_WEIGHT = 6
+_SUBJECTS = {"prompt": "The prompt", "generation": "Generation", "overhead": "Overhead"}
+_ADVICE = {
     "prompt": "A prompt is bound by arithmetic, so quantising is no cure: a smaller file may read it just as slowly. "
     "What helps is a shorter prompt, reusing a cached one, a model with fewer active parameters, or {hardware}.",
     "generation": "A shorter prompt would change little. What helps is a shorter reply, a smaller quantisation, or "
@@ -17,123 +20,185 @@ _LEVERS = {
 }
 
 
-def time_split(start: Start, requests: list[Request], request_seconds: float | None) -> Finding:
-    prompt = sum(request.prompt_seconds for request in requests)
-    generation = sum(request.generation_seconds for request in requests)
-    read, generated = sum(each.read_tokens for each in requests), sum(each.generated_tokens for each in requests)
-    totals = [max(request.seconds, request_seconds or 0) for request in requests]
-    parts = {"prompt": prompt, "generation": generation, "overhead": max(0.0, sum(totals) - prompt - generation)}
-    most = max(parts, key=parts.__getitem__)
-    shares = {f"{name}_share_percent": 100 * seconds / sum(totals) for name, seconds in parts.items()}
-    subject = {"prompt": "The prompt", "generation": "Generation", "overhead": "Overhead"}[most]
-    has_gpu = start.gpu_weights_mib or start.free_mib or not start.host_weights_mib
-    text = sentences(
-        f"{subject} took {shares[f'{most}_share_percent']:.1f}% of the time"
-        f"{f' over {len(requests):,} requests' * (len(requests) > 1)}: {figure_text(parts[most])} s of "
-        f"{figure_text(sum(totals))} s.",
-        prompt and f"{read:,} prompt tokens were read at {figure_text(read / prompt)} tokens/s.",
-        generation and f"{generated:,} were generated at {figure_text(generated / generation)} tokens/s.",
-        _LEVERS[most].format(hardware="a larger -ub on a GPU" if has_gpu else "a GPU"),
-    )
-    shown = dict(list(enumerate(requests))[-_MOST_BARS:])
-    rest = [max(0.0, totals[index] - each.prompt_seconds - each.generation_seconds) for index, each in shown.items()]
-    series = [
-        Series("Prompt", "measured", [each.prompt_seconds for each in shown.values()]),
-        Series("Generation", "measured", [each.generation_seconds for each in shown.values()]),
-        Series("Overhead", "calculated", rest),
+def time_split(log: LlamaLog, request_seconds: float | None) -> Finding:
+    """Splits the requests' time into prompt, generation and overhead. `request_seconds` is what the client saw."""
+    requests = log.requests
+    read_tokens = sum(request.read_tokens for request in requests)
+    generated_tokens = sum(request.generated_tokens for request in requests)
+    prompt_seconds = sum(request.prompt_seconds for request in requests)
+    generation_seconds = sum(request.generation_seconds for request in requests)
+    durations = [max(request.seconds, request_seconds or 0) for request in requests]
+    total_seconds = sum(durations)
+    prompt_speed = read_tokens / prompt_seconds if prompt_seconds else None
+    generation_speed = generated_tokens / generation_seconds if generation_seconds else None
+
+    seconds = {
+        "prompt": prompt_seconds,
+        "generation": generation_seconds,
+        "overhead": max(0.0, total_seconds - prompt_seconds - generation_seconds),
+    }
+    percent = {part: 100 * seconds[part] / total_seconds for part in seconds}
+    largest = max(seconds, key=lambda part: seconds[part])
+
+    scope = f" over {len(requests):,} requests" if len(requests) > 1 else ""
+    sentences = [
+        f"{_SUBJECTS[largest]} took {percent[largest]:.1f}% of the time{scope}: "
+        f"{figure_text(seconds[largest])} s of {figure_text(total_seconds)} s."
     ]
+    if prompt_speed is not None:
+        sentences.append(f"{read_tokens:,} prompt tokens were read at {figure_text(prompt_speed)} tokens/s.")
+    if generation_speed is not None:
+        sentences.append(f"{generated_tokens:,} were generated at {figure_text(generation_speed)} tokens/s.")
+    may_have_gpu = log.gpu_weights_mib or log.free_mib or not log.host_weights_mib
+    sentences.append(_ADVICE[largest].format(hardware="a larger -ub on a GPU" if may_have_gpu else "a GPU"))
+
+    how_much = "most" if seconds[largest] > total_seconds / 2 else "the largest part"
     return Finding(
-        f"{most}-dominates",
-        f"{subject} takes {'most' if parts[most] > sum(totals) / 2 else 'the largest part'} of the time",
-        text,
+        f"{largest}-dominates",
+        f"{_SUBJECTS[largest]} takes {how_much} of the time",
+        " ".join(sentences),
         measured={
-            "prompt_tokens": read,
-            "prompt_seconds": prompt,
-            "prompt_speed_tokens_per_s": read / prompt if prompt else None,
-            "generated_tokens": generated,
-            "generation_seconds": generation,
-            "generation_speed_tokens_per_s": generated / generation if generation else None,
-            "total_seconds": sum(totals),
+            "prompt_tokens": read_tokens,
+            "prompt_seconds": prompt_seconds,
+            "prompt_speed_tokens_per_s": prompt_speed,
+            "generated_tokens": generated_tokens,
+            "generation_seconds": generation_seconds,
+            "generation_speed_tokens_per_s": generation_speed,
+            "total_seconds": total_seconds,
         },
-        calculated=shares,
-        chart=Chart("bars", "Where the time went", "seconds", [f"Request {index + 1}" for index in shown], series),
+        calculated={f"{part}_share_percent": share for part, share in percent.items()},
+        chart=_time_chart(requests, durations),
     )
 
 
-def bandwidth(start: Start, requests: list[Request]) -> Finding | None:
-    """Only where each token reads every weight once, from one kind of memory."""
-    size_mib = start.log.mib("model size =", "file size =") or start.host_weights_mib + start.gpu_weights_mib
-    generated, seconds = sum(each.generated_tokens for each in requests), sum(e.generation_seconds for e in requests)
-    experts = start.log.integer("n_expert = <int>", r"expert_count \w{3} = <int>")
-    is_split = start.gpu_weights_mib and start.host_weights_mib > start.gpu_weights_mib / 4
-    if not (size_mib and seconds) or generated < _LEAST_GENERATED or experts or is_split or start.log.has("draft acc"):
+def _time_chart(requests: list[LoggedRequest], durations: list[float]) -> Chart:
+    labels = [f"Request {number}" for number in range(1, len(requests) + 1)][-_MOST_BARS:]
+    shown = requests[-_MOST_BARS:]
+    overheads = [
+        max(0.0, duration - request.prompt_seconds - request.generation_seconds)
+        for request, duration in zip(shown, durations[-_MOST_BARS:], strict=True)
+    ]
+    series = [
+        Series("Prompt", "measured", [request.prompt_seconds for request in shown]),
+        Series("Generation", "measured", [request.generation_seconds for request in shown]),
+        Series("Overhead", "calculated", overheads),
+    ]
+    return Chart("bars", "Where the time went", "seconds", labels, series)
+
+
+def memory_bandwidth(log: LlamaLog, threads: int | None) -> Finding | None:
+    """Works out the bandwidth that generation uses, if each token reads every weight once from one kind of memory."""
+    model = log.model
+    weights_gib = (model.size_mib or log.host_weights_mib + log.gpu_weights_mib) / 1024
+    tokens = sum(request.generated_tokens for request in log.requests)
+    seconds = sum(request.generation_seconds for request in log.requests)
+    if not weights_gib or not seconds or tokens < _LEAST_GENERATED_TOKENS:
         return None
-    rate, bits = size_mib / 1024 * generated / seconds, start.log.number(r"\(<number> BPW\)")
-    text = sentences(
-        f"Each generated token reads all {size_mib / 1024:.2f} GiB of the weights"
-        f"{' (if the model is dense, which this excerpt does not say)' * (experts is None)}, so generation already "
-        f"streams about {rate:,.{0 if rate >= 10 else 1}f} GiB/s{f' of {bits:.2g}-bit weights' if bits else ''}.",
-        "If that is near the memory's bandwidth,",
-        "only faster VRAM can speed it up." if start.gpu_weights_mib else "more cores cannot speed it up.",
-        bits and bits > 6 and "A smaller quantisation would speed generation up, but not necessarily the prompt.",
-        not start.gpu_weights_mib and "`gguf-tuner threads` measures where more threads stop helping.",
+    is_partly_offloaded = log.gpu_weights_mib and log.host_weights_mib > _MOST_HOST_SHARE * log.gpu_weights_mib
+    if model.experts or is_partly_offloaded or log.uses_draft_model:
+        return None
+
+    gib_per_s = weights_gib * tokens / seconds
+    bits = model.bits_per_weight
+    caveat = " (if the model is dense, which this excerpt does not say)" if model.experts is None else ""
+    rate = f"{gib_per_s:,.0f}" if gib_per_s >= 10 else f"{gib_per_s:.1f}"
+    precision = f" of {bits:.2g}-bit weights" if bits else ""
+    conclusion = "only faster VRAM can speed it up" if log.gpu_weights_mib else "more cores cannot speed it up"
+    sentences = [
+        f"Each generated token reads all {weights_gib:.2f} GiB of the weights{caveat}, so generation already "
+        f"streams about {rate} GiB/s{precision}.",
+        f"If that is near the memory's bandwidth, {conclusion}.",
+    ]
+    if bits and bits > _MANY_BITS_PER_WEIGHT:
+        sentences.append("A smaller quantisation would speed generation up, but not necessarily the prompt.")
+    if not log.gpu_weights_mib:
+        sentences.append("`gguf-tuner threads` measures where more threads stop helping.")
+    return Finding(
+        "memory-bandwidth",
+        "What generation asks of the memory",
+        " ".join(sentences),
+        measured={"weights_gib": weights_gib, "bits_per_weight": bits, "threads": threads},
+        calculated={"streamed_gib_per_s": gib_per_s},
     )
-    measured = {"weights_gib": size_mib / 1024, "bits_per_weight": bits, "threads": start.number("threads")}
-    title = "What generation asks of the memory"
-    return Finding("memory-bandwidth", title, text, measured=measured, calculated={"streamed_gib_per_s": rate})
 
 
-def flash_attention_off(start: Start, requests: list[Request]) -> Finding | None:
-    if start.settings.get("flash_attn") != "off":
-        return None
-    longest = max((request.length for request in requests), default=None)
-    compute = max((each.compute_mib for each in start.buffers.values()), default=0) or None
-    text = "Flash attention is off. Turning it on (-fa on, or flash_attn=True) shrinks the compute buffer and often "
-    text += "speeds up long prompts, on a GPU more surely than on a CPU. Measure it."
-    figures = {"longest_prompt_tokens": longest, "compute_buffer_mib": compute}
-    return Finding("flash-attention-off", "Flash attention is off", text, measured=figures)
+def flash_attention_off(log: LlamaLog) -> Finding:
+    longest_prompt = max((request.prompt_length for request in log.requests), default=None)
+    compute_mib = max((sizes.compute_mib for sizes in log.buffers.values()), default=0)
+    return Finding(
+        "flash-attention-off",
+        "Flash attention is off",
+        "Flash attention is off. Turning it on (-fa on, or flash_attn=True) shrinks the compute buffer and often "
+        "speeds up long prompts, on a GPU more surely than on a CPU. Measure it.",
+        measured={"longest_prompt_tokens": longest_prompt, "compute_buffer_mib": compute_mib or None},
+    )
 
 
-def target(requests: list[Request], target_seconds: float | None) -> Finding | None:
-    """For the slowest request. Without a target, a slow one is held against a round time of at most half its own."""
-    request = max(requests, key=lambda each: each.seconds)
-    goal = target_seconds or max((each for each in _ROUND_SECONDS if each <= request.seconds / 2), default=None)
+def target_time(log: LlamaLog, target_seconds: float | None) -> Finding | None:
+    """Says what the slowest request would need to meet the target.
+
+    Without a target, it takes the longest round time that is at most half of the request's own.
+    """
+    request = max(log.requests, key=lambda request: request.seconds)
+    round_times = [seconds for seconds in _ROUND_SECONDS if seconds <= request.seconds / 2]
+    goal = target_seconds or max(round_times, default=None)
     if not goal:
         return None
-    prompt, generation = request.prompt_seconds, request.generation_seconds
-    name = duration_text(goal) if goal == round(goal) else f"{goal:g} s"
-    opening = f"The {'slowest ' * (len(requests) > 1)}request took {figure_text(request.seconds)} s."
-    measured = {"request_seconds": request.seconds}
-    if prompt + generation <= goal:
-        is_met = request.seconds <= goal
-        text = f"{opening} {'That is' if is_met else 'Without its overhead, it would be'} within {name}."
-        return Finding("target-met", f"The speeds suffice for {name}", text, "note", measured, {"target_seconds": goal})
-    figures: dict[str, float] = {"target_seconds": goal}
-    options, bars = [], {"As logged": (prompt, generation)}
-    for part, other, tokens, seconds, fixed in (
-        ("prompt", "generation", request.read_tokens, prompt, generation),
-        ("generation", "the prompt", request.generated_tokens, generation, prompt),
-    ):
-        if fixed >= goal:
-            options.append(f"{other.capitalize()} alone takes {figure_text(fixed)} s, so no {part} speed is enough.")
-        elif tokens:
-            rate, factor = tokens / (goal - fixed), seconds / (goal - fixed)
-            figures |= {f"needed_{part}_tokens_per_s": rate, f"needed_{part}_gain_times": factor}
-            bars[f"Faster {part}"] = (goal - fixed, fixed) if part == "prompt" else (fixed, goal - fixed)
-            options.append(
-                f"With {other} still taking {figure_text(fixed)} s, {name} would need about {figure_text(rate)} "
-                f"{part} tokens/s, {factor:.1f} times today's."
-            )
-    figures["needed_gain_in_both_times"] = both = (prompt + generation) / goal
-    text = sentences(
-        opening,
-        *options,
-        f"Sped up together, both need {both:.1f} times today's speed.",
-        not target_seconds and "Give a target time (--target-seconds) for another goal.",
+    subject = "The slowest request" if len(log.requests) > 1 else "The request"
+    opening = f"{subject} took {figure_text(request.seconds)} s."
+    if request.prompt_seconds + request.generation_seconds > goal:
+        return _target_missed(request, goal, opening, is_goal_given=bool(target_seconds))
+
+    verdict = "That is" if request.seconds <= goal else "Without its overhead, it would be"
+    return Finding(
+        "target-met",
+        f"The speeds suffice for {_goal_text(goal)}",
+        f"{opening} {verdict} within {_goal_text(goal)}.",
+        measured={"request_seconds": request.seconds},
+        calculated={"target_seconds": goal},
     )
-    series = [
-        Series(part, "calculated", [bar[index] for bar in bars.values()])
-        for index, part in enumerate(("Prompt", "Generation"))
-    ]
-    chart = Chart("bars", f"What {name} would take", "seconds", list(bars), series, limit=("Target", goal))
-    return Finding("target-time", f"What {name} would take", text, "note", measured, figures, chart=chart)
+
+
+def _target_missed(request: LoggedRequest, goal: float, opening: str, is_goal_given: bool) -> Finding:
+    seconds = {"prompt": request.prompt_seconds, "generation": request.generation_seconds}
+    tokens = {"prompt": request.read_tokens, "generation": request.generated_tokens}
+    sentences = [opening]
+    figures = {"target_seconds": goal}
+    bars = {"As logged": seconds}
+    for part, other in (("prompt", "generation"), ("generation", "prompt")):
+        other_name = _SUBJECTS[other]
+        other_time = f"{figure_text(seconds[other])} s"
+        allowed_seconds = goal - seconds[other]
+        if allowed_seconds <= 0:
+            sentences.append(f"{other_name} alone takes {other_time}, so no {part} speed is enough.")
+        elif tokens[part]:
+            speed = tokens[part] / allowed_seconds
+            gain = seconds[part] / allowed_seconds
+            figures[f"needed_{part}_tokens_per_s"] = speed
+            figures[f"needed_{part}_gain_times"] = gain
+            bars[f"Faster {part}"] = seconds | {part: allowed_seconds}
+            sentences.append(
+                f"With {other_name.lower()} still taking {other_time}, {_goal_text(goal)} would need about "
+                f"{figure_text(speed)} {part} tokens/s, {gain:.1f} times today's."
+            )
+
+    gain_in_both = (seconds["prompt"] + seconds["generation"]) / goal
+    figures["needed_gain_in_both_times"] = gain_in_both
+    sentences.append(f"Sped up together, both need {gain_in_both:.1f} times today's speed.")
+    if not is_goal_given:
+        sentences.append("Give a target time (--target-seconds) for another goal.")
+
+    title = f"What {_goal_text(goal)} would take"
+    series = [Series(part.capitalize(), "calculated", [bar[part] for bar in bars.values()]) for part in seconds]
+    return Finding(
+        "target-time",
+        title,
+        " ".join(sentences),
+        measured={"request_seconds": request.seconds},
+        calculated=figures,
+        chart=Chart("bars", title, "seconds", list(bars), series, limit=("Target", goal)),
+    )
+
+
+def _goal_text(seconds: float) -> str:
+    return duration_text(seconds) if seconds == round(seconds) else f"{seconds:g} s"

@@ -2,23 +2,23 @@
 
 import math
 
+from tuner.core.log_text import LogText
 from tuner.core.units import counted
 from tuner.features.explain.findings import Chart, Finding, Series, sentences
-from tuner.features.explain.log import Log
 
 _USUAL_CONTEXT = 8192
 
 
-def read_max_serve(log: Log) -> list[Finding]:
+def read_max_serve(log: LogText) -> list[Finding]:
     if not log.has(r"max\.pipelines", "KVCache allocation:", "Insufficient cache memory to", "Paged KVCache Manager"):
         return []
     return [finding for read in (_cache, _on_cpu, _one_at_a_time) if (finding := read(log))]
 
 
-def _cache(log: Log) -> Finding | None:
+def _cache(log: LogText) -> Finding | None:
     length = log.integer("max sequence length of <int> tokens", "max sequence length: <int>")
     warning = log.find(r"max sequence length of \d{1,12} tokens[\s\S]{0,400}")
-    shortage = Log(warning[0] if warning else "")
+    shortage = LogText(warning[0] if warning else "")
     needed_pages = shortage.integer("Need to allocate at least <int> (?:pages|blocks)")
     pages = shortage.integer("enough memory for <int> (?:pages|blocks)") or log.integer("allocated <int> device pages")
     page_mib = log.mib("device pages using", "One page requires")
@@ -91,14 +91,14 @@ def _chart(sizes: dict[str, float | None], missing_gib: float | None) -> Chart:
     return Chart("bars", "Memory", "GiB", labels, series, limit=("Free", free) if free else None)
 
 
-def _on_cpu(log: Log) -> Finding | None:
+def _on_cpu(log: LogText) -> Finding | None:
     if not log.has("No GPUs available, falling back to CPU"):
         return None
     text = "MAX Serve found no GPU, so its figures are for RAM. If this machine has a GPU, check its driver, and "
     return Finding("no-gpu", "It runs on the CPU", text + "that a container is given the device.")
 
 
-def _one_at_a_time(log: Log) -> Finding | None:
+def _one_at_a_time(log: LogText) -> Finding | None:
     size = log.integer("max batch size: <int>")
     if size is None:
         return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tuner.core.errors import InputError
-from tuner.features.explain.log import json_object
+from tuner.features.explain.pasted_log import json_object
 
 MOST_ROWS = 5000
 _MOST_HEADERS = 2000  # lines that are tried as one

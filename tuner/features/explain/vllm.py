@@ -1,8 +1,8 @@
 """What vLLM's throughput lines show, and what they cannot show without a request's time."""
 
+from tuner.core.log_text import LogText
 from tuner.core.units import counted, figure_text
 from tuner.features.explain.findings import Chart, Finding, Series, sentences
-from tuner.features.explain.log import Log
 from tuner.features.explain.vllm_windows import Burst, bursts_of, read_windows, window_seconds
 
 _MOST_LISTED = 6
@@ -12,7 +12,7 @@ _FASTER_GENERATION = "Ask for a shorter reply, stream it, or speed generation up
 _FASTER_GENERATION += "speculative decoding, or a GPU with faster memory."
 
 
-def read_vllm(log: Log, request_seconds: float | None) -> list[Finding]:
+def read_vllm(log: LogText, request_seconds: float | None) -> list[Finding]:
     engines = read_windows(log)
     if not engines:
         return []

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from tuner.features.explain.log import Log, decimal
+from tuner.core.log_text import LogText, parse_decimal
 
 DEFAULT_WINDOW_SECONDS = 10
 _OLD_WINDOW_SECONDS = 5  # of the V0 engine, whose lines count swapped requests
@@ -72,21 +72,21 @@ class Burst:
         return sum(rates) / len(rates) if any(rates) else None
 
 
-def read_windows(log: Log) -> list[list[Window]]:
+def read_windows(log: LogText) -> list[list[Window]]:
     """For each engine."""
     engines = defaultdict(list)
-    for line in log.each(_LINE):
+    for line in log.find_all(_LINE):
         start = log.text[max(0, line.start() - 200) : line.start()].rpartition("\n")[2]
         clock, engine = _CLOCK.search(start), _ENGINE.search(start)
         seconds = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]) if clock else None
         counts = int(line[3] or 0), int(line[5] or 0)
         engines[engine and engine[1]].append(
-            Window(seconds, decimal(line[1]), decimal(line[2]), *counts, bool(line[4]))
+            Window(seconds, parse_decimal(line[1]), parse_decimal(line[2]), *counts, bool(line[4]))
         )
     return list(engines.values())
 
 
-def window_seconds(log: Log, windows: list[Window]) -> tuple[float, str]:
+def window_seconds(log: LogText, windows: list[Window]) -> tuple[float, str]:
     """And how that is known."""
     if stated := log.number("VLLM_LOG_STATS_INTERVAL[\"']? ?[=:] ?[\"']?<number>"):
         return stated, "as set by VLLM_LOG_STATS_INTERVAL"
