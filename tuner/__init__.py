@@ -1,4 +1,4 @@
-"""GGUF Tuner's Python API. Only what is named here is public.
+"""GGUF Tuner's Python API. The names in `__all__` are public, and docs/python.md is their reference.
 
 for event in tuner.tune(tuner.Options(model="model.gguf", ctx=16384)):
     if isinstance(event, tuner.events.Finished):

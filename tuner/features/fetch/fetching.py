@@ -30,15 +30,12 @@ _REPORT_SECONDS = 0.1
 _NO_SPACE_REMEDY = "Free some space, or set GGUF_TUNER_HOME to another folder."
 
 
-def fetch(
-    backend: str | None = None, control: Control | None = None, target: Target | None = None
-) -> Generator[Fetching | Fetched, None, None]:
+def fetch(backend: str | None = None, control: Control | None = None) -> Generator[Fetching | Fetched, None, None]:
     """Download and check the official llama-server that suits this PC. Later calls find it by themselves.
 
     Args:
         backend: The only kind to try: "cuda", "vulkan", "rocm" or "cpu". By default, CUDA, Vulkan and CPU in turn.
         control: Stops the fetch. Fetching again goes on from there.
-        target: The PC to choose a build for, if not this one.
 
     Yields:
         A Fetching for each step and as the download grows, and at last one Fetched.
@@ -49,7 +46,7 @@ def fetch(
         raise JobError(f"{occupation()}, and this would spoil its measurements. Wait for it, or stop it.")
     try:
         with contextlib.closing(GitHub()) as github, _sole_fetch(), staying_awake():
-            yield from _first_that_works(github, target or this_pc(), backend, control or Control())
+            yield from _first_that_works(github, this_pc(), backend, control or Control())
     except Stopped:
         raise Stopped("Stopped. Fetching again goes on from here.") from None
     except OSError as error:

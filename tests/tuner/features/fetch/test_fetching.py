@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
@@ -18,13 +19,18 @@ from tuner.engines.binary import inspect_server
 from tuner.engines.devices_in_use import loading_the_sample
 from tuner.engines.places import builds_dir, find_servers
 from tuner.engines.surveying import needs_fetching
+from tuner.features.fetch import fetching
 from tuner.features.fetch.checking import supply_runtime
 from tuner.features.fetch.choosing import Target
-from tuner.features.fetch.fetching import fetch
 from tuner.features.fetch.progress import Fetching
 
 NO_GPU, GEFORCE = Target("ubuntu", "x64", False), Target("ubuntu", "x64", True, (13, 0), ((8, 6),))
 CUDART = {f"cudart-{CUDA}": tar_of({"libcudart.so.12": b"runtime"}, "cudart-llama-b100")}
+
+
+def fetch(backend=None, control=None, target=NO_GPU):
+    with mock.patch.object(fetching, "this_pc", return_value=target):
+        yield from fetching.fetch(backend, control)
 
 
 def fetched(target=NO_GPU, backend=None):
