@@ -14,34 +14,52 @@ import httpx
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
-from tuner.features.probe.address import CHAT, Address
+from tuner.features.probe.address import CHAT_ENDPOINT, Address
 from tuner.features.probe.replies import Reply, ReplyReader, error_text
 
 T = TypeVar("T")
-_MOST_BYTES = 8 << 20
+_LARGEST_ANSWER_BYTES = 8 << 20
 _CONNECT_SECONDS = 10.0
-_GLANCE_SECONDS = 0.05
-_OVERRUN = 4  # times the tokens asked for, after which we hang up on a server that ignores the limit
+_POLL_SECONDS = 0.05
+# We hang up on a server that ignores the limit once it has sent this many times the tokens asked for.
+_OVERRUN_FACTOR = 4
+_RATE_LIMIT_STATUSES = (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.SERVICE_UNAVAILABLE)
 
 
-class Ended(Exception):
+class ProbeEnded(Exception):
     """The probe can send no more. The message says why."""
 
 
 class Client:
+    """Sends at most `cap` requests to one server, and gives up on each after `timeout` seconds without a token."""
+
     def __init__(self, address: Address, cap: int, timeout: float, control: Control) -> None:
-        self.address, self.cap, self.sent = address, cap, 0
-        self._timeout, self._control, self._is_abandoned = timeout, control, False
+        self.address = address
+        self.cap = cap
+        self.sent = 0
+        self._timeout = timeout
+        self._control = control
+        self._is_interrupted = False
         try:
-            self._tls = httpx.create_ssl_context() if address.url.scheme == "https" else False  # slow to make
+            # Loading the certificates is slow, so it is done once, and only where they are needed.
+            self._tls = httpx.create_ssl_context() if address.url.scheme == "https" else False
         except OSError:
             raise InputError("The certificates that SSL_CERT_FILE names cannot be read. Mend or unset it.") from None
-        # Settled by the opening requests.
-        self.base, self.endpoint, self.model = address.bases[0], address.endpoints[0], ""
-        self.limit_field, self.refused_fields = "max_tokens", set[str]()
-        self.names_finish = False  # whether this server's whole replies say why they ended
+
+        # The warm-up finds out which of these the server wants.
+        self.base = address.bases[0]
+        self.endpoint = address.endpoints[0]
+        self.model = ""
+        self.limit_field = "max_tokens"
+        self.refused_fields: set[str] = set()
+        self.gives_finish_reason = False
+
+    @property
+    def is_at_cap(self) -> bool:
+        return self.sent >= self.cap
 
     def optional_fields(self, tokens: int) -> dict[str, object]:
+        """Return the fields that make a request easier to time, but for those that this server has refused."""
         fields = {
             "stream": True,
             "stream_options": {"include_usage": True},
@@ -52,115 +70,142 @@ class Client:
         return {name: value for name, value in fields.items() if name not in self.refused_fields}
 
     def run(self, work: Callable[[], Coroutine[Any, Any, T]], requests: int) -> T:
-        """Does work that sends that many requests. The loop has its own thread, as the caller's may run one."""
+        """Run a coroutine that sends that many requests, and return its result."""
         if self.sent + requests > self.cap:
-            raise Ended(f"The cap of {self.cap} requests was reached.")
+            raise ProbeEnded(f"The cap of {self.cap} requests was reached.")
+        # The event loop gets a thread of its own, as the caller's thread may already run one.
         with ThreadPoolExecutor(1) as thread:
             try:
-                return thread.submit(lambda: asyncio.run(self._watching(work))).result()
+                return thread.submit(lambda: asyncio.run(self._until_stopped(work))).result()
             except KeyboardInterrupt:
-                self._is_abandoned = True
+                self._is_interrupted = True
                 raise
 
-    async def _watching(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        task = None
-        while not (self._control.stopped or self._is_abandoned):
-            task = task or asyncio.create_task(work())
-            if (await asyncio.wait([task], timeout=_GLANCE_SECONDS))[0]:
-                return task.result()
-        raise Ended("The probe was stopped.")  # asyncio.run cancels the task, which hangs up
-
     async def list_models(self) -> tuple[Reply, bytes]:
-        reply, body = Reply(time.perf_counter(), 0), b""
+        """Return what became of a request for /models, and the body of its answer."""
+        reply = Reply(time.perf_counter(), asked_tokens=0)
+        body = b""
         async with self._exchange(reply, "/models", None) as (pieces, _):
             body = b"".join([piece async for piece in pieces])
         return reply, body
 
     async def ask(self, prompt: str, tokens: int, on_text: Callable[[int], None] | None = None) -> Reply:
-        """`on_text` hears how many pieces have come."""
-        content = {"messages": [{"role": "user", "content": prompt}]} if self.endpoint == CHAT else {"prompt": prompt}
-        body = {"model": self.model, **content, self.limit_field: tokens, **self.optional_fields(tokens)}
+        """Ask for a reply of that many tokens. `on_text` is told how many pieces of text have come so far."""
+        body = self._completion_body(prompt, tokens)
         reply = Reply(time.perf_counter(), tokens)
         reader = ReplyReader(reply)
-        async with self._exchange(reply, self.endpoint, body) as (pieces, patience):
+        async with self._exchange(reply, self.endpoint, body) as (pieces, timeout):
             async for piece in pieces:
-                before = len(reply.arrivals)
+                arrivals_before = len(reply.arrivals)
                 reader.feed(piece, time.perf_counter())
-                if len(reply.arrivals) > before:  # pings do not count as life
-                    patience.reschedule(asyncio.get_running_loop().time() + self._timeout)
+                if len(reply.arrivals) > arrivals_before:  # Only text puts the time-out off, and pings do not.
+                    timeout.reschedule(asyncio.get_running_loop().time() + self._timeout)
                     if on_text:
                         on_text(len(reply.arrivals))
-                if len(reply.arrivals) > _OVERRUN * tokens:
+                if len(reply.arrivals) > _OVERRUN_FACTOR * tokens:
                     reply.finish_reason = "length"
                     break
                 if reader.is_done:
                     break
             reader.finish(time.perf_counter())
-        is_short = not reply.finish_reason and reply.tokens < tokens
-        if reply.outcome == "dropped" and not is_short:
-            reply.outcome = "ok"  # only the stream's farewell was lost
-        elif reply.outcome == "ok" and is_short and self.names_finish:
+
+        is_incomplete = not reply.finish_reason and reply.tokens < tokens
+        if reply.outcome == "dropped" and not is_incomplete:
+            reply.outcome = "ok"  # Only the stream's closing lines were lost.
+        elif reply.outcome == "ok" and is_incomplete and self.gives_finish_reason:
             reply.outcome = "cut off"
         return reply
+
+    async def _until_stopped(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        task = None
+        while not (self._control.stopped or self._is_interrupted):
+            task = task or asyncio.create_task(work())
+            await asyncio.wait([task], timeout=_POLL_SECONDS)
+            if task.done():
+                return task.result()
+        # asyncio.run() now cancels the task, which closes its connections.
+        raise ProbeEnded("The probe was stopped.")
+
+    def _completion_body(self, prompt: str, tokens: int) -> dict[str, object]:
+        body: dict[str, object] = {"model": self.model}
+        if self.endpoint == CHAT_ENDPOINT:
+            body["messages"] = [{"role": "user", "content": prompt}]
+        else:
+            body["prompt"] = prompt
+        body[self.limit_field] = tokens
+        return body | self.optional_fields(tokens)
 
     @contextlib.asynccontextmanager
     async def _exchange(
         self, reply: Reply, path: str, body: dict[str, object] | None
     ) -> AsyncIterator[tuple[AsyncIterator[bytes], asyncio.Timeout]]:
-        """Gives a good answer's bytes. Any failure becomes the reply's outcome."""
+        """Send a request, and give the pieces of a good answer and its time-out. A failure becomes the outcome."""
         self.sent += 1
         # A bare transport follows no redirect, uses no proxy and logs no URL. Each request makes its own
         # connection, so that one alone is timed like several together.
-        transport, patience = httpx.AsyncHTTPTransport(verify=self._tls), asyncio.timeout(self._timeout)
+        transport = httpx.AsyncHTTPTransport(verify=self._tls)
         try:
-            async with transport, patience:
-                pieces = self._pieces(transport, reply, self._request(path, body))
+            async with transport, asyncio.timeout(self._timeout) as timeout:
+                pieces = _answer_pieces(transport, self._request(path, body), reply)
                 async with contextlib.aclosing(pieces):
-                    yield pieces, patience
+                    yield pieces, timeout
                     reply.ended = time.perf_counter()
         except TimeoutError:
-            reply.outcome, reply.detail = "timed out", f"no token for {self._timeout:g} s"
+            reply.outcome = "timed out"
+            reply.detail = f"no token for {self._timeout:g} s"
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            reply.outcome, reply.detail = "unreachable", str(error)
+            reply.outcome = "unreachable"
+            reply.detail = str(error)
         except (httpx.HTTPError, OSError):
             reply.outcome = "dropped"
         reply.ended = reply.ended or time.perf_counter()
 
     def _request(self, path: str, body: dict[str, object] | None) -> httpx.Request:
         url = self.address.url
+        raw_path = (self.base + path).encode()
+        if url.query:
+            raw_path += b"?" + url.query
         headers = {"User-Agent": "gguf-tuner", "Accept-Encoding": "identity", "Content-Type": "application/json"}
         if self.address.authorisation:
             headers["Authorization"] = self.address.authorisation
         return httpx.Request(
             "POST" if body else "GET",
-            url.copy_with(raw_path=(self.base + path).encode() + (b"?" + url.query if url.query else b"")),
+            url.copy_with(raw_path=raw_path),
             headers=headers,
             content=json.dumps(body).encode() if body else None,
             extensions={"timeout": {"connect": _CONNECT_SECONDS}},
         )
 
-    async def _pieces(
-        self, transport: httpx.AsyncHTTPTransport, reply: Reply, request: httpx.Request
-    ) -> AsyncGenerator[bytes, None]:
-        response, size, complaint = await transport.handle_async_request(request), 0, b""
-        reply.status = response.status_code
-        async with contextlib.aclosing(response):
-            async for piece in response.aiter_raw():
-                if (size := size + len(piece)) > _MOST_BYTES:
-                    reply.outcome = "garbled"
-                    return
-                if response.is_success:
-                    yield piece
-                else:
-                    complaint += piece
-        if not response.is_success:
-            reply.outcome = "rate limited" if reply.status in (429, 503) else "refused"
-            reply.detail, reply.retry_after = error_text(complaint), _seconds(response.headers.get("retry-after", ""))
+
+async def _answer_pieces(
+    transport: httpx.AsyncHTTPTransport, request: httpx.Request, reply: Reply
+) -> AsyncGenerator[bytes, None]:
+    """Yield the body of a successful answer as it arrives. Any other answer is recorded in `reply` instead."""
+    response = await transport.handle_async_request(request)
+    reply.status = response.status_code
+    size = 0
+    error_body = b""
+    async with contextlib.aclosing(response):
+        async for piece in response.aiter_raw():
+            size += len(piece)
+            if size > _LARGEST_ANSWER_BYTES:
+                reply.outcome = "garbled"
+                return
+            if response.is_success:
+                yield piece
+            else:
+                error_body += piece
+    if not response.is_success:
+        reply.outcome = "rate limited" if reply.status in _RATE_LIMIT_STATUSES else "refused"
+        reply.detail = error_text(error_body)
+        reply.retry_after = _seconds_to_wait(response.headers.get("retry-after", ""))
 
 
-def _seconds(retry_after: str) -> float | None:
+def _seconds_to_wait(retry_after: str) -> float | None:
+    """Read a Retry-After header, which holds either seconds or a date. Return None if it holds neither."""
     with contextlib.suppress(ValueError):
-        return max(0.0, seconds) if math.isfinite(seconds := float(retry_after)) else None
+        seconds = float(retry_after)
+        return max(0.0, seconds) if math.isfinite(seconds) else None
     with contextlib.suppress(ValueError, OverflowError):
         return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
     return None

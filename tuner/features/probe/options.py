@@ -9,15 +9,29 @@ KEY_VARIABLE = "GGUF_TUNER_API_KEY"
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeOptions:
+    """The server that probe() times, and how much it may ask of it.
+
+    Attributes:
+        url: The server's host and port, or its URL.
+        model: The model's name. It is needed where the server lists several.
+        key_env: The name of the environment variable that holds the key. By default, that is GGUF_TUNER_API_KEY.
+        allow_http: Whether the key may go to another machine unencrypted.
+        users: The most requests to send at once.
+        prompt_tokens: The length of the longest prompt.
+        gen_tokens: The length of each reply.
+        max_requests: The most requests to send in all, counting warm-ups and retries.
+        timeout: The seconds for which a request may bring no token.
+    """
+
     url: str = field(repr=False)
-    model: str | None = None  # needed where the server lists several
-    key_env: str | None = field(default=None, repr=False)  # the name of the environment variable that holds the key
-    allow_http: bool = False  # the key may go to another machine unencrypted
-    users: int = 8  # the most at once
-    prompt_tokens: int = 1024  # the longest prompt
+    model: str | None = None
+    key_env: str | None = field(default=None, repr=False)
+    allow_http: bool = False
+    users: int = 8
+    prompt_tokens: int = 1024
     gen_tokens: int = 48
-    max_requests: int = 60  # of every kind, with retries
-    timeout: float = 300  # seconds for which a request may bring no token
+    max_requests: int = 60
+    timeout: float = 300
 
     def __post_init__(self) -> None:
         convert_fields(self)

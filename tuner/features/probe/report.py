@@ -1,7 +1,7 @@
 """A probe's replies so far, made into its report."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tuner.features.probe.client import Client
 from tuner.features.probe.figures import (
@@ -13,35 +13,44 @@ from tuner.features.probe.figures import (
     make_level,
     make_stall,
     median,
-    whole,
+    successful,
 )
 from tuner.features.probe.judgement import judge, stall_findings
-from tuner.features.probe.opening import failure_text
 from tuner.features.probe.plan import Step
 from tuner.features.probe.replies import Reply
+from tuner.features.probe.warm_up import failure_text
 
-_LEAST_STREAMING = 0.05  # of a request's time. With less, something between us and the model holds the text back
+# If text arrives during less than this share of a request, something between us and the model holds it back.
+_LEAST_STREAMING_SHARE = 0.05
 _MOST_FAILURES_NAMED = 3
 
 
-def make_report(client: Client, done: Sequence[tuple[Step, Round]], caveats: Sequence[Finding]) -> ProbeReport:
-    together: dict[tuple[int, int], list[Round]] = collections.defaultdict(list)
-    for step, replies in done:
+def make_report(client: Client, rounds: Sequence[tuple[Step, Round]], caveats: Sequence[Finding]) -> ProbeReport:
+    """Return the report on the steps that have been run, each of which comes with its replies."""
+    by_length_and_users: dict[tuple[int, int], list[Round]] = collections.defaultdict(list)
+    for step, replies in rounds:
         if step.kind == "together":
-            together[step.prompt_tokens, step.users].append(replies)
-    short = min((length for length, _ in together), default=0)
-    shares = (reply.streaming_seconds / reply.seconds for reply in whole(together.get((short, 1), ())))
-    is_streamed = (median(shares) or 0) >= _LEAST_STREAMING
-    levels = [
-        make_level(length, rounds, together.get((length, 1), ()), is_streamed)
-        for (length, _), rounds in sorted(together.items(), key=lambda item: item[0])
-    ]
-    verdict, headline, findings = judge([level for level in levels if level.prompt_tokens == short])
-    stall = _stall({step.kind: (step, replies) for step, replies in done}, levels) if is_streamed else None
-    replies = whole(replies for _, replies in done)
-    is_counted = 2 * sum(bool(reply.counted_tokens) for reply in replies) > len(replies)
-    findings += [*(stall_findings(stall) if stall else ()), *_failures(client, done), *caveats]
-    findings += _doubts(replies, is_streamed, is_counted) if replies else ()
+            by_length_and_users[step.prompt_tokens, step.users].append(replies)
+    shortest = min((length for length, _ in by_length_and_users), default=0)
+    is_streamed = _is_streamed(successful(*by_length_and_users.get((shortest, 1), ())))
+    levels = []
+    for length, users in sorted(by_length_and_users):
+        single_user_rounds = by_length_and_users.get((length, 1), ())
+        levels.append(make_level(length, by_length_and_users[length, users], single_user_rounds, is_streamed))
+
+    all_replies = [reply for _, replies in rounds for reply in replies]
+    good_replies = successful(all_replies)
+    counted_replies = [reply for reply in good_replies if reply.counted_tokens]
+    is_counted = len(counted_replies) > len(good_replies) / 2
+    stall = _stall(rounds, levels) if is_streamed else None
+
+    verdict, headline, findings = judge([level for level in levels if level.prompt_tokens == shortest])
+    if stall:
+        findings += stall_findings(stall)
+    findings += _failure_findings(client, all_replies)
+    findings += caveats
+    if good_replies:
+        findings += _accuracy_caveats(good_replies, is_streamed, is_counted)
     return ProbeReport(
         url=client.address.shown,
         model=client.address.clean(client.model),
@@ -56,26 +65,34 @@ def make_report(client: Client, done: Sequence[tuple[Step, Round]], caveats: Seq
     )
 
 
-def _stall(by_kind: Mapping[str, tuple[Step, Round]], levels: Sequence[Level]) -> Stall | None:
-    (step, pause), (other, wait) = (by_kind.get(kind, (None, None)) for kind in ("pause", "wait"))
-    step = step or other
-    return make_stall(step.prompt_tokens, pause, wait, levels[0].first_token_s) if step else None
+def _is_streamed(replies: Sequence[Reply]) -> bool:
+    share = median(reply.streaming_seconds / reply.seconds for reply in replies)
+    return share is not None and share >= _LEAST_STREAMING_SHARE
 
 
-def _failures(client: Client, done: Sequence[tuple[Step, Round]]) -> Iterator[Finding]:
-    replies = [reply for _, each in done for reply in each]
-    kinds: dict[tuple[str, int], list[Reply]] = collections.defaultdict(list)
-    for reply in replies:
-        if reply.outcome != "ok":
-            kinds[reply.outcome, reply.status].append(reply)
-    if kinds:
-        commonest = sorted(kinds.values(), key=len, reverse=True)
-        named = ", ".join(f"{len(each)} {failure_text(client, each[0])}" for each in commonest[:_MOST_FAILURES_NAMED])
-        text = f"{sum(map(len, commonest))} of {len(replies)} timed requests failed: {named}."
-        yield Finding("failures", f"{text} Times per request leave them out.", "caveat")
+def _stall(rounds: Sequence[tuple[Step, Round]], levels: Sequence[Level]) -> Stall | None:
+    long_prompt_steps = [step for step, _ in rounds if step.kind != "together"]
+    if not long_prompt_steps:
+        return None
+    by_kind = {step.kind: replies for step, replies in rounds}
+    usual_wait = levels[0].first_token_s
+    return make_stall(long_prompt_steps[0].prompt_tokens, by_kind.get("pause"), by_kind.get("wait"), usual_wait)
 
 
-def _doubts(replies: Sequence[Reply], is_streamed: bool, is_counted: bool) -> Iterator[Finding]:
+def _failure_findings(client: Client, replies: Sequence[Reply]) -> Iterator[Finding]:
+    failures = [reply for reply in replies if reply.outcome != "ok"]
+    if not failures:
+        return
+    by_kind: dict[tuple[str, int], list[Reply]] = collections.defaultdict(list)
+    for reply in failures:
+        by_kind[reply.outcome, reply.status].append(reply)
+    commonest = sorted(by_kind.values(), key=len, reverse=True)[:_MOST_FAILURES_NAMED]
+    named = ", ".join(f"{len(group)} {failure_text(client, group[0])}" for group in commonest)
+    text = f"{len(failures)} of {len(replies)} timed requests failed: {named}. Times per request leave them out."
+    yield Finding("failures", text, "caveat")
+
+
+def _accuracy_caveats(replies: Sequence[Reply], is_streamed: bool, is_counted: bool) -> Iterator[Finding]:
     if not is_streamed:
         text = (
             "The text did not arrive bit by bit, so first tokens, speeds per user and stalls cannot be timed. A proxy "
@@ -88,11 +105,15 @@ def _doubts(replies: Sequence[Reply], is_streamed: bool, is_counted: bool) -> It
             "rates, and prompt lengths are estimates."
         )
         yield Finding("no-usage", text, "caveat")
-    if early := sum(reply.finish_reason != "length" and reply.tokens < reply.asked_tokens / 2 for reply in replies):
+
+    early = sum(reply.finish_reason != "length" and reply.tokens < reply.asked_tokens / 2 for reply in replies)
+    if early:
         text = f"{early} of {len(replies)} replies ended early. Rates use the tokens that came, but the gain is rough."
         yield Finding("early-ends", text, "caveat")
-    # A chat template's opening is the same in every prompt, so the shortest prompt's worth may be reused.
+
+    # A chat template's opening is the same in every prompt, so as many tokens as the shortest has may be reused.
     shortest = min(reply.prompt_tokens or 0 for reply in replies)
-    if (cached := max(reply.cached_tokens or 0 for reply in replies)) > shortest > 0:
+    cached = max(reply.cached_tokens or 0 for reply in replies)
+    if cached > shortest > 0:
         text = f"The server says that it had {cached:,} tokens of a new prompt cached, so first tokens may be early."
         yield Finding("cached", text, "caveat")

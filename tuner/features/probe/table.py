@@ -1,10 +1,10 @@
 """A report's levels as the cells of a table, for the command line and the window."""
 
-from collections.abc import Callable
-
 from tuner.core.units import figure_text
 from tuner.features.probe.figures import Level
 
+_UNKNOWN = "-"
+# Each column has its title and its explanation.
 COLUMNS = {
     "Prompt tokens": "Tokens in each prompt, as the server counts them. ~ marks an estimate.",
     "Users": "Requests sent together.",
@@ -22,22 +22,28 @@ LEGEND = "Measured at this end of the connection; the gain is calculated. ~ mark
 
 
 def cells(level: Level) -> list[str]:
-    seconds = level.total_s, level.request_s, level.first_token_s, level.slowest_first_token_s
+    """Return the level's row, in the order of COLUMNS."""
     return [
         f"{level.counted_prompt_tokens:,}" if level.counted_prompt_tokens else f"~{level.prompt_tokens:,}",
         str(level.users),
-        *(_cell(value, lambda s: figure_text(s) if s >= 1 else f"{s:.3f}") for value in seconds),
-        *(_cell(value, figure_text) for value in (level.user_tokens_per_s, level.total_tokens_per_s)),
-        _cell(level.gain if level.users > 1 else None, "{:.1f}".format),
-        _cell(level.at_once, str),
+        _seconds_cell(level.total_s),
+        _seconds_cell(level.request_s),
+        _seconds_cell(level.first_token_s),
+        _seconds_cell(level.slowest_first_token_s),
+        _UNKNOWN if level.user_tokens_per_s is None else figure_text(level.user_tokens_per_s),
+        figure_text(level.total_tokens_per_s),
+        _UNKNOWN if level.gain is None or level.users == 1 else f"{level.gain:.1f}",
+        _UNKNOWN if level.at_once is None else str(level.at_once),
         str(level.failed),
     ]
 
 
 def two_lines(title: str) -> str:
-    """So that the table fits a narrow window."""
+    """Return a column's title broken after its first word, so that the table fits a narrow window."""
     return title.replace(" ", "\n", 1)
 
 
-def _cell(value: float | None, text: Callable[[float], str]) -> str:
-    return "-" if value is None else text(value)
+def _seconds_cell(seconds: float | None) -> str:
+    if seconds is None:
+        return _UNKNOWN
+    return figure_text(seconds) if seconds >= 1 else f"{seconds:.3f}"

@@ -10,6 +10,7 @@ import pytest
 from app.main import main
 from tests.tuner.features.probe.servers import Faulty
 from tuner import Control, InputError, JobError
+from tuner.core.logs import log_path
 from tuner.features.probe.options import ProbeOptions
 from tuner.features.probe.sweep import probe
 
@@ -211,10 +212,11 @@ def test_secrets_reach_the_server_and_nothing_else(monkeypatch, capsys, caplog, 
         return request.answer(status, {"error": f"{KEY[:9]}*** {request.headers['Authorization']} {request.path}"})
 
     with Faulty(echoes) as server:
-        assert main(["probe", url.format(server.url)]) == 1
+        assert main(["probe", url.format(server.url), "--debug"]) == 1
     sent = server.seen[-1].headers["Authorization"] or server.seen[-1].path
     assert sent in (f"Bearer {KEY}", "Basic bWU6c2stWnE4MXhUMHBMbTQ0dnZLZTdZdzI=") or sent.endswith(f"?key={KEY}")
-    said = "".join(capsys.readouterr()) + caplog.text
+    said = "".join(capsys.readouterr()) + caplog.text + log_path().read_text()
+    assert "A warm-up on" in log_path().read_text()
     assert f"HTTP {status}" in said and KEY[:8] not in said and "bWU6c2st" not in said
 
 
