@@ -16,17 +16,20 @@ from app.cli.common import (
 )
 from app.cli.progress import follow, stopped_by_signals
 from tuner import InputError, Options
+from tuner.core.knobs import KNOBS
 from tuner.core.options import Goal
 from tuner.core.workload import PRESETS
 
 _NO_PID_GIVEN = object()  # This is the value of a bare --from-running.
 
 
-def _parse_range(text: str) -> tuple[str, tuple[int, int]]:
+def _parse_range(text: str) -> tuple[str, tuple[float, float]]:
     knob, _, span = text.partition("=")
     low, _, high = span.partition(":")
+    knob = knob.replace("-", "_")
+    number = float if knob in KNOBS and KNOBS[knob].kind == "fraction" else int
     try:
-        return knob.replace("-", "_"), (int(low), int(high or low))
+        return knob, (number(low), number(high or low))
     except ValueError:
         raise ArgumentTypeError("write it like ubatch=512:2048 or threads=8") from None
 
@@ -71,7 +74,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KNOB=LOW[:HIGH]",
-        help="narrow or pin a knob",
+        help="narrow or pin a knob: " + ", ".join(name for name, knob in KNOBS.items() if knob.takes_range),
     )
     search.add_argument(
         "--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality"

@@ -21,7 +21,7 @@ _SLOWDOWN = 30  # the sample model is so small that its timings would count as n
 def small_gpu_setup(model, **changes):
     """The sample model half fits, and the prompt is long enough for a large micro-batch to pay."""
     setup = make_setup(model, devices=(replace(DEVICE, free_mib=1024 + 40),))
-    dialect = Dialect("llama-server", {knob.flags[0]: True for knob in KNOBS.values()})
+    dialect = Dialect("llama-server", {knob.spelling: True for knob in KNOBS.values() if knob.flags})
     workload = make_workload(0, ctx=2048, prompt_tokens=1900, gen_tokens=20)
     return replace(setup, **{"engine": replace(setup.engine, dialect=dialect), "workload": workload, **changes})
 

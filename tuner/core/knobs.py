@@ -52,7 +52,7 @@ class Knob:
     explanation: str
     flags: tuple[str, ...] = ()  # every spelling, the preferred one first
     variable: str = ""  # the name of an environment variable
-    needs: str = ""  # an ability that the build must have, besides accepting one of the flags
+    needs: str = ""  # the value of an Ability that the build must have, besides accepting one of the flags
 
     kind: Kind = "whole number"
     least: int = 0
@@ -118,6 +118,10 @@ class Knob:
         elif self.kind == "fraction" and re.fullmatch(_FRACTION + _EXPONENT, text):
             value = float(text)
         return value if self.allows(value) else None
+
+    def typed(self, number: float) -> float:
+        """Returns a number in the type that Config holds for this knob, which is int unless it is a fraction."""
+        return float(number) if self.kind == "fraction" else int(number)
 
     def written(self, value: Value) -> str:
         """Returns a setting as a user would type it, such as "-ub 512" or "NAME=1"."""

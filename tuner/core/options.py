@@ -83,7 +83,7 @@ class Options:
     engine: EngineChoice = "auto"
     server: str | None = None
     cpu_only: bool = False
-    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    ranges: dict[str, tuple[int | float, int | float]] = field(default_factory=dict)
     allow_cache_quantisation: bool = False
     fixed_flags: tuple[str, ...] = ()
     command: OwnCommand | None = None

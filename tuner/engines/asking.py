@@ -3,11 +3,12 @@
 import contextlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError, require_within
+from tuner.core.knobs import KNOBS
 from tuner.core.options import Options, OwnCommand, Served
 from tuner.core.text import printable
 from tuner.core.workload import MIN_CONTEXT
@@ -34,13 +35,15 @@ _REFUSAL = re.compile(r'error while handling argument "(\S+)": (.*?)\n+usage:\n(
 _CHOICES = re.compile(r"^Available [\w ]+:(?:\n +\S.*)+", re.MULTILINE)  # printed apart, as for -ot
 
 
-def as_the_server_takes_it(options: Options, model: Model, engine: EngineInfo, control: Control | None) -> Options:
+def as_the_server_takes_it(
+    options: Options, model: Model, engine: EngineInfo, control: Control | None, knobs: Collection[str] = KNOBS
+) -> Options:
     """With the context that llama-server gives the user's command. Raises InputError for a value that it refuses."""
-    flags, dialect = classify_flags(options, engine, len(model.layers)), engine.dialect
+    flags, dialect = classify_flags(options, engine, len(model.layers), knobs), engine.dialect
     environment = command_variables(options)
     if dialect.is_at_hand:
         # The embedded engine's devices need not be that llama-server's.
-        judged = [option for option in flags.given if engine.kind == "server" or not is_knob(option)]
+        judged = [option for option in flags.given if engine.kind == "server" or not is_knob(option, flags.knobs)]
         check_values(dialect, list(filter(_only_needs_parsing, judged)), control, environment)
     is_stretched = (options.ctx or 0) > model.trained_context > 0
     start = [*dialect.start, "-m", model.path]

@@ -1,6 +1,6 @@
 """Checks the flags that the user wants held fixed, and sorts them by where they apply: in trials, or in the export."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,22 +21,22 @@ KNOB_OF = {spelling: flag.knob for spelling, flag in FLAGS.items() if flag.knob}
 _LONGEST_QUOTED_VALUE = 40
 
 
-def sort_flags(words: Sequence[str], engine: EngineInfo, layers: int) -> FixedFlags:
+def sort_flags(words: Sequence[str], engine: EngineInfo, layers: int, knobs: Collection[str] = KNOBS) -> FixedFlags:
     """Checks the words, rewrites them for this build and sorts them. `layers` is the model's number of layers."""
     translation = translated_options(words, engine.dialect)
-    fixed = sort_options(translation.options, layers)
+    fixed = sort_options(translation.options, layers, knobs)
     if engine.kind == "embedded" and fixed.kept:
         raise not_for_the_embedded_engine(fixed.kept[0])
     return replace(fixed, translations=tuple(translation.changes))
 
 
-def sort_options(options: Sequence[Option], layers: int) -> FixedFlags:
+def sort_options(options: Sequence[Option], layers: int, knobs: Collection[str]) -> FixedFlags:
     """Sorts options that the llama-server accepts as they are."""
     pinned: dict[str, Any] = {}
     kept: list[str] = []
     export_only: list[str] = []
     for option in options:
-        if is_knob(option):
+        if is_knob(option, knobs):
             pinned[KNOB_OF[option[0]]] = knob_value(option, layers)
         elif reaches_trials(option):
             kept += option
@@ -56,10 +56,10 @@ def exported_options(setup: Setup) -> list[Option]:
     return [*kept_options(setup), *parse(setup.fixed.export_only, setup.engine.dialect.flags)]
 
 
-def is_knob(option: Option) -> bool:
-    """Returns whether the option sets a knob. An old build's -fa does not, because it takes no value to vary."""
+def is_knob(option: Option, knobs: Collection[str]) -> bool:
+    """Returns whether the option sets one of `knobs`. An old build's -fa does not, as it takes no value to vary."""
     flag, *values = option
-    return flag in KNOB_OF and len(values) == look_up(flag).values
+    return KNOB_OF.get(flag) in knobs and len(values) == look_up(flag).values
 
 
 def reaches_trials(option: Option) -> bool:

@@ -4,7 +4,7 @@ In this file, `own` options are those of the user's command, and `extra` ones ar
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,23 +42,30 @@ _KNOBS_THAT_ADD_UP = ("ncmoe", "ncffn")  # each of their flags adds rules, so th
 @dataclass(frozen=True)
 class ClassifiedFlags:
     fixed: FixedFlags
+    knobs: tuple[str, ...]  # the names that counted as knobs
     yours: UserBaseline | None = None
     warnings: tuple[str, ...] = ()
     given: tuple[Option, ...] = ()  # every flag of the user's, as this llama-server spells it
     own: tuple[Option, ...] = ()  # the flags of their own command that a trial may have
 
 
-def classify_flags(options: Options, engine: EngineInfo, layers: int) -> ClassifiedFlags:
-    """Sorts the fixed flags, and the user's own command if there is one. Raises InputError for what cannot be tuned."""
+def classify_flags(
+    options: Options, engine: EngineInfo, layers: int, knobs: Collection[str] = KNOBS
+) -> ClassifiedFlags:
+    """Sorts the fixed flags, and the user's own command if there is one. Raises InputError for what cannot be tuned.
+
+    Only those of `knobs` that the engine can apply count as knobs. The flag of any other is an ordinary fixed flag.
+    """
+    knobs = tuple(name for name in KNOBS if name in knobs and (engine.kind == "server" or KNOBS[name].works_embedded))
     words = options.fixed_flags
     if options.cpu_only and engine.devices:
         words += CPU_ONLY
-    fixed = sort_flags(words, engine, layers)
+    fixed = sort_flags(words, engine, layers, knobs)
     extra = translated_options(words, engine.dialect)
     if options.command:
-        return _classify_command(options, extra, engine, layers)
+        return _classify_command(options, extra, engine, layers, knobs)
     fixed, warnings = _with_unmeasured(fixed, extra.options)
-    return ClassifiedFlags(fixed, warnings=tuple(warnings), given=tuple(extra.options))
+    return ClassifiedFlags(fixed, knobs, warnings=tuple(warnings), given=tuple(extra.options))
 
 
 def names_its_model_plainly(command: OwnCommand) -> bool:
@@ -69,7 +76,9 @@ def names_its_model_plainly(command: OwnCommand) -> bool:
     return False
 
 
-def _classify_command(options: Options, extra: Translation, engine: EngineInfo, layers: int) -> ClassifiedFlags:
+def _classify_command(
+    options: Options, extra: Translation, engine: EngineInfo, layers: int, knobs: tuple[str, ...]
+) -> ClassifiedFlags:
     command = options.command
     assert command
     _check(command)
@@ -79,10 +88,10 @@ def _classify_command(options: Options, extra: Translation, engine: EngineInfo, 
     if translation.lost:
         warnings.append(_left_out_warning(translation.lost, engine))
 
-    own = [_as_the_server_reads_it(option, layers) for option in translation.options]
-    held = [option for option in own if not _is_tuned(option)]
+    own = [_as_the_server_reads_it(option, layers, knobs) for option in translation.options]
+    held = [option for option in own if not _is_tuned(option, knobs)]
     fixed = replace(
-        sort_options([*held, *extra.options], layers),
+        sort_options([*held, *extra.options], layers, knobs),
         environment=dict(command.environment),
         secrets=secrets_in(command.flags),
         translations=(*translation.changes, *extra.changes),
@@ -90,8 +99,8 @@ def _classify_command(options: Options, extra: Translation, engine: EngineInfo, 
     own_in_trials = [option for option in own if reaches_trials(option)]
     baseline = own_in_trials
     if engine.kind == "embedded" and fixed.kept:
-        fixed = _with_kept_flags_only_exported(fixed, held)
-        baseline = [option for option in baseline if is_knob(option) or _is_tuned(option)]
+        fixed = _with_kept_flags_only_exported(fixed, held, knobs)
+        baseline = [option for option in baseline if is_knob(option, knobs) or _is_tuned(option, knobs)]
         if fixed.untested:
             warnings.append(f"The embedded engine measures without {', '.join(fixed.untested)}; the export has that.")
     if fixed.overrides:
@@ -104,9 +113,9 @@ def _classify_command(options: Options, extra: Translation, engine: EngineInfo, 
     fixed, unmeasured_warnings = _with_unmeasured(fixed, [*held, *extra.options])
     warnings += unmeasured_warnings
 
-    baseline = baseline + [option for option in extra.options if _applies_to_the_baseline(option)]
-    yours = _user_baseline(baseline, options, engine, fixed.pinned, layers)
-    return ClassifiedFlags(fixed, yours, tuple(warnings), everything, tuple(own_in_trials))
+    baseline = baseline + [option for option in extra.options if _applies_to_the_baseline(option, knobs)]
+    yours = _user_baseline(baseline, options, engine, fixed.pinned, layers, knobs)
+    return ClassifiedFlags(fixed, knobs, yours, tuple(warnings), everything, tuple(own_in_trials))
 
 
 def _check(command: OwnCommand) -> None:
@@ -158,9 +167,9 @@ def _with_unmeasured(fixed: FixedFlags, held: Sequence[Option]) -> tuple[FixedFl
     return replace(fixed, untested=(*fixed.untested, *flags)), [warning]
 
 
-def _with_kept_flags_only_exported(fixed: FixedFlags, held: Sequence[Option]) -> FixedFlags:
+def _with_kept_flags_only_exported(fixed: FixedFlags, held: Sequence[Option], knobs: Collection[str]) -> FixedFlags:
     """The embedded engine applies only knobs. Raises InputError if its measurements would be of no use."""
-    flags = [option[0] for option in held if reaches_trials(option) and not is_knob(option)]
+    flags = [option[0] for option in held if reaches_trials(option) and not is_knob(option, knobs)]
     for flag in flags:
         if look_up(flag).moves_memory:
             raise not_for_the_embedded_engine(flag)
@@ -168,21 +177,21 @@ def _with_kept_flags_only_exported(fixed: FixedFlags, held: Sequence[Option]) ->
     return replace(fixed, kept=(), export_only=(*fixed.kept, *fixed.export_only), untested=untested)
 
 
-def _is_tuned(option: Option) -> bool:
+def _is_tuned(option: Option, knobs: Collection[str]) -> bool:
     """Returns whether the search replaces this option of the user's command with a choice of its own."""
-    if is_knob(option):
+    if is_knob(option, knobs):
         return not KNOBS[KNOB_OF[option[0]]].keeps_users_value
     return name_of(option[0]) in FITTING
 
 
-def _applies_to_the_baseline(extra: Option) -> bool:
+def _applies_to_the_baseline(extra: Option, knobs: Collection[str]) -> bool:
     """A knob that is held fixed binds only the search. The user's command keeps its own, unless the GPU is off."""
-    return reaches_trials(extra) and (extra == CPU_ONLY or not is_knob(extra))
+    return reaches_trials(extra) and (extra == CPU_ONLY or not is_knob(extra, knobs))
 
 
-def _as_the_server_reads_it(option: Option, layers: int) -> Option:
+def _as_the_server_reads_it(option: Option, layers: int, knobs: Collection[str]) -> Option:
     """llama-server reads a number up to its first other character. Raises InputError for a value that it refuses."""
-    if not is_knob(option) or len(option) == 1:
+    if not is_knob(option, knobs) or len(option) == 1:
         return option
     flag, value = option
     number = _LEADING_NUMBER.match(value)
@@ -203,11 +212,11 @@ def _own_knob_value(option: Option, layers: int) -> Value | None:
     return knob_value(option, layers)
 
 
-def _config_of(options: Sequence[Option], layers: int) -> Config:
+def _config_of(options: Sequence[Option], layers: int, knobs: Collection[str]) -> Config:
     """Returns the setting of the knobs that a command with these options runs with."""
     settings: dict[str, Any] = {}
     for option in options:
-        if not is_knob(option):
+        if not is_knob(option, knobs):
             continue
         name = KNOB_OF[option[0]]
         value = _own_knob_value(option, layers)
@@ -221,7 +230,12 @@ def _config_of(options: Sequence[Option], layers: int) -> Config:
 
 
 def _user_baseline(
-    in_trials: Sequence[Option], options: Options, engine: EngineInfo, pinned: Config, layers: int
+    in_trials: Sequence[Option],
+    options: Options,
+    engine: EngineInfo,
+    pinned: Config,
+    layers: int,
+    knobs: Collection[str],
 ) -> UserBaseline:
     """Returns the user's command as a trial runs it."""
     assert options.command
@@ -231,7 +245,7 @@ def _user_baseline(
     if users > 1 or own_slots:
         flags = ["-np", str(users), *flags]
 
-    config = _config_of(in_trials, layers)
+    config = _config_of(in_trials, layers, knobs)
     sets_fitting = any(name_of(option[0]) in FITTING for option in in_trials)
     sets_one_slot = own_slots is not None and users == 1  # the defaults leave the slots to llama-server
     defaults_are_left_to_it = engine.fits_itself or not engine.devices

@@ -1,6 +1,7 @@
 """From what the user asks for to a checked Setup. All bad input is refused here, before anything is stored."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
 from tuner.hardware.disturbances import largest_vram_holder
 from tuner.hardware.machine import Machine
-from tuner.llamacpp.argv import build_has
+from tuner.llamacpp.argv import build_has, can_vary
 from tuner.llamacpp.config_files import check_config_files, config_warning
 from tuner.llamacpp.context_size import longest_context, workload_for
 from tuner.llamacpp.file_paths import locate_model, with_absolute_paths, with_files_found
@@ -38,11 +39,21 @@ MIN_BUDGET_SECONDS = 5
 _SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
 
 
-def prepare(options: Options, control: Control | None = None, needs_consent: bool = True) -> Setup:
+def prepare(
+    options: Options, control: Control | None = None, needs_consent: bool = True, knobs: Collection[str] = KNOBS
+) -> Setup:
     """Without `needs_consent`, an engine that cannot use the GPU is taken as it is, for a run that exports nothing."""
     options, model, found = checked(options, control, needs_consent)
-    options = as_the_server_takes_it(with_paths_found(options, model, found.engine), model, found.engine, control)
-    setup = _with_surroundings(assemble(options, model, found))
+    options = as_the_server_takes_it(
+        with_paths_found(options, model, found.engine), model, found.engine, control, knobs
+    )
+    setup = _with_surroundings(assemble(options, model, found, knobs))
+    for knob in setup.options.ranges:
+        if not can_vary(knob, setup):
+            raise InputError(
+                f"{KNOBS[knob].spelling} cannot be varied, since your environment sets it or the engine cannot "
+                "apply it. Leave its range out."
+            )
     space = Space(setup, MemoryPredictor(setup))
     space.require_room()
     warnings = [_too_full_warning(device, setup.machine) for device in space.full_devices]
@@ -109,12 +120,12 @@ def _with_surroundings(setup: Setup) -> Setup:
     return guarded(setup, [option for options in files.values() for option in options])
 
 
-def assemble(options: Options, model: Model, found: Survey) -> Setup:
+def assemble(options: Options, model: Model, found: Survey, knobs: Collection[str] = KNOBS) -> Setup:
     """Starts no process, so a form can call it as the user types."""
     _check_numbers(options)
     workload, engine = workload_for(options, model), found.engine
     options = with_paths_found(options, model, engine)
-    flags = classify_flags(options, engine, len(model.layers))
+    flags = classify_flags(options, engine, len(model.layers), knobs)
     fixed = flags.fixed
     names = [*(device.name for device in engine.devices), NO_DEVICES]
     if fixed.pinned.devices and not set(fixed.pinned.devices.split(",")) <= set(names):
@@ -133,7 +144,7 @@ def assemble(options: Options, model: Model, found: Survey) -> Setup:
             f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
         )
     return with_companions(
-        Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings, flags.yours)
+        Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings, flags.yours, knobs=flags.knobs)
     )
 
 
@@ -148,7 +159,9 @@ def with_paths_found(options: Options, model: Model, engine: EngineInfo) -> Opti
     return options
 
 
-def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: Config) -> dict[str, tuple[int, int]]:
+def _usable_ranges(
+    options: Options, model: Model, engine: EngineInfo, pinned: Config
+) -> dict[str, tuple[float, float]]:
     """Without those that cannot matter here, and cut to the model's layers, as llama.cpp reads -ngl 99."""
     layers = len(model.layers) if engine.devices else None
     most = {
@@ -163,8 +176,8 @@ def _usable_ranges(options: Options, model: Model, engine: EngineInfo, pinned: C
             raise InputError(f"{flag} is held fixed and has a range too. Leave one of them out.")
         if not build_has(knob, engine.dialect):
             raise InputError(f"{engine.dialect.program} has no {flag}. Leave its range out.")
-        if (limit := most.get(knob, high)) is not None:
-            ranges[knob] = min(low, limit), min(high, limit)
+        if (limit := most.get(knob, KNOBS[knob].most)) is not None:
+            ranges[knob] = KNOBS[knob].typed(min(low, limit)), KNOBS[knob].typed(min(high, limit))
     return ranges
 
 
@@ -188,6 +201,8 @@ def _check_numbers(options: Options) -> None:
     for knob, (low, high) in options.ranges.items():
         if knob not in numeric:
             raise InputError(f"There is no range for {knob!r}. Choose from {', '.join(numeric)}.")
+        if KNOBS[knob].kind == "whole number" and (low % 1 or high % 1):
+            raise InputError(f"The range of {knob} cannot be {low} to {high}. Give whole numbers.")
         if not KNOBS[knob].least <= low <= high:
             raise InputError(
                 f"The range of {knob} cannot be {low} to {high}. Count up from {KNOBS[knob].least} or more."

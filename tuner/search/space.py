@@ -266,7 +266,7 @@ class Space:
             return [self._ladder(knob, ranges), self._ladder(None, ranges)]
         return [self._ladder(knob, ranges)]
 
-    def _ladder(self, first_knob: str | None, ranges: Mapping[str, tuple[int, int]]) -> Ladder:
+    def _ladder(self, first_knob: str | None, ranges: Mapping[str, tuple[float, float]]) -> Ladder:
         """Return the rungs that move what `first_knob` governs to the CPU layer by layer, and then whole layers."""
         if not self._setup.engine.devices:
             return [{}]
@@ -278,9 +278,9 @@ class Space:
             ladder = [{"ngl": most_layers, first_knob: count or None} for count in counts]
         return ladder + [ladder[-1] | {"ngl": count} for count in fewer_layers]
 
-    def _counts(self, knob: str, most: int, ranges: Mapping[str, tuple[int, int]]) -> range:
+    def _counts(self, knob: str, most: int, ranges: Mapping[str, tuple[float, float]]) -> range:
         """Return the numbers of layers that a knob may take."""
-        low, high = ranges.get(knob, (0, most))
+        low, high = map(int, ranges.get(knob, (0, most)))
         if knob in self._pinned:
             low = high = self._pinned[knob]
         return range(min(low, most), min(high, most) + 1)

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import replace
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
-from tuner.core.knobs import Config
+from tuner.core.knobs import KNOBS, Config
 from tuner.core.options import Options
 from tuner.events import Ended, Event, Finished, Notice, Started, TrialEnded, TrialStarted
 from tuner.measure.clock import Clock, seconds_since
@@ -126,6 +126,8 @@ def _go_on(
         clock = Clock(session.at + seconds_since(began))
         control = control or Control()
         before = session.setup
+        if chosen and not chosen.settings().keys() <= set(before.knobs):
+            raise InputError(f"Session {session.id} lacks a knob of {chosen.describe()}. Tune afresh to try it.")
         options = replace(
             before.options,
             model=before.model.path,
@@ -133,7 +135,7 @@ def _go_on(
             server=named_server(before),
             budget=budget,
         )
-        setup = _prepare_in_time(options, control, clock.now() - session.at)
+        setup = _prepare_in_time(options, control, clock.now() - session.at, before.knobs)
         if changed := differences(before, setup):
             raise InputError(
                 f"Session {session.id} cannot be resumed, as the {' and the '.join(changed)} changed. Tune afresh."
@@ -146,12 +148,12 @@ def _go_on(
         yield from store.record(_run(session.id, setup, clock, control, session.at, session.trials, earlier, stages))
 
 
-def _prepare_in_time(options: Options, control: Control, spent: float) -> Setup:
+def _prepare_in_time(options: Options, control: Control, spent: float, knobs: Collection[str] = KNOBS) -> Setup:
     """Prepare the run within its budget, of which `spent` seconds have gone, even if the engine does not answer."""
     if options.budget:
         control.deadline = time.monotonic() + options.budget - spent - _CLOSING_SECONDS
     try:
-        return prepare(options, control)
+        return prepare(options, control, knobs=knobs)
     finally:
         control.deadline = math.inf
 

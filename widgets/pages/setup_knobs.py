@@ -28,10 +28,11 @@ class KnobRanges(QWidget):
             layout.addLayout(column(heading, Paragraph(knob.explanation, "small"), gap=1))
         self.setLayout(layout)
 
-    def ranges(self) -> dict[str, tuple[int, int]]:
+    def ranges(self) -> dict[str, tuple[float, float]]:
         ranges = {}
         for name, fields in self.ends.items():
-            low, high = (field.number() for field in fields)
+            is_fraction = KNOBS[name].kind == "fraction"
+            low, high = (field.decimal() if is_fraction else field.number() for field in fields)
             if low is not None:
                 ranges[name] = low, low if high is None else high
             elif high is not None:
