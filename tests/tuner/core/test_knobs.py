@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import knob_table
 from tuner.core.knobs import FIRST_KNOBS, KNOBS, Config, Knob
+from tuner.records.engine_info import Ability
 
 TYPES = {"whole number": int, "fraction": float, "choice": str, "list": str}
 SHARE = Knob(label="Share", explanation="", variable="GGML_SHARE", kind="fraction", most=1, moves=("tg",))
@@ -22,6 +23,7 @@ def test_a_declaration_is_consistent(name):
     assert bool(knob.pattern) == (knob.kind == "list")
     assert "memory" in knob.moves or "placement" not in knob.moves
     assert not knob.goes_with or not KNOBS[knob.goes_with].goes_with
+    assert not knob.needs or knob.needs in list(Ability)
     for parameter in (knob.model_parameter, knob.context_parameter):
         assert not parameter or set(parameter.codes or ()) == set(knob.choices)
     for parameter in (knob.ollama, knob.python):

@@ -7,7 +7,7 @@ import pytest
 import tuner
 from tests.support.stored_sessions import FIXTURES, last, read_lines, write_lines
 from tuner import InputError, Store
-from tuner.llamacpp import fixed_flags, flag_table
+from tuner.llamacpp import flag_table
 from tuner.llamacpp.argv import export_argv
 from tuner.search.preparation import prepare
 from tuner.sessions.plausibility import check_events
@@ -31,7 +31,6 @@ def test_they_open_whole_however_the_flags_are_sorted_now(name, monkeypatch):
     assert list(session.argv) == latest["argv"]
     assert len(session.trials) == sum(kind == "TrialEnded" for kind, _ in lines) > 0
 
-    monkeypatch.setitem(fixed_flags.KNOB_OF, "--top-k", "top_k")  # as if it had become a knob
     monkeypatch.setitem(flag_table.FLAGS, "--port", replace(flag_table.FLAGS["--port"], effect="harmless"))
     monkeypatch.delitem(flag_table.FLAGS, "--min-p")
     assert imported(file_of(name)).argv == session.argv
