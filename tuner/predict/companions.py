@@ -24,7 +24,9 @@ def with_companions(setup: Setup) -> Setup:
     given = last_values(exported_options(setup))
     least, cause = _floor(setup, given)
     most = min(
-        filter(None, (fixed.pinned.ubatch, fixed.pinned.batch, setup.options.ranges.get("ubatch", [0])[-1], least)),
+        filter(
+            None, (fixed.pinned.ubatch, fixed.pinned.batch, int(setup.options.ranges.get("ubatch", [0])[-1]), least)
+        ),
         default=0,
     )
     if least and most < least:

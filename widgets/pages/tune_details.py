@@ -33,7 +33,9 @@ class TrialDetails(QDialog):
 
 def _command(trial: Trial) -> str:
     try:
-        return command_line(trial.argv, native_shell()) if trial.argv else trial.effective.describe()
+        if not trial.argv:
+            return trial.effective.describe()
+        return command_line(trial.argv, native_shell(), trial.config.environment())
     except TunerError as error:
         return str(error)
 
