@@ -57,6 +57,7 @@ class Knob:
     kind: Kind = "whole number"
     least: int = 0
     most: int = LARGEST_NUMBER
+    default: float = 0  # the number that llama.cpp takes when the knob is not set, if that is a fixed one
     choices: tuple[str, ...] = ()
     pattern: str = ""  # the regular expression that a list must match
 
@@ -118,6 +119,10 @@ class Knob:
         elif self.kind == "fraction" and re.fullmatch(_FRACTION + _EXPONENT, text):
             value = float(text)
         return value if self.allows(value) else None
+
+    def as_number(self, value: Value | None) -> float:
+        """Returns the number that a value stands for, which is the default if the knob is not set."""
+        return self.default if value is None else float(value)
 
     def typed(self, number: float) -> float:
         """Returns a number in the type that Config holds for this knob, which is int unless it is a fraction."""
@@ -185,6 +190,7 @@ class Config:
             "Larger reads long prompts faster, but its buffer pushes weights off the GPU.",
             flags=("-ub", "--ubatch-size"),
             least=1,
+            default=DEFAULT_UBATCH,
             moves=("memory", "pp"),
             context_parameter=Parameter("n_ubatch"),
             ollama=Parameter("num_batch"),
@@ -197,6 +203,7 @@ class Config:
             explanation="Prompt tokens handed over at once. It caps the micro-batch, so it is raised with it.",
             flags=("-b", "--batch-size"),
             least=1,
+            default=DEFAULT_BATCH,
             moves=("pp",),
             goes_with="ubatch",
             is_derived=True,
@@ -347,10 +354,13 @@ class Config:
         """Returns whether every knob that is set has a value that it allows."""
         return all(KNOBS[name].allows(value) for name, value in self.settings().items())
 
+    def written(self) -> list[str]:
+        """Returns each knob that is set as a user would type it, such as ["-ngl 99", "-ub 2048"]."""
+        return [KNOBS[name].written(value) for name, value in self.settings().items()]
+
     def describe(self) -> str:
         """Returns the setting as a user would type it, such as "-ngl 99 -ub 2048"."""
-        words = [KNOBS[name].written(value) for name, value in self.settings().items()]
-        return " ".join(words) or "llama-server's defaults"
+        return " ".join(self.written()) or "llama-server's defaults"
 
 
 KNOBS: dict[str, Knob] = {field.name: field.metadata["knob"] for field in dataclasses.fields(Config)}

@@ -127,7 +127,7 @@ class Space:
 
     def is_within_ranges(self, config: Config) -> bool:
         ranges = self._setup.options.ranges
-        return all(low <= (getattr(config, knob) or 0) <= high for knob, (low, high) in ranges.items())
+        return all(low <= KNOBS[knob].as_number(getattr(config, knob)) <= high for knob, (low, high) in ranges.items())
 
     def handicap(self, config: Config) -> float:
         """Return how much faster than a plain command this one must be, to justify its unusual settings."""

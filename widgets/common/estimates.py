@@ -10,7 +10,9 @@ _NO_EFFECT = 0.005
 
 
 def value_text(knob: str, value: float | str | None) -> str:
-    return str(value or (0 if KNOBS[knob].is_number else "default"))
+    if value is None:
+        return str(KNOBS[knob].default) if KNOBS[knob].is_number else "default"
+    return str(value)
 
 
 def range_text(estimate: Estimate) -> str:

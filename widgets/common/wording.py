@@ -18,7 +18,7 @@ def speeds_figure(value: float, speeds: Speeds, unit: str = "") -> str:
 
 def unbroken_flags(config: Config) -> str:
     """Lines may break between flags, but not after a dash or before a value."""
-    flags = config.describe().replace(" ", "\N{NO-BREAK SPACE}").replace("\N{NO-BREAK SPACE}-", "  -")
+    flags = "  ".join(words.replace(" ", "\N{NO-BREAK SPACE}") for words in config.written() or [config.describe()])
     return flags.replace("-", "-\N{WORD JOINER}")
 
 

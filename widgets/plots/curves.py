@@ -115,7 +115,9 @@ class _Panel(QWidget):
         """Returns the marks that it uses."""
         self._curve, self._measure, self._scale, knob = curve, measure, scale, KNOBS[curve.knob]
         self._is_count = not knob.choices and curve.knob != "ubatch"
-        self._xs = [float(point.value or 0) if self._is_count else index for index, point in enumerate(curve.points)]
+        self._xs = [
+            knob.as_number(point.value) if self._is_count else index for index, point in enumerate(curve.points)
+        ]
         self._title.setText(knob.label)
         self._explanation.set_message(knob.explanation)
         self._plot.setAccessibleName(f"Graph: {MEASURE_TITLES[measure]} against {knob.label}")
