@@ -10,7 +10,8 @@ from pathlib import Path
 Notice = tuple[str, list[str]]  # a heading, and the terms
 
 _LICENCE = re.compile(r"licen[cs]e|copying|notice", re.IGNORECASE)
-_DEBIAN_TEXTS, _DEBIAN_DOCS = Path("/usr/share/common-licenses"), Path("/usr/share/doc")
+_DEBIAN_TEXTS = Path("/usr/share/common-licenses")
+_DEBIAN_DOCS = Path("/usr/share/doc")
 _INTRODUCTION = """GGUF Tuner carries the software below. Each part stays under its own licence.
 
 Qt and PySide6 are used, unchanged, under the GNU Lesser General Public License, version 3. They are separate libraries
@@ -25,23 +26,28 @@ def read(*paths: Path) -> list[str]:
 
 def python_packages(site: Path) -> Iterator[Notice]:
     for folder in sorted(site.glob("*.dist-info")):
-        about = importlib.metadata.Distribution.at(folder).metadata
-        terms = read(*sorted(path for path in folder.rglob("*") if _LICENCE.search(str(path.relative_to(folder)))))
-        if folder.name.startswith(("pyside6", "shiboken6")):  # the wheels carry at most the commercial terms
+        if folder.name.startswith("gguf_tuner"):
+            continue
+        if folder.name.startswith(("pyside6", "shiboken6")):  # These wheels carry at most the commercial terms.
             terms = read(_DEBIAN_TEXTS / "LGPL-3", _DEBIAN_TEXTS / "GPL-3")
-        if folder.name.startswith("nvidia_ml_py"):  # its terms are the module's opening comment
+        elif folder.name.startswith("nvidia_ml_py"):  # Its terms are the module's opening comment.
             terms = re.findall(r"\A(?:#.*\n)+", *read(site / "pynvml.py"))
-        if not folder.name.startswith("gguf_tuner"):
-            yield f"{about['Name']} {about['Version']}", terms
+        else:
+            files = [path for path in folder.rglob("*") if _LICENCE.search(str(path.relative_to(folder)))]
+            terms = read(*sorted(files))
+        about = importlib.metadata.Distribution.at(folder).metadata
+        yield f"{about['Name']} {about['Version']}", terms
 
 
 def conda_package(record: Path) -> Notice:
     about = json.loads(record.read_text("utf-8"))
     files = sorted(Path(about["extracted_package_dir"], "info/licenses").rglob("*"))
-    terms = read(*files, *(record.parents[1] / name for name in about["files"] if name.startswith("share/licenses/")))
+    environment = record.parents[1]
+    files += [environment / name for name in about["files"] if name.startswith("share/licenses/")]
+    terms = read(*files)
     if about["license"].startswith("GPL-3"):
         terms += read(_DEBIAN_TEXTS / "GPL-3")
-    if about["license"] == "blessing":
+    if about["license"] == "blessing":  # This is SQLite's.
         terms += ["It is in the public domain.\n"]
     return f"{about['name']} {about['version']} ({about['license']})", terms
 
@@ -66,6 +72,7 @@ def render(notices: list[Notice]) -> str:
 
 
 if __name__ == "__main__":
-    system, (site, engine, *records) = sys.argv[1], map(Path, sys.argv[2:])
+    system = sys.argv[1]
+    site, engine, *records = map(Path, sys.argv[2:])
     everything = [*compiled_in(system, engine), *python_packages(site), *map(conda_package, records)]
     sys.stdout.buffer.write(render(everything).encode())

@@ -7,7 +7,9 @@ from pathlib import Path
 
 
 def name_of(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+    """Return the name of the package that a requirement asks for, normalised as PEP 503 says."""
+    name = re.split(r"[^\w.-]", requirement)[0]
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def requirements(folders: list[Path]) -> list[str]:

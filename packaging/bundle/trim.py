@@ -7,16 +7,18 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-# What the app and pyqtgraph import.
+# These are the modules that the app and pyqtgraph import.
 QT_MODULES = {"QtCore", "QtGui", "QtOpenGL", "QtOpenGLWidgets", "QtSvg", "QtTest", "QtWidgets"}
 _QT_PLUGINS = re.compile(
     r"platforms/.*(xcb|wayland|windows|offscreen)|iconengines/|imageformats/.*(svg|ico)|platformthemes/"
     r"|platforminputcontexts/.*(compose|ibus)|wayland-decoration-client/|wayland-shell-integration/.*xdg"
 )
 _UNUSED_IN_PYTHON = ("config-*", "curses", "ensurepip", "idlelib", "lib2to3", "test", "tkinter", "turtledemo", "venv")
-_UNUSED_EXTENSIONS = ("*test*", "_curses*", "_tkinter*", "readline*", "xx*", "*.ico")  # readline is under the GPL
+# readline must go in any case, since it is under the GPL.
+_UNUSED_EXTENSIONS = ("*test*", "_curses*", "_tkinter*", "readline*", "xx*", "*.ico")
 _UNUSED_IN_PACKAGES = ("bin", ".lock", "pyqtgraph/examples", "**/tests", "**/*.lib", "**/*.a", "*/RECORD")
 _BINARY = re.compile(r"\.(dll|pyd|exe|so(\.\d+)*)$")
+_SHARED_LIBRARY = re.compile(r"\.(dll|so\.[.\d]+)$")
 _NEEDED = re.compile(r"^\s*(?:NEEDED|DLL Name:)\s+(\S+)$", re.MULTILINE)
 
 
@@ -28,8 +30,13 @@ def remove(paths: Iterable[Path]) -> None:
             path.unlink(missing_ok=True)
 
 
+def remove_matches(folder: Path, patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        remove(folder.glob(pattern))
+
+
 def is_used_by_qt(path: str) -> bool:
-    """`path` is below PySide6/. Libraries count as used, until it is known what links to them."""
+    """Whether to keep a file, by its path below PySide6/. Libraries are kept here, and judged by their links later."""
     path = path.removeprefix("Qt/")
     if path.startswith("plugins/"):
         return bool(_QT_PLUGINS.match(path.removeprefix("plugins/")))
@@ -38,8 +45,8 @@ def is_used_by_qt(path: str) -> bool:
     return bool(re.fullmatch(r"(support/)?\w+\.py|(lib/)?[^/]+\.(dll|so[.\d]+)", path))
 
 
-def unlinked(libraries: set[Path], programs: set[Path]) -> set[Path]:
-    """The libraries that the programs do not need, directly or through others."""
+def unneeded(libraries: set[Path], programs: set[Path]) -> set[Path]:
+    """Return the libraries that the programs do not need, directly or through others."""
     while programs:
         headers = subprocess.run(["objdump", "-p", *programs], check=True, capture_output=True).stdout
         needed = {name.lower() for name in _NEEDED.findall(headers.decode(errors="replace"))}
@@ -48,22 +55,39 @@ def unlinked(libraries: set[Path], programs: set[Path]) -> set[Path]:
     return libraries
 
 
-def trim(runtime: Path, site: Path) -> None:
-    python, qt = site.parent, site / "PySide6"
+def trim_python(runtime: Path, standard_library: Path) -> None:
     remove(runtime.rglob("__pycache__"))
-    remove(path for pattern in _UNUSED_IN_PYTHON for path in python.glob(pattern))
-    for folder in (python / "lib-dynload", runtime / "DLLs"):
-        remove(path for pattern in _UNUSED_EXTENSIONS for path in folder.glob(pattern))
-    remove(path for pattern in _UNUSED_IN_PACKAGES for path in site.glob(pattern))
+    remove_matches(standard_library, _UNUSED_IN_PYTHON)
+    remove_matches(standard_library / "lib-dynload", _UNUSED_EXTENSIONS)
+    remove_matches(runtime / "DLLs", _UNUSED_EXTENSIONS)
+
+
+def trim_packages(site: Path) -> None:
+    remove_matches(site, _UNUSED_IN_PACKAGES)
     # A package that uses lazy_loader reads its __init__.pyi when it is imported.
     remove(path for path in site.rglob("*.pyi") if path.name != "__init__.pyi")
+    qt = site / "PySide6"
     remove(path for path in qt.rglob("*") if path.is_file() and not is_used_by_qt(path.relative_to(qt).as_posix()))
 
+
+def trim_libraries(runtime: Path, qt: Path) -> None:
+    """Remove the shared libraries of Python and Qt that nothing links to any more."""
     binaries = {path for path in runtime.rglob("*") if _BINARY.search(path.name) and path.is_file()}
-    folders = runtime, runtime / "lib", qt, qt / "Qt/lib"
-    libraries = {path for path in binaries if path.parent in folders and re.search(r"\.(dll|so\.[.\d]+)$", path.name)}
-    remove(unlinked(libraries, binaries - libraries))
-    remove(folder for folder in qt.rglob("*") if folder.is_dir() and not any(map(Path.is_file, folder.rglob("*"))))
+    library_folders = runtime, runtime / "lib", qt, qt / "Qt/lib"
+    libraries = {path for path in binaries if path.parent in library_folders and _SHARED_LIBRARY.search(path.name)}
+    remove(unneeded(libraries, programs=binaries - libraries))
+
+
+def holds_no_file(folder: Path) -> bool:
+    return not any(path.is_file() for path in folder.rglob("*"))
+
+
+def trim(runtime: Path, site: Path) -> None:
+    qt = site / "PySide6"
+    trim_python(runtime, standard_library=site.parent)
+    trim_packages(site)
+    trim_libraries(runtime, qt)
+    remove(path for path in qt.rglob("*") if path.is_dir() and holds_no_file(path))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ from tuner.engines.worker import Worker
 from tuner.llamacpp import log as llama_log
 
 libllama.start()
-engine, trial = Worker(lambda *progress: None), (str(sample_model()), 64, 1, {"threads": 1})
+engine = Worker(lambda *progress: None)
+trial = (str(sample_model()), 64, 1, {"threads": 1})  # the model, the context, the slots and the knobs
 loaded = llama_log.parse("\n".join(engine.load_weights(*trial)))
 engine.open_context(*trial)
 assert engine.read(0, 8)[0] == 8

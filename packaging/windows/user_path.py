@@ -4,12 +4,15 @@ import sys
 
 
 def edited(path: str, folder: str, wanted: bool) -> str:
-    """Every other entry stays as it is written."""
+    """Return PATH with the folder added if it is `wanted`, or else removed. Other entries stay as they are written."""
     entries = path.split(";") if path else []
     others = [entry for entry in entries if entry.strip('"').rstrip("\\").casefold() != folder.casefold()]
     if not wanted:
         return ";".join(others)
-    return path if others != entries else ";".join([*entries, folder])
+    is_there_already = others != entries
+    if is_there_already:
+        return path
+    return ";".join([*entries, folder])
 
 
 if __name__ == "__main__":
@@ -19,8 +22,9 @@ if __name__ == "__main__":
         try:
             before, kind = winreg.QueryValueEx(key, "Path")
         except FileNotFoundError:
-            before, kind = "", winreg.REG_EXPAND_SZ
-        after = edited(before, sys.argv[2], sys.argv[1] == "add")
+            before = ""
+            kind = winreg.REG_EXPAND_SZ
+        after = edited(before, folder=sys.argv[2], wanted=sys.argv[1] == "add")
         if after:
             winreg.SetValueEx(key, "Path", 0, kind, after)
         elif before:

@@ -75,3 +75,11 @@ def test_the_folder_is_known_however_it_is_written(written):
     path = f"a;{written};{BIN}2"
     assert edited(path, BIN, True) == path
     assert edited(path, BIN, False) == f"a;{BIN}2"
+
+
+def test_trimming_keeps_the_stub_that_a_lazy_package_reads(tmp_path):
+    (tmp_path / "lazy/tests").mkdir(parents=True)
+    for name in ("__init__.py", "__init__.pyi", "other.pyi", "tests/test_it.py"):
+        (tmp_path / "lazy" / name).touch()
+    script("bundle/trim.py")["trim_packages"](tmp_path)
+    assert sorted(path.name for path in (tmp_path / "lazy").iterdir()) == ["__init__.py", "__init__.pyi"]
