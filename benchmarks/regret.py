@@ -1,6 +1,9 @@
 """Our search on the rig's cases: regret against the best known command, and the run's other promises.
 
-Each run is stored in results/regret.jsonl. With --report, nothing runs: the stored runs are tabled beside the
+It fails if a command does not fit or has over 5% of regret, or if more than 1 run in 10 reports a speed that is over 5%
+from its score. Each run is stored in results/regret.jsonl.
+
+With --report, nothing runs: the stored runs are tabled beside the
 rivals' (see rivals.py) and plotted.
 """
 
@@ -9,6 +12,7 @@ import functools
 import json
 import math
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,6 +23,7 @@ from benchmarks.rivals import BUDGET_SECONDS, GOOD_REGRET, LONG_SECONDS
 from tests import rig
 
 PLOT = Path(__file__).parents[1] / "docs" / "regret.png"
+THROTTLING_CASE = "hot-laptop"  # its heat is left out of the score
 RIVALS = {"fit": "--fit", "fit-target": "--fit-target", "random": "random", "tpe": "TPE"}
 
 
@@ -43,7 +48,8 @@ def measure(case: rig.Case, *flags: object, home: str) -> dict[str, Any]:
     }
 
 
-def run(case: rig.Case, seed: int, again: bool, slow_disk: bool) -> None:
+def run(case: rig.Case, seed: int, again: bool, slow_disk: bool) -> dict[str, Any]:
+    """Tune one case, store the figures, and return them."""
     variant = "slow disk" if slow_disk else ""
     flags = ["--seed", seed, *([] if slow_disk else ["--budget", BUDGET_SECONDS])]
     if slow_disk:
@@ -53,6 +59,15 @@ def run(case: rig.Case, seed: int, again: bool, slow_disk: bool) -> None:
             row = {"case": case["id"], "variant": name, "seed": seed} | measure(case, *flags, home=home)
             harness.save("regret", [row], lambda row: (row["variant"], row["case"], row["seed"]))
             print(json.dumps(row), flush=True)
+    return row
+
+
+def meets_targets(rows: list[dict[str, Any]]) -> bool:
+    are_good = all(row["regret"] is not None and row["regret"] <= GOOD_REGRET for row in rows)
+    steady = [row for row in rows if row["case"] != THROTTLING_CASE]
+    truthful = [row for row in steady if max(map(abs, row["errors"].values())) <= harness.SPEED_TOLERANCE]
+    print(f"Reported speeds are within 5% of the score in {len(truthful)} of {len(steady)} runs that do not throttle.")
+    return are_good and len(truthful) >= 0.9 * len(steady)
 
 
 def time_to_good(row: dict[str, Any]) -> float:
@@ -87,6 +102,11 @@ def report() -> None:
     regrets = [math.inf if row["regret"] is None else row["regret"] for row in ours]
     print(f"\n{len(ours)} runs. Regret: median {statistics.median(regrets):+.1%}, worst {max(regrets):+.1%}.")
     print(f"Time to 5% over TPE's, where there is over 10% to gain: median {statistics.median(speed_ups):.2f}.")
+    for row in ours:
+        at_equal_reserve = rivals[row["case"], "fit-target"]["curve"][-1][1]
+        if at_equal_reserve is not None and row["regret"] is not None:
+            factor = (1 + at_equal_reserve) / (1 + row["regret"])
+            print(f"Over --fit at an equal reserve, {row['case']}, seed {row['seed']}: {factor:.2f} times as fast.")
     print("Most out-of-memory trials in a run:", max(row["oom"] for row in ours))
     print("Not proved to full depth:", sorted({row["case"] for row in ours if not row["verified"]}))
     for case in sorted({row["case"] for row in ours}):
@@ -160,7 +180,8 @@ def main() -> None:
         for seed in arguments.seeds
         for case in cases
     ]
-    harness.side_by_side(jobs, arguments.at_once)
+    rows = harness.side_by_side(jobs, arguments.at_once)
+    sys.exit(not meets_targets(rows))
 
 
 if __name__ == "__main__":

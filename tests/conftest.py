@@ -14,6 +14,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m deselects
+def pytest_collection_modifyitems(items):
+    """Marks as slow what needs the virtual PC or runs the whole app. Other slow tests carry the mark themselves."""
+    for item in items:
+        if "rig" in item.fixturenames or "e2e" in item.path.parts:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("GGUF_TUNER_HOME", str(tmp_path / "home"))
