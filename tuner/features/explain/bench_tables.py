@@ -1,28 +1,54 @@
-"""llama-bench's results in any of its formats: what each varied setting did to each test."""
+"""Findings on llama-bench's results in any of its formats: what each varied setting did to each test."""
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuner.core.units import figure_text
-from tuner.features.explain.findings import Chart, Finding, Series, Settings, sentences
+from tuner.features.explain.findings import Chart, Finding, Series, Settings
 from tuner.features.explain.tables import Row, Table, find_records, find_tables
 from tuner.measure.statistics import is_tie
 
-_HINT = re.compile(r"t/s|avg.ts")
-_TEST = re.compile(r"(pp|tg) ?\d{1,7}(\+tg\d{1,7})?( ?@ ?d\d{1,8})?")
-# Markdown's names and the other formats' names, as settings.
-_SETTINGS = {"ngl": "ngl", "n_gpu_layers": "ngl", "n_cpu_moe": "ncmoe", "threads": "threads", "n_threads": "threads"}
-_SETTINGS |= {"n_batch": "batch", "n_ubatch": "ubatch", "fa": "flash_attn", "flash_attn": "flash_attn"}
-_SETTINGS |= {"type_k": "cache_type_k", "type_v": "cache_type_v", "model_type": "model", "backends": "backend"}
-_NOT_SETTINGS = re.compile(
+_HEADER_HINT = re.compile(r"t/s|avg.ts")
+_TEST_NAME = re.compile(r"(pp|tg) ?\d{1,7}(\+tg\d{1,7})?( ?@ ?d\d{1,8})?")
+# Markdown names some columns differently from the other formats.
+_SETTING_OF_COLUMN = {
+    "model_type": "model",
+    "backends": "backend",
+    "ngl": "ngl",
+    "n_gpu_layers": "ngl",
+    "n_cpu_moe": "ncmoe",
+    "threads": "threads",
+    "n_threads": "threads",
+    "n_batch": "batch",
+    "n_ubatch": "ubatch",
+    "fa": "flash_attn",
+    "flash_attn": "flash_attn",
+    "type_k": "cache_type_k",
+    "type_v": "cache_type_v",
+}
+_SERVER_SETTINGS = set(_SETTING_OF_COLUMN.values()) - {"model", "backend"}
+_NOT_A_SETTING = re.compile(
     r"^(test|t/s|size|params|model_(size|n_params|filename)|n_(prompt|gen|depth)|)$|_(ns|ts|time)$"
 )
-_WHOLE = re.compile(r"(-?[1-9]\d{0,2}(?:[., ]\d{3}){1,4}|-?\d{1,12})(?:[.,]0{1,2})?")
-_COUNTS = ("n_prompt", "n_gen", "n_depth")
+_FORMATTED_INTEGER = re.compile(r"(-?[1-9]\d{0,2}(?:[., ]\d{3}){1,4}|-?\d{1,12})(?:[.,]0{1,2})?")
+_GPU_BACKEND = re.compile("CUDA|ROCm|Vulkan|Metal|MTL|SYCL")
 _FLASH_ATTENTION = {"0": "off", "1": "on", "-1": "auto"}
+_LONGEST_NAME = 30
+_LONGEST_VALUE = 60
+_MOST_SETTINGS = 100
+_MOST_SETTINGS_IN_LABEL = 5
+_MOST_TIES_NAMED = 3
 _MOST_TESTS = 8
 _MOST_BARS = 12
+_NOT_THE_SERVER = Finding(
+    "bench-limits",
+    "A benchmark is not the server",
+    "llama-bench skips sampling and sizes the context to each test, so llama-server may be slower or run out "
+    "of memory with the same flags. `gguf-tuner tune` measures the server itself.",
+)
 
 
 @dataclass(frozen=True)
@@ -34,138 +60,218 @@ class _Result:
     def ties_with(self, other: "_Result") -> bool:
         return is_tie(self.speed, self.spread, other.speed, other.spread)
 
+    def label(self, varied: list[str]) -> str:
+        """Names the row by its values of the varied settings."""
+        parts = [f"{name} {self.settings.get(name, 'default')}" for name in varied[:_MOST_SETTINGS_IN_LABEL]]
+        return ", ".join(part.removeprefix("model ") for part in parts)
+
+
+class _BothTests(NamedTuple):
+    """The results of one combination of settings."""
+
+    pp: _Result
+    tg: _Result
+
+
+_ResultsByTest = dict[str, list[_Result]]
+
 
 def read_bench_tables(text: str) -> tuple[Settings, list[Finding]]:
-    tables = find_records(text, "avg_ts") or find_tables(
-        text, _HINT, lambda names: {"test", "t/s"} <= {*names} or bool({"avg_ts", "avg ts"} & {*names})
-    )
-    tests: dict[str, list[_Result]] = defaultdict(list)
-    for table in tables:
-        for test, result in _results(_as_written(table)):
+    """Returns the settings that all rows share, and the findings."""
+    tests: _ResultsByTest = defaultdict(list)
+    for table in find_records(text, "avg_ts") or find_tables(text, _HEADER_HINT, _is_bench_header):
+        for test, result in _results(_undo_spreadsheet(table)):
             tests[test].append(result)
-    everything = [result.settings for results in tests.values() for result in results]
-    if not everything:
+    if not tests:
         return {}, []
-    names = list({name: None for settings in everything for name in settings})[:100]
-    names.sort(key=lambda name: (name != "model", name not in _SETTINGS.values(), name))
-    varied = [name for name in names if len({settings.get(name) for settings in everything}) > 1]
-    fixed = {name: value for name, value in everything[0].items() if name not in varied}
-    findings = [_compared(test, results, varied) for test, results in list(tests.items())[:_MOST_TESTS]]
-    findings += [each for each in (_trade_off(tests, varied), _depth(tests), _on_cpu(fixed)) if each]
-    text = "llama-bench skips sampling and sizes the context to each test, so llama-server may be slower or run out "
-    text += "of memory with the same flags. `gguf-tuner tune` measures the server itself."
-    findings.append(Finding("bench-limits", "A benchmark is not the server", text))
-    known = {*_SETTINGS.values()} - {"model", "backend"}
-    return {n: int(v) if re.fullmatch(r"-?[0-9]{1,9}", v) else v for n, v in fixed.items() if n in known}, findings
+
+    rows = [result.settings for results in tests.values() for result in results]
+    varied = _varied_settings(rows)
+    shared = {name: value for name, value in rows[0].items() if name not in varied}
+    findings = [_compare_rows(test, tests[test], varied) for test in list(tests)[:_MOST_TESTS]]
+    for finding in (_trade_off(tests, varied), _speed_at_depth(tests), _gpu_unused(shared)):
+        if finding:
+            findings.append(finding)
+    findings.append(_NOT_THE_SERVER)
+
+    settings: Settings = {}
+    for name, value in shared.items():
+        if name in _SERVER_SETTINGS:
+            settings[name] = int(value) if re.fullmatch("-?[0-9]{1,9}", value) else value
+    return settings, findings
 
 
-def _as_written(table: Table) -> Table:
+def _is_bench_header(columns: Sequence[str]) -> bool:
+    is_markdown = "test" in columns and "t/s" in columns
+    return is_markdown or "avg_ts" in columns or "avg ts" in columns
+
+
+def _undo_spreadsheet(table: Table) -> Table:
     """Undoes what a spreadsheet does to llama-bench's names and whole numbers."""
 
-    def plain(name: str, cell: str) -> str:
-        cell = cell.strip().replace("\u2212", "-")
-        whole = None if name.endswith(("_ts", " ts", "t/s")) else _WHOLE.fullmatch(cell)
-        return re.sub("[., ]", "", whole[1]) if whole else cell
+    def plain(column: str, cell: str) -> str:
+        cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+        is_speed = column.endswith(("_ts", " ts", "t/s"))
+        integer = _FORMATTED_INTEGER.fullmatch(cell)
+        return re.sub("[., ]", "", integer[1]) if integer and not is_speed else cell
 
-    rows = [{name.replace(" ", "_"): plain(name, cell) for name, cell in row.items()} for row in table.rows]
-    return Table([name.replace(" ", "_") for name in table.names], table.delimiter, rows)
-
-
-def _results(table: Table) -> list[tuple[str, _Result]]:
-    speeds = table.numbers("avg_ts" if "avg_ts" in table.names else "t/s")
-    results = []
-    for row, speed, spread in zip(table.rows, speeds, table.numbers("stddev_ts"), strict=True):
-        if (test := _test(row)) and speed and 1e-6 < speed[0] < 1e9:
-            settings = {_SETTINGS.get(n, n[:30]): v[:60] for n, v in row.items() if not _NOT_SETTINGS.search(n)}
-            if "flash_attn" in settings:
-                settings["flash_attn"] = _FLASH_ATTENTION.get(settings["flash_attn"], settings["flash_attn"])
-            results.append((test, _Result(settings, speed[0], [*speed[1:], *spread, 0][0])))
-    return results
+    rows = [{column.replace(" ", "_"): plain(column, cell) for column, cell in row.items()} for row in table.rows]
+    return Table([column.replace(" ", "_") for column in table.columns], table.delimiter, rows)
 
 
-def _test(row: Row) -> str | None:
-    prompt, generated, depth = (row.get(name, "").lstrip("0") for name in _COUNTS)
-    built = "+".join(filter(None, (prompt and f"pp{prompt}", generated and f"tg{generated}")))
-    found = _TEST.fullmatch(row.get("test") or built + (depth and f"@d{depth}"))
-    return found and found[0].replace(" ", "").replace("@", " @ ")
+def _results(table: Table) -> Iterator[tuple[str, _Result]]:
+    """Yields the test and the result of each row that has both."""
+    speed_cells = table.numbers("avg_ts" if "avg_ts" in table.columns else "t/s")
+    for row, speed_cell, spread_cell in zip(table.rows, speed_cells, table.numbers("stddev_ts"), strict=True):
+        test = _test_name(row)
+        if test and speed_cell and 1e-6 < speed_cell[0] < 1e9:
+            spreads = speed_cell[1:] or spread_cell or [0]  # Markdown has "50.00 ± 0.10" in one cell
+            yield test, _Result(_row_settings(row), speed_cell[0], spreads[0])
 
 
-def _label(result: _Result, varied: list[str]) -> str:
-    words = (f"{name} {result.settings.get(name, 'default')}".removeprefix("model ") for name in varied[:5])
-    return ", ".join(words)
+def _row_settings(row: Row) -> dict[str, str]:
+    settings = {}
+    for column, cell in row.items():
+        if not _NOT_A_SETTING.search(column):
+            name = _SETTING_OF_COLUMN.get(column, column[:_LONGEST_NAME])
+            value = cell[:_LONGEST_VALUE]
+            settings[name] = _FLASH_ATTENTION.get(value, value) if name == "flash_attn" else value
+    return settings
 
 
-def _compared(test: str, results: list[_Result], varied: list[str]) -> Finding:
-    kind = "Generation" if test.startswith("tg") else "Prompt and generation" if "+" in test else "Prompt"
+def _test_name(row: Row) -> str | None:
+    """Returns the row's test as Markdown names it, such as "pp512", "pp512+tg128" or "tg128 @ d4096"."""
+    name = row.get("test")
+    if not name:
+        parts = []
+        if prompt := row.get("n_prompt", "").lstrip("0"):
+            parts.append(f"pp{prompt}")
+        if generated := row.get("n_gen", "").lstrip("0"):
+            parts.append(f"tg{generated}")
+        name = "+".join(parts)
+        if depth := row.get("n_depth", "").lstrip("0"):
+            name += f"@d{depth}"
+    if not _TEST_NAME.fullmatch(name):
+        return None
+    return name.replace(" ", "").replace("@", " @ ")
+
+
+def _varied_settings(rows: list[dict[str, str]]) -> list[str]:
+    """Returns the settings that differ between rows: the model first, then the known settings, then the others."""
+    names = list(dict.fromkeys(name for row in rows for name in row))[:_MOST_SETTINGS]
+    names.sort(key=lambda name: (name != "model", name not in _SETTING_OF_COLUMN.values(), name))
+    return [name for name in names if len({row.get(name) for row in rows}) > 1]
+
+
+def _compare_rows(test: str, results: list[_Result], varied: list[str]) -> Finding:
+    if test.startswith("tg"):
+        kind = "Generation"
+    elif "+" in test:
+        kind = "Prompt and generation"
+    else:
+        kind = "Prompt"
     ranked = sorted(results, key=lambda result: -result.speed)
     best, worst = ranked[0], ranked[-1]
-    differs = bool(varied) and not best.ties_with(worst)
-    ties = [_label(result, varied) for result in ranked[1:] if best.ties_with(result)]
-    tokens = int(re.split(r"\D", test[2:])[0])
-    ubatches = {int(size) for each in results if re.fullmatch("[0-9]{1,9}", size := each.settings.get("ubatch", ""))}
-    text = sentences(
-        f"The fastest is {_label(best, varied)}, at {figure_text(best.speed)} tokens/s: {best.speed / worst.speed:.2f} "
-        f"times the slowest, {_label(worst, varied)}, at {figure_text(worst.speed)}."
-        if differs
-        else f"It ran at {figure_text(best.speed)} tokens/s{' at best' * (len(results) > 1)}.",
-        differs and ties and f"Within the noise of the fastest: {'; '.join(ties[:3])}{' and more' * (len(ties) > 3)}.",
-        not differs and varied and len(results) > 1 and "The rows differ by no more than the noise.",
-        kind == "Prompt"
-        and len(ubatches) > 1
-        and max(ubatches) > tokens
-        and f"A prompt of {tokens:,} tokens cannot show what a larger micro-batch does: add -p {max(ubatches)}.",
-    )
+    has_several = len(results) > 1
+
+    gain = None
+    if varied and not best.ties_with(worst):
+        gain = best.speed / worst.speed
+        sentences = [
+            f"The fastest is {best.label(varied)}, at {figure_text(best.speed)} tokens/s: {gain:.2f} times the "
+            f"slowest, {worst.label(varied)}, at {figure_text(worst.speed)}."
+        ]
+        ties = [result.label(varied) for result in ranked[1:] if best.ties_with(result)]
+        if ties:
+            more = " and more" if len(ties) > _MOST_TIES_NAMED else ""
+            sentences.append(f"Within the noise of the fastest: {'; '.join(ties[:_MOST_TIES_NAMED])}{more}.")
+    else:
+        at_best = " at best" if has_several else ""
+        sentences = [f"It ran at {figure_text(best.speed)} tokens/s{at_best}."]
+        if varied and has_several:
+            sentences.append("The rows differ by no more than the noise.")
+    if kind == "Prompt" and (warning := _short_prompt_warning(test, results)):
+        sentences.append(warning)
+
+    title = f"{kind} speed ({test})"
     shown = results if len(results) <= _MOST_BARS else ranked[:_MOST_BARS]
     series = [Series(f"{kind} speed", "measured", [result.speed for result in shown])]
     return Finding(
         "bench-speed",
-        f"{kind} speed ({test})",
-        text,
-        measured={"fastest_tokens_per_s": best.speed, "slowest_tokens_per_s": worst.speed if ranked[1:] else None},
-        calculated={"gain_times": best.speed / worst.speed if differs else None},
-        chart=Chart("bars", f"{kind} speed ({test})", "tokens/s", [_label(r, varied) or test for r in shown], series),
+        title,
+        " ".join(sentences),
+        measured={"fastest_tokens_per_s": best.speed, "slowest_tokens_per_s": worst.speed if has_several else None},
+        calculated={"gain_times": gain},
+        chart=Chart("bars", title, "tokens/s", [result.label(varied) or test for result in shown], series),
     )
 
 
-def _trade_off(tests: dict[str, list[_Result]], varied: list[str]) -> Finding | None:
-    prompt, generation = (
-        next((results for test, results in tests.items() if test.startswith(kind) and "+" not in test), [])
-        for kind in ("pp", "tg")
+def _short_prompt_warning(test: str, results: list[_Result]) -> str | None:
+    """Warns if micro-batches were compared on a prompt that does not fill the largest."""
+    tokens = int(test.removeprefix("pp").partition(" @")[0])
+    cells = {result.settings.get("ubatch", "") for result in results}
+    ubatches = {int(cell) for cell in cells if re.fullmatch("[0-9]{1,9}", cell)}
+    if len(ubatches) < 2 or max(ubatches) <= tokens:
+        return None
+    return f"A prompt of {tokens:,} tokens cannot show what a larger micro-batch does: add -p {max(ubatches)}."
+
+
+def _trade_off(tests: _ResultsByTest, varied: list[str]) -> Finding | None:
+    """Says from which prompt length the best settings for prompts beat the best settings for generation."""
+
+    def first_test_of(phase: str) -> list[_Result]:
+        return next((results for test, results in tests.items() if test.startswith(phase) and "+" not in test), [])
+
+    generation = {result.label(varied): result for result in first_test_of("tg")}
+    rows = [
+        _BothTests(result, generation[result.label(varied)])
+        for result in first_test_of("pp")
+        if result.label(varied) in generation
+    ]
+    if not rows:
+        return None
+    for_prompts = max(rows, key=lambda row: row.pp.speed)
+    for_generation = max(rows, key=lambda row: row.tg.speed)
+    if any(row.pp.ties_with(for_prompts.pp) and row.tg.ties_with(for_generation.tg) for row in rows):
+        return None
+    saved_per_prompt_token = 1 / for_generation.pp.speed - 1 / for_prompts.pp.speed
+    lost_per_reply_token = 1 / for_prompts.tg.speed - 1 / for_generation.tg.speed
+    if saved_per_prompt_token <= 0:
+        return None
+    break_even = lost_per_reply_token / saved_per_prompt_token
+    return Finding(
+        "bench-trade-off",
+        "Prompt and generation want different settings",
+        f"No row is fastest at both. The one with {for_prompts.pp.label(varied)} beats "
+        f"{for_generation.pp.label(varied)} once the new prompt is more than {figure_text(break_even)} times as long "
+        "as the reply.",
+        calculated={"break_even_prompt_to_reply_times": break_even},
     )
-    by_label = {_label(result, varied): result for result in generation}
-    pairs = [(result, by_label[label]) for result in prompt if (label := _label(result, varied)) in by_label]
-    if not pairs:
+
+
+def _speed_at_depth(tests: _ResultsByTest) -> Finding | None:
+    """Compares the fastest generation at the greatest depth with the same settings in an empty context."""
+    by_depth = {int(test.partition("@ d")[2]): test for test in tests if test.startswith("tg") and "@" in test}
+    if not by_depth:
         return None
-    reader, writer = (max(pairs, key=lambda pair: pair[index].speed) for index in (0, 1))
-    if any(pp.ties_with(reader[0]) and tg.ties_with(writer[1]) for pp, tg in pairs):
+    depth = max(by_depth)
+    deep = max(tests[by_depth[depth]], key=lambda result: result.speed)
+    test_without_depth = by_depth[depth].partition(" @")[0]
+    empty = next((result for result in tests.get(test_without_depth, []) if result.settings == deep.settings), None)
+    if not empty or deep.ties_with(empty):
         return None
-    saved, lost = 1 / writer[0].speed - 1 / reader[0].speed, 1 / reader[1].speed - 1 / writer[1].speed
-    if saved <= 0:
-        return None
-    text = (
-        f"No row is fastest at both. The one with {_label(reader[0], varied)} beats {_label(writer[0], varied)} once "
+    percent = 100 * deep.speed / empty.speed
+    return Finding(
+        "bench-depth",
+        "Speed changes with depth",
+        f"With {depth:,} tokens already in the context, generation has {percent:.0f}% of its speed when empty.",
+        measured={"empty_tokens_per_s": empty.speed, "deep_tokens_per_s": deep.speed},
+        calculated={"speed_left_percent": percent},
     )
-    text += f"the new prompt is more than {figure_text(lost / saved)} times as long as the reply."
-    figures = {"break_even_prompt_to_reply_times": lost / saved}
-    return Finding("bench-trade-off", "Prompt and generation want different settings", text, calculated=figures)
 
 
-def _depth(tests: dict[str, list[_Result]]) -> Finding | None:
-    depths = {int(test.partition("@ d")[2]): test for test in tests if test.startswith("tg") and "@" in test}
-    deepest = depths[max(depths)] if depths else ""
-    empty = tests.get(deepest.partition(" @")[0], [])
-    deep = max(tests.get(deepest, []), key=lambda result: result.speed, default=None)
-    before = next((result for result in empty if deep and result.settings == deep.settings), None)
-    if not (deep and before) or deep.ties_with(before):
-        return None
-    share = 100 * deep.speed / before.speed
-    text = f"With {max(depths):,} tokens already in the context, generation has {share:.0f}% of its speed when empty."
-    speeds = {"empty_tokens_per_s": before.speed, "deep_tokens_per_s": deep.speed}
-    return Finding("bench-depth", "Speed changes with depth", text, "note", speeds, {"speed_left_percent": share})
-
-
-def _on_cpu(fixed: dict[str, str]) -> Finding | None:
-    if fixed.get("ngl") != "0" or not re.search("CUDA|ROCm|Vulkan|Metal|MTL|SYCL", fixed.get("backend", "")):
+def _gpu_unused(shared: dict[str, str]) -> Finding | None:
+    if shared.get("ngl") != "0" or not _GPU_BACKEND.search(shared.get("backend", "")):
         return None
     text = "This is a GPU build, but every row has -ngl 0, so generation ran on the CPU. Try -ngl 99."
     return Finding("gpu-unused", "The model runs on the CPU, not the GPU", text, "problem")

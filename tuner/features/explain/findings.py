@@ -1,4 +1,7 @@
-"""What `explain` answers with. A figure's name ends in its unit, so that its label and its text follow from it."""
+"""The records that `explain` answers with.
+
+A figure's name ends in its unit, as in `free_mib`, so that its label and its text follow from the name.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +10,7 @@ from typing import Any, Literal
 from tuner.core.units import figure_text
 
 Basis = Literal["measured", "calculated", "predicted"]
-Figures = Mapping[str, float | str | None]  # None: the text does not show it
+Figures = Mapping[str, float | str | None]  # a figure that the text does not show is None
 Settings = dict[str, int | str]
 
 _UNITS = {
@@ -27,25 +30,36 @@ class Series:
     name: str
     basis: Basis
     values: Sequence[float]  # one for each of the chart's labels
-    is_lacking: bool = False
+    is_lacking: bool = False  # it stands for memory that is missing, and is drawn as a warning
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Bars are stacked, one for each label. Lines run across the labels."""
+    """A chart has either one stacked bar for each label, or lines that run across the labels."""
 
     kind: Literal["bars", "lines"]
     title: str
     unit: str
     labels: Sequence[str]
     series: Sequence[Series]
-    across: str = ""  # what the labels of lines count
+    across: str = ""  # the title of the horizontal axis, for lines
     limit: tuple[str, float] | None = None  # a named value that bars are held against
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`measured` figures stand in the text, `calculated` ones follow from them, `predicted` ones assume more."""
+    """One thing that a text shows.
+
+    Attributes:
+        id: A stable name for this kind of finding, such as "out-of-memory".
+        title: The finding in a few words.
+        text: What it means and what to do about it.
+        level: "problem" if something should be changed, and otherwise "note".
+        measured: The figures that stand in the text, by name.
+        calculated: The figures that follow from those.
+        predicted: The figures that rest on further assumptions.
+        chart: The figures as the window draws them.
+    """
 
     id: str
     title: str
@@ -57,55 +71,74 @@ class Finding:
     chart: Chart | None = None
 
     def by_basis(self) -> dict[Basis, dict[str, float | str]]:
-        groups: dict[Basis, Figures] = {
-            "measured": self.measured,
-            "calculated": self.calculated,
-            "predicted": self.predicted,
-        }
+        """Returns the known figures, rounded, under "measured", "calculated" and "predicted"."""
         return {
-            basis: {name: _rounded(value) for name, value in group.items() if value is not None}
-            for basis, group in groups.items()
+            "measured": _known(self.measured),
+            "calculated": _known(self.calculated),
+            "predicted": _known(self.predicted),
         }
 
     @property
     def figures(self) -> dict[str, float | str]:
-        return {name: value for group in self.by_basis().values() for name, value in group.items()}
+        """All known figures by name, whatever their basis."""
+        return {name: value for figures in self.by_basis().values() for name, value in figures.items()}
 
     def figure_lines(self) -> list[str]:
-        labels = {
-            basis: [_labelled(name, value) for name, value in group.items() if not isinstance(value, str)]
-            for basis, group in self.by_basis().items()
-        }
-        return [f"{basis.capitalize()}: {'; '.join(each)}" for basis, each in labels.items() if each]
+        """Returns a line of labelled numbers for each basis that has any, such as "Measured: free 512 MiB"."""
+        lines = []
+        for basis, figures in self.by_basis().items():
+            labelled = [_labelled(name, value) for name, value in figures.items() if not isinstance(value, str)]
+            if labelled:
+                lines.append(f"{basis.capitalize()}: {'; '.join(labelled)}")
+        return lines
 
     def as_json(self) -> dict[str, Any]:
-        words = {"id": self.id, "title": self.title, "text": self.text, "level": self.level}
-        basis = {name: basis for basis, group in self.by_basis().items() for name in group}
-        return words | {"figures": self.figures, "basis": basis}
+        """Returns the finding as `gguf-tuner explain --json` prints it."""
+        return {
+            "id": self.id,
+            "title": self.title,
+            "text": self.text,
+            "level": self.level,
+            "figures": self.figures,
+            "basis": {name: basis for basis, figures in self.by_basis().items() for name in figures},
+        }
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """What `explain` found in a text.
+
+    Attributes:
+        settings: The llama.cpp settings that the text shows, such as "ctx" and "ngl".
+        kept: The words of a pasted command that are none of those settings.
+        findings: The problems, and then the notes.
+    """
+
     settings: Settings
-    kept: Sequence[str]  # a command's other words
-    findings: Sequence[Finding]  # problems first
+    kept: Sequence[str]
+    findings: Sequence[Finding]
 
     def as_json(self) -> dict[str, Any]:
+        """Returns what `gguf-tuner explain --json` prints."""
         findings = [finding.as_json() for finding in self.findings]
         return {"settings": self.settings, "kept": list(self.kept), "findings": findings}
 
 
-def sentences(*parts: object) -> str:
-    """Joins the parts that are text, so that one can be written `condition and "..."`."""
-    return " ".join(part for part in parts if isinstance(part, str) and part)
-
-
-def _rounded(value: float | str) -> float | str:
-    return round(value, 3) if isinstance(value, float) else value
+def _known(figures: Figures) -> dict[str, float | str]:
+    return {
+        name: round(value, 3) if isinstance(value, float) else value
+        for name, value in figures.items()
+        if value is not None
+    }
 
 
 def _labelled(name: str, value: float) -> str:
-    ending = next((ending for ending in _UNITS if name.endswith(ending)), "")
-    fraction = f"{value:,.2f}" if ending == "_gib" else figure_text(value)
-    text = f"{value:,}" if isinstance(value, int) else fraction
-    return f"{name.removesuffix(ending).replace('_', ' ')} {text}{_UNITS.get(ending, '')}"
+    suffix = next((suffix for suffix in _UNITS if name.endswith(suffix)), "")
+    if isinstance(value, int):
+        number = f"{value:,}"
+    elif suffix == "_gib":
+        number = f"{value:,.2f}"
+    else:
+        number = figure_text(value)
+    label = name.removesuffix(suffix).replace("_", " ")
+    return f"{label} {number}{_UNITS.get(suffix, '')}"

@@ -1,129 +1,166 @@
-"""Whether a Triton config.pbtxt lets requests be batched."""
+"""Findings on whether a Triton config.pbtxt lets requests be batched."""
 
 import re
 
-from tuner.features.explain.findings import Finding, sentences
+from tuner.features.explain.findings import Finding
 from tuner.features.explain.pbtxt import Message, read_message
 
-_LONGEST = 1 << 18
+_LONGEST_CONFIG = 256 * 1024
 _FIELDS = "name|platform|backend|max_batch_size|input|output|dynamic_batching|instance_group"
 _FIRST_FIELD = re.compile(
-    rf"""^[ \t{{]{{0,40}}["']?(?:{_FIELDS})["']?[ \t]{{0,9}}(?::[ \t]{{0,9}}["'\d\[{{$]|\s{{0,9}}[\[{{])""", re.M
+    rf"""^[ \t{{]{{0,40}}["']?(?:{_FIELDS})["']?[ \t]{{0,9}}(?::[ \t]{{0,9}}["'\d\[{{$]|\s{{0,9}}[\[{{])""",
+    re.MULTILINE,
 )
-_OWN_WORDS = re.compile(
+_SIGNS_OF_TRITON = re.compile(
     r"""max_batch_size["']?[ \t]{0,9}:|dynamic_batching|data_type["']?[ \t]{0,9}:[ "]{0,9}TYPE_|instance_group"""
 )
-_TOKENS = re.compile(r"ids|mask|token", re.IGNORECASE)
-_COMPLETED = ("onnx", "tensorflow", "tensorrt")  # back ends that fill in what the file leaves out
-_BATCH_AXIS = (
+_TOKEN_TENSOR = re.compile(r"ids|mask|token", re.IGNORECASE)
+_AUTO_COMPLETING = ("onnx", "tensorflow", "tensorrt")  # these back ends fill in what the file leaves out
+_ANY_SIZE = -1
+_MOST_TENSORS_NAMED = 4
+_OWN_BATCHING = Finding(
+    "triton-own-batching",
+    "The back end does its own batching",
+    "This back end batches requests itself, so max_batch_size and dynamic_batching do not decide it. "
+    "`gguf-tuner probe URL` measures it through Triton's OpenAI front end.",
+)
+_CHECK_BATCH_AXIS = Finding(
+    "triton-batch-axis",
+    "The configuration is fine: check the model's batch axis",
+    "Nothing in max_batch_size, dynamic_batching or dims stops Triton from batching. "
     "If timings still grow in step with the batch, look at the exported model's batch axis. The first axis of every "
     "input and output must be dynamic, and the graph must really work across it. A model that was traced with one "
     "example often has 1 fixed inside it, or loops over the batch. Export it again with a dynamic first axis "
-    "(dynamic_axes for ONNX, a profile with a larger maximum for TensorRT), and time batches of 1 and 8 outside Triton."
+    "(dynamic_axes for ONNX, a profile with a larger maximum for TensorRT), and time batches of 1 and 8 outside "
+    "Triton.",
 )
 
 
 def read_triton(text: str) -> list[Finding]:
-    text = text.replace("\xa0", " ")
-    first = _FIRST_FIELD.search(text) if len(text) <= _LONGEST and _OWN_WORDS.search(text) else None
-    if not first:
+    config = _find_config(text)
+    if config is None:
         return []
-    config = read_message(text[first.start() :])
     backend = " ".join(str(word) for word in config.get("backend", []) + config.get("platform", [])).lower()
-    if "vllm" in backend or ("tensorrtllm" in backend and "inflight" in text):
-        text = "This back end batches requests itself, so max_batch_size and dynamic_batching do not decide it. "
-        text += "`gguf-tuner probe URL` measures it through Triton's OpenAI front end."
-        return [Finding("triton-own-batching", "The back end does its own batching", text)]
-    size = next(iter(_numbers(config, "max_batch_size")), None)
-    is_completed = any(name in backend for name in _COMPLETED) and "tensorrtllm" not in backend
-    findings = [_batch_size(size, is_completed), _scheduler(config, size, is_completed), *_dims(config, size)]
+    is_tensorrt_llm = "tensorrtllm" in backend
+    if "vllm" in backend or (is_tensorrt_llm and "inflight" in text):
+        return [_OWN_BATCHING]
+
+    max_batch = _first_number(config, "max_batch_size")
+    auto_completes = any(name in backend for name in _AUTO_COMPLETING) and not is_tensorrt_llm
+    findings = [_max_batch_size(max_batch, auto_completes), _scheduler(config, max_batch, auto_completes)]
+    if dims := _dims(config, max_batch):
+        findings.append(dims)
     if any(finding.level == "problem" for finding in findings):
         return findings
-    text = f"Nothing in max_batch_size, dynamic_batching or dims stops Triton from batching. {_BATCH_AXIS}"
-    return [Finding("triton-batch-axis", "The configuration is fine: check the model's batch axis", text), *findings]
+    return [_CHECK_BATCH_AXIS, *findings]
 
 
-def _batch_size(size: int | None, is_completed: bool) -> Finding:
-    is_fine = size > 1 if size is not None else is_completed
-    if size is None and is_completed:
+def _find_config(text: str) -> Message | None:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    if len(text) > _LONGEST_CONFIG or not _SIGNS_OF_TRITON.search(text):
+        return None
+    first_field = _FIRST_FIELD.search(text)
+    return read_message(text[first_field.start() :]) if first_field else None
+
+
+def _max_batch_size(max_batch: int | None, auto_completes: bool) -> Finding:
+    finding_id = "triton-max-batch-size"
+    figures = {"max_batch_size": max_batch}
+    if max_batch is None and auto_completes:
         text = "It is not set, so Triton takes it from the model, or uses 4, if the model has a batch axis. Set it."
-    elif is_fine:
-        text = f"Triton may put up to {size} requests in a batch."
+    elif max_batch is not None and max_batch > 1:
+        text = f"Triton may put up to {max_batch} requests in a batch."
     else:
-        text = f"It is {'not set, which means 0' if size is None else size}, so Triton never joins requests. Set it to "
-        text += "the largest batch that fits, such as 32, and leave the batch axis out of dims."
-    title = "max_batch_size allows batches" if is_fine else "max_batch_size forbids batches"
-    return Finding("triton-max-batch-size", title, text, "note" if is_fine else "problem", {"max_batch_size": size})
-
-
-def _scheduler(config: Message, size: int | None, is_completed: bool) -> Finding:
-    name = "triton-dynamic-batching"
-    if "ensemble_scheduling" in config:
-        return Finding(name, "This is an ensemble", "Its steps do the batching. Check the config.pbtxt of each.")
-    if "sequence_batching" in config:
-        return Finding(name, "Sequences are batched", "sequence_batching joins requests of different sequences only.")
-    if "dynamic_batching" not in config:
-        text = sentences(
-            "Without it, each request runs alone unless the client sends a whole batch. Add dynamic_batching { }.",
-            is_completed and "This back end adds it by itself only while auto-completion is on.",
+        value = "not set, which means 0" if max_batch is None else max_batch
+        text = (
+            f"It is {value}, so Triton never joins requests. Set it to the largest batch that fits, such as 32, and "
+            "leave the batch axis out of dims."
         )
-        return Finding(name, "dynamic_batching is missing", text, "problem")
+        return Finding(finding_id, "max_batch_size forbids batches", text, "problem", measured=figures)
+    return Finding(finding_id, "max_batch_size allows batches", text, measured=figures)
+
+
+def _scheduler(config: Message, max_batch: int | None, auto_completes: bool) -> Finding:
+    finding_id = "triton-dynamic-batching"
+    if "ensemble_scheduling" in config:
+        return Finding(finding_id, "This is an ensemble", "Its steps do the batching. Check the config.pbtxt of each.")
+    if "sequence_batching" in config:
+        text = "sequence_batching joins requests of different sequences only."
+        return Finding(finding_id, "Sequences are batched", text)
+    if "dynamic_batching" not in config:
+        text = "Without it, each request runs alone unless the client sends a whole batch. Add dynamic_batching { }."
+        if auto_completes:
+            text += " This back end adds it by itself only while auto-completion is on."
+        return Finding(finding_id, "dynamic_batching is missing", text, "problem")
+
     batcher = next(iter(_messages(config, "dynamic_batching")), {})
-    delay = next(iter(_numbers(batcher, "max_queue_delay_microseconds")), 0)
+    delay = _first_number(batcher, "max_queue_delay_microseconds") or 0
     preferred = max(_numbers(batcher, "preferred_batch_size"), default=None)
     figures = {"queue_delay_microseconds": delay, "largest_preferred_batch": preferred}
-    if size is not None and preferred and preferred > size:
+    if max_batch is not None and preferred and preferred > max_batch:
         text = f"A preferred_batch_size of {preferred} is above max_batch_size, so Triton refuses the model. Lower it."
-        return Finding(name, "dynamic_batching asks for too much", text, "problem", figures)
-    text = sentences(
-        f"Triton waits up to {delay / 1000:g} ms to fill a batch."
-        if delay
-        else "Triton does not wait to fill a batch; max_queue_delay_microseconds would let it.",
-        "Only requests that are in flight together can be joined, so the client must not send them one by one.",
-    )
-    return Finding(name, "dynamic_batching is on", text, measured=figures)
+        return Finding(finding_id, "dynamic_batching asks for too much", text, "problem", measured=figures)
+    if delay:
+        text = f"Triton waits up to {delay / 1000:g} ms to fill a batch."
+    else:
+        text = "Triton does not wait to fill a batch; max_queue_delay_microseconds would let it."
+    text += " Only requests that are in flight together can be joined, so the client must not send them one by one."
+    return Finding(finding_id, "dynamic_batching is on", text, measured=figures)
 
 
-def _dims(config: Message, size: int | None) -> list[Finding]:
-    doubled, fixed, ragged = [], [], []
+def _dims(config: Message, max_batch: int | None) -> Finding | None:
+    with_batch_axis, fixed_at_one, ragged = [], [], []
     for side in ("input", "output"):
         for tensor in _messages(config, side):
-            name, dims = str((tensor.get("name") or [side])[0])[:60], _numbers(tensor, "dims")
+            name = str(tensor["name"][0])[:60] if tensor.get("name") else side
+            dims = _numbers(tensor, "dims")
             label = f"{name} {dims[:8]}"
-            if size and "reshape" not in tensor and _holds_batch_axis(name, dims, size, side):
-                doubled.append(label)
-            elif size == 0 and len(dims) > 1 and dims[0] == 1:
-                fixed.append(label)
-            elif side == "input" and -1 in dims and tensor.get("allow_ragged_batch") != ["true"]:
+            is_token_input = side == "input" and bool(_TOKEN_TENSOR.search(name))
+            if max_batch and "reshape" not in tensor and _includes_batch_axis(dims, max_batch, is_token_input):
+                with_batch_axis.append(label)
+            elif max_batch == 0 and len(dims) > 1 and dims[0] == 1:
+                fixed_at_one.append(label)
+            elif side == "input" and _ANY_SIZE in dims and tensor.get("allow_ragged_batch") != ["true"]:
                 ragged.append(label)
-    if doubled:
-        text = f"Triton puts the batch axis in front of dims by itself, yet these seem to have one: {_some(doubled)}. "
-        text += "If that first number is the batch, remove it. The model's own first axis must then be dynamic."
-        return [Finding("triton-dims", "dims seem to include the batch axis", text, "problem")]
-    if fixed:
-        text = f"These fix the first axis at 1: {_some(fixed)}. Export the model with a dynamic first axis, and "
-        return [Finding("triton-dims", "dims fix the batch at one", text + "leave that axis out of dims.", "problem")]
-    if not (size and _messages(config, "input")):
-        return []
-    text = sentences(
-        "They leave the batch axis to Triton.",
-        ragged
-        and f"These vary in size: {_some(ragged)}. Only requests of equal shape are joined, so pad them to one "
-        "length, or set allow_ragged_batch if the model can take that.",
-    )
-    return [Finding("triton-dims", "dims are in order", text)]
+
+    if with_batch_axis:
+        text = (
+            "Triton puts the batch axis in front of dims by itself, yet these seem to have one: "
+            f"{_listed(with_batch_axis)}. If that first number is the batch, remove it. The model's own first axis "
+            "must then be dynamic."
+        )
+        return Finding("triton-dims", "dims seem to include the batch axis", text, "problem")
+    if fixed_at_one:
+        text = (
+            f"These fix the first axis at 1: {_listed(fixed_at_one)}. Export the model with a dynamic first axis, and "
+            "leave that axis out of dims."
+        )
+        return Finding("triton-dims", "dims fix the batch at one", text, "problem")
+    if not (max_batch and _messages(config, "input")):
+        return None
+    text = "They leave the batch axis to Triton."
+    if ragged:
+        text += (
+            f" These vary in size: {_listed(ragged)}. Only requests of equal shape are joined, so pad them to one "
+            "length, or set allow_ragged_batch if the model can take that."
+        )
+    return Finding("triton-dims", "dims are in order", text)
 
 
-def _holds_batch_axis(name: str, dims: list[int], size: int, side: str) -> bool:
-    """A grey image is [1, height, width] and a sequence of vectors [-1, width], so those two pass."""
-    if len(dims) < 2 or dims[0] not in (1, -1, size):
+def _includes_batch_axis(dims: list[int], max_batch: int, is_token_input: bool) -> bool:
+    """Guesses whether the first of a tensor's dims is the batch."""
+    if len(dims) < 2 or dims[0] not in (1, _ANY_SIZE, max_batch):
         return False
-    is_flat = side == "input" and len(dims) == 2 and bool(_TOKENS.search(name))
-    return is_flat or (len(dims) >= 4 and dims[0] != size) or (dims[0] == 1 and (len(dims) == 2 or -1 in dims[1:2]))
+    if len(dims) == 2:  # tokens have only one axis of their own, but [-1, width] may be a sequence of vectors
+        return is_token_input or dims[0] == 1
+    if len(dims) >= 4 and dims[0] != max_batch:  # an image has only three axes of its own
+        return True
+    return dims[:2] == [1, _ANY_SIZE]  # [1, height, width] may be a grey image
 
 
-def _some(labels: list[str]) -> str:
-    return ", ".join(labels[:4]) + " and more" * (len(labels) > 4)
+def _listed(labels: list[str]) -> str:
+    text = ", ".join(labels[:_MOST_TENSORS_NAMED])
+    return f"{text} and more" if len(labels) > _MOST_TENSORS_NAMED else text
 
 
 def _messages(message: Message, name: str) -> list[Message]:
@@ -132,3 +169,8 @@ def _messages(message: Message, name: str) -> list[Message]:
 
 def _numbers(message: Message, name: str) -> list[int]:
     return [int(value) for value in message.get(name, []) if re.fullmatch(r"-?[0-9]{1,12}", str(value))]
+
+
+def _first_number(message: Message, name: str) -> int | None:
+    numbers = _numbers(message, name)
+    return numbers[0] if numbers else None
