@@ -16,6 +16,7 @@ from tests.support import is_alive, wait_for
 from tests.support.exported_sessions import AWKWARD, copied, session_of
 from tests.support.runs import linux_only
 from tuner import Control, InputError, JobError
+from tuner.core.logs import log_path, logging_to_file
 from tuner.engines.loopback import free_port
 from tuner.features.serve import serve
 
@@ -82,9 +83,24 @@ def test_a_server_that_fails_says_why_and_leaves_its_log(sample, engine, tmp_pat
     session = session_of(model := copied(sample, tmp_path / "gone"), engine, f"--port {free_port()}")
     os.truncate(model, 0)
     states = []
-    with pytest.raises(JobError, match="ended with exit code 1"):
+    with pytest.raises(JobError, match="ended with exit code 1"), logging_to_file():
         states.extend(serve(session, Control()))
     assert str(model) in states[-1].log and not states[-1].is_ready
+    assert "failed to load model" in log_path().read_text()
+
+
+def test_a_prompt_that_the_server_prints_stays_out_of_the_log_file(sample, engine):
+    session, prompt = session_of(sample, engine, f"--port {free_port()} --verbose"), "a private matter"
+    with logging_to_file(debug=True), contextlib.closing(serve(session, Control())) as states:
+        address = next(state.address for state in states if state.is_ready)
+        request = {"prompt": prompt, "n_predict": 1, "stream": True}
+        httpx.post(f"{address}/completion", json=request, trust_env=False)
+        server_under(psutil.Process(), sample).terminate()
+        with pytest.raises(JobError, match="has stopped"):
+            for state in states:
+                printed = state.log
+    assert prompt in printed
+    assert "--verbose" in log_path().read_text() and prompt not in log_path().read_text()
 
 
 def test_nothing_runs_from_an_imported_session_or_without_a_server(sample, engine):

@@ -16,6 +16,8 @@ from tests.support import faulty_server, is_alive, setup_for
 from tests.support.handoffs import saved_session
 from tests.support.simulation import Simulation
 from tuner import Control, InputError, JobError
+from tuner.core.logs import log_path, logging_to_file
+from tuner.engines import process
 from tuner.features.ubatch.analysis import replay_for_prompt
 from tuner.features.ubatch.handoff.choosing import Candidates
 from tuner.features.ubatch.handoff.records import Command, Handoff, HandoffOptions, Reply, Round
@@ -98,6 +100,17 @@ def test_a_prompt_that_is_not_reused_is_told_and_still_answered(session, real_se
         export_handoff(found, tmp_path / "run.sh")
 
 
+def test_the_prompt_stays_out_of_the_log_though_the_server_prints_it(session, real_server, tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "_LOGGED_LINES_WITH_DEBUG", 4000)
+    printed = tmp_path / "printed.txt"
+    server = faulty_server(tmp_path, real_server, f'set -- "$@" --verbose --log-file "{printed}"')
+    with logging_to_file(debug=True):
+        *_, found = hand_off(session, replace(ONCE, server=str(server)))
+    reply, logged = found.replies[0].text, log_path().read_text()
+    assert "touch" in printed.read_text(errors="replace") and "--slot-save-path" in logged
+    assert "touch" not in logged and reply not in logged
+
+
 def test_bad_input_is_refused_before_a_server_starts(session, real_server, tmp_path):
     server = str(faulty_server(tmp_path, real_server, ""))
     for changes, cause in (
@@ -109,7 +122,7 @@ def test_bad_input_is_refused_before_a_server_starts(session, real_server, tmp_p
     ):
         with pytest.raises(InputError, match=cause):
             next(hand_off(session, replace(ONCE, server=server, **changes)))
-    with pytest.raises(InputError, match=r"imported, and would run .*--temp 0\. Add --accept"):
+    with pytest.raises(InputError, match=r"imported, and would run .*--temp 0( with 'OMP_\S+')?\. Add --accept"):
         next(hand_off(replace(session, imported=True), replace(ONCE, server=server)))
     assert main(["handoff", session.id, "--server", server, "--export", str(tmp_path / "run.cmd")]) == 2
     assert not (tmp_path / "starts").exists()

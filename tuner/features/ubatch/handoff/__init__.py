@@ -1,0 +1,1 @@
+"""Having both: reading a prompt under one command, and generating under another."""

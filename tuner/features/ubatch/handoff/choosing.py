@@ -3,104 +3,173 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import astuple, replace
-from typing import Any
+from dataclasses import replace
 
 from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
 from tuner.features.ubatch.analysis import at_each_ubatch
 from tuner.features.ubatch.handoff.records import Handoff, Round, Single
 from tuner.measure.statistics import interval
-from tuner.predict.speed_model import PHASES
 from tuner.records.trials import Phase
 from tuner.search.state import SearchState
 
-_SLOT_FORMAT = ("flash_attn", "cache_type_k", "cache_type_v")  # a slot restores only where these are the same
-_AS_FAST = 0.995
-_LEAST_NOISE = 0.015  # the machine may be busier now than it was in the session
+# A saved slot can be restored only where these knobs are the same.
+_SLOT_FORMAT_KNOBS = ("flash_attn", "cache_type_k", "cache_type_v")
+# A command with this share of the best speed counts as just as fast.
+_AS_FAST_SHARE = 0.995
+# The machine may be busier now than it was in the session.
+_LEAST_NOISE = 0.015
+# After a command does not fit, the next must leave this much more VRAM free. The step doubles each time.
 _FIRST_STEP_BACK_MIB = 128
 
 
 class Candidates:
-    """Commands that are predicted to fit, and whose slots suit each other."""
+    """The commands that are predicted to fit, and that can restore a slot of the tuned command."""
 
-    def __init__(self, state: SearchState, centre: Config) -> None:
-        self._state, self._centre = state, centre
-        found = [centre, *at_each_ubatch(state, centre), *state.space.edges(centre)]
-        # Copying the weights costs start-up time, so only a session that chose it does so, and then only to read.
-        modes = dict.fromkeys([state.setup.fixed.pinned.load_mode, centre.load_mode])
-        alike = [c for c in found if all(getattr(c, knob) == getattr(centre, knob) for knob in _SLOT_FORMAT)]
-        # The handoff's script sets one environment for both commands.
-        alike = [config for config in alike if config.environment() == centre.environment()]
-        configs = dict.fromkeys(replace(config, load_mode=mode) for mode in modes for config in alike)
-        self._configs = [
-            c for c in configs if replace(c, load_mode=centre.load_mode) == centre or state.space.allows(c)
-        ]
-        values = state.objective.predict(self._configs).values
-        self._speeds = {phase: dict(zip(self._configs, values(phase).tolist(), strict=True)) for phase in PHASES}
+    def __init__(self, state: SearchState, tuned: Config) -> None:
+        self._state = state
+        self._tuned = tuned
+        self._configs = _compatible_configs(state, tuned)
         self._step_back_mib = _FIRST_STEP_BACK_MIB
+        predicted = state.objective.predict(self._configs)
+        self._pp: dict[Config, float] = dict(zip(self._configs, predicted.values("pp").tolist(), strict=True))
+        self._tg: dict[Config, float] = dict(zip(self._configs, predicted.values("tg").tolist(), strict=True))
 
     def best(self, phase: Phase) -> Config:
-        """Among equals, the better at the other phase. The session's own reads, unless another clearly beats it."""
-        own, other = self._speeds[phase], self._speeds["tg" if phase == "pp" else "pp"]
-        quick_to_start = [c for c in self._configs if c.load_mode == self._state.setup.fixed.pinned.load_mode]
-        configs = (quick_to_start if phase == "tg" else []) or self._configs
-        fastest = max(configs, key=own.__getitem__)
-        if phase == "pp" and self._centre in configs:
-            ratios = self._state.objective.ratios(fastest, self._centre)
-            if not (ratios["pp"].is_a_change and ratios["pp"].value > 1):
-                return self._centre
-        return max((c for c in configs if own[c] >= _AS_FAST * own[fastest]), key=other.__getitem__)
+        """Return the reader for "pp", or the writer for "tg"."""
+        return self._best_reader() if phase == "pp" else self._best_writer()
 
-    def seconds(self, config: Config, phase: Phase, tokens: int) -> float:
-        return tokens / float(self._speeds[phase][config])
+    def reading_seconds(self, config: Config, tokens: int) -> float:
+        """Return the time in which the command is predicted to read a prompt of that length."""
+        return tokens / self._pp[config]
 
     def rule_out(self, config: Config) -> bool:
-        """With all that leave hardly more VRAM free. Says whether any command is left."""
-
-        def free(each: Config) -> float:
-            return min(self._state.memory.free_mib(each).values(), default=0.0)
-
-        self._configs = [each for each in self._configs if free(each) >= free(config) + self._step_back_mib]
+        """Drop a command that did not fit, and all that leave hardly more VRAM free. Return whether any is left."""
+        needed_mib = self._least_free_mib(config) + self._step_back_mib
+        self._configs = [other for other in self._configs if self._least_free_mib(other) >= needed_mib]
         self._step_back_mib *= 2
         return bool(self._configs)
 
-    def judge(self, found: Handoff, rounds: Sequence[Round]) -> Handoff:
+    def judge(self, handoff: Handoff, rounds: Sequence[Round]) -> Handoff:
+        """Return the handoff with the figures of these rounds, and the verdict on them."""
         reader_tg = statistics.geometric_mean(each.reader_tg for each in rounds)
         writer_tg = statistics.geometric_mean(each.writer_tg for each in rounds)
-        logs = [math.log(each.writer_tg / each.reader_tg) for each in rounds]
-        noise = math.sqrt(2) * max(_LEAST_NOISE, self._state.model.noise("tg"))
-        gain = Estimate(*astuple(interval(statistics.fmean(logs), logs, noise)))
-        switches = [each.switch_seconds for each in rounds]
-        switch = statistics.median(switches)
-        figures: dict[str, Any] = {"reader_tg": reader_tg, "writer_tg": writer_tg, "switch_seconds": switch}
-        found = replace(found, rounds=tuple(rounds), tg_gain=gain, **figures)
-        if found.reader.config.placement() == found.writer.config.placement():
-            return replace(found, verdict="no_trade")
+        gain = self._tg_gain(rounds)
+        switch_times = [each.switch_seconds for each in rounds]
+        switch_seconds = statistics.median(switch_times)
+        handoff = replace(
+            handoff,
+            rounds=tuple(rounds),
+            reader_tg=reader_tg,
+            writer_tg=writer_tg,
+            switch_seconds=switch_seconds,
+            tg_gain=gain,
+        )
+        if handoff.reader.config.placement() == handoff.writer.config.placement():
+            return replace(handoff, verdict="no_trade")
         if gain.low <= 1:
-            return replace(found, verdict="within_noise")
-        single = self._single(found, reader_tg, writer_tg, switch)
-        if single and single.beaten_from_tokens is None and self._surely_reads_sooner(single.config, found, switch):
-            return replace(found, verdict="short_prompt", single=single)
-        ends = (switch, gain.value), (min(switches), gain.high), (max(switches), gain.low)
-        tokens = Estimate(*(math.ceil(seconds * reader_tg / (1 - 1 / ratio)) for seconds, ratio in ends))
-        outlasts = single and (single.beaten_from_tokens or math.inf) > tokens.high
-        return replace(found, verdict="pays", pays_from_tokens=tokens, single=single if outlasts else None)
+            return replace(handoff, verdict="within_noise")
 
-    def _surely_reads_sooner(self, config: Config, found: Handoff, switch: float) -> bool:
-        ratios = self._state.objective.ratios(config, found.reader.config)
-        return found.prompt_seconds / ratios["pp"].low < found.prompt_seconds + switch
+        single = self._best_single(handoff, reader_tg, writer_tg, switch_seconds)
+        if single and single.beaten_from_tokens is None:
+            # Even at the slow end of its prediction, it must read sooner than the handoff reads and switches.
+            least_pp_ratio = self._state.objective.ratios(single.config, handoff.reader.config)["pp"].low
+            if handoff.prompt_seconds / least_pp_ratio < handoff.prompt_seconds + switch_seconds:
+                return replace(handoff, verdict="short_prompt", single=single)
 
-    def _single(self, found: Handoff, reader_tg: float, writer_tg: float, switch: float) -> Single | None:
-        """The prediction only places each command between the two that were measured."""
-        reader, writer, pp, tg = found.reader.config, found.writer.config, self._speeds["pp"], self._speeds["tg"]
-        predicted_saving, saving = 1 / tg[reader] - 1 / tg[writer], 1 / reader_tg - 1 / writer_tg
+        pays_from = Estimate(
+            value=_tokens_to_make_up(switch_seconds, reader_tg, gain.value),
+            low=_tokens_to_make_up(min(switch_times), reader_tg, gain.high),
+            high=_tokens_to_make_up(max(switch_times), reader_tg, gain.low),
+        )
+        if single and _tokens_ahead(single) <= pays_from.high:
+            single = None  # It is no better than staying with the reader.
+        return replace(handoff, verdict="pays", pays_from_tokens=pays_from, single=single)
+
+    def _best_reader(self) -> Config:
+        """The tuned command reads, unless another clearly beats it."""
+        if self._tuned in self._configs:
+            fastest = max(self._configs, key=lambda config: self._pp[config])
+            ratio = self._state.objective.ratios(fastest, self._tuned)["pp"]
+            if not (ratio.is_a_change and ratio.value > 1):
+                return self._tuned
+        return _fastest(self._configs, self._pp, tie_breaker=self._tg)
+
+    def _best_writer(self) -> Config:
+        """The writer's start is a part of the switch, so it avoids a load mode that copies the weights."""
+        usual_load_mode = self._state.setup.fixed.pinned.load_mode
+        quick_to_start = [config for config in self._configs if config.load_mode == usual_load_mode]
+        return _fastest(quick_to_start or self._configs, self._tg, tie_breaker=self._pp)
+
+    def _least_free_mib(self, config: Config) -> float:
+        return min(self._state.memory.free_mib(config).values(), default=0.0)
+
+    def _tg_gain(self, rounds: Sequence[Round]) -> Estimate:
+        log_ratios = [math.log(each.writer_tg / each.reader_tg) for each in rounds]
+        # A ratio has the noise of two timings.
+        noise = math.sqrt(2) * max(_LEAST_NOISE, self._state.model.noise("tg"))
+        gain = interval(statistics.fmean(log_ratios), log_ratios, noise)
+        return Estimate(gain.ratio, gain.low, gain.high)
+
+    def _best_single(
+        self, handoff: Handoff, reader_tg: float, writer_tg: float, switch_seconds: float
+    ) -> Single | None:
+        """Return the command that stays ahead of the handoff for longest, if any generates faster than the reader.
+
+        The prediction is trusted only to place each command between the two that were measured.
+        """
+        reader = handoff.reader.config
+        writer = handoff.writer.config
+        # These are the seconds that the writer saves on each generated token.
+        predicted_saving = 1 / self._tg[reader] - 1 / self._tg[writer]
+        measured_saving = 1 / reader_tg - 1 / writer_tg
+        if predicted_saving <= 0:
+            return None
+
         singles = []
         for config in self._configs:
-            prompt_seconds = found.prompt_seconds * pp[reader] / pp[config]
-            lead = found.prompt_seconds + switch - prompt_seconds
-            if lead > 0 and tg[config] > tg[reader] and predicted_saving > 0:
-                slower = max(0.0, 1 / tg[config] - 1 / tg[writer]) / predicted_saving * saving
-                tokens = math.ceil(lead / slower) if slower else None
-                singles.append(Single(config, prompt_seconds, 1 / (1 / writer_tg + slower), tokens))
-        return max(singles, key=lambda s: (s.beaten_from_tokens or math.inf, -s.prompt_seconds), default=None)
+            prompt_seconds = handoff.prompt_seconds * self._pp[reader] / self._pp[config]
+            lead_seconds = handoff.prompt_seconds + switch_seconds - prompt_seconds
+            if lead_seconds <= 0 or self._tg[config] <= self._tg[reader]:
+                continue
+            predicted_loss = max(0.0, 1 / self._tg[config] - 1 / self._tg[writer])
+            loss_per_token = predicted_loss / predicted_saving * measured_saving
+            beaten_from_tokens = math.ceil(lead_seconds / loss_per_token) if loss_per_token else None
+            tg = 1 / (1 / writer_tg + loss_per_token)
+            singles.append(Single(config, prompt_seconds, tg, beaten_from_tokens))
+        return max(singles, key=lambda single: (_tokens_ahead(single), -single.prompt_seconds), default=None)
+
+
+def _compatible_configs(state: SearchState, tuned: Config) -> list[Config]:
+    nearby = [tuned, *at_each_ubatch(state, tuned), *state.space.edges(tuned)]
+    compatible = [config for config in nearby if _can_share_a_slot(config, tuned)]
+    # Copying the weights costs start-up time, so that load mode is offered only if the session chose it.
+    load_modes = (state.setup.fixed.pinned.load_mode, tuned.load_mode)
+    configs = dict.fromkeys(replace(config, load_mode=mode) for mode in load_modes for config in compatible)
+    # The tuned command has run, so it stays whatever the prediction says.
+    return [
+        config
+        for config in configs
+        if replace(config, load_mode=tuned.load_mode) == tuned or state.space.allows(config)
+    ]
+
+
+def _can_share_a_slot(config: Config, other: Config) -> bool:
+    has_same_format = all(getattr(config, knob) == getattr(other, knob) for knob in _SLOT_FORMAT_KNOBS)
+    # The handoff's script sets one environment for both commands.
+    return has_same_format and config.environment() == other.environment()
+
+
+def _fastest(configs: Sequence[Config], speeds: dict[Config, float], tie_breaker: dict[Config, float]) -> Config:
+    best_speed = max(speeds[config] for config in configs)
+    equals = [config for config in configs if speeds[config] >= _AS_FAST_SHARE * best_speed]
+    return max(equals, key=lambda config: tie_breaker[config])
+
+
+def _tokens_to_make_up(switch_seconds: float, reader_tg: float, tg_gain: float) -> int:
+    """Return the number of generated tokens after which the writer has saved the time of the switch."""
+    return math.ceil(switch_seconds * reader_tg / (1 - 1 / tg_gain))
+
+
+def _tokens_ahead(single: Single) -> float:
+    return single.beaten_from_tokens or math.inf

@@ -24,15 +24,17 @@ from tuner.records.engine_info import Ability
 from tuner.records.setup import Setup
 
 T = TypeVar("T")
-_FILE = {"filename": "prompt"}
-# Both keep copies of a prompt to go back to. Nothing goes back here, and checkpoints would swell the saved slot.
-_NO_COPIES = {"--cache-ram": Ability.PROMPT_CACHE, "--ctx-checkpoints": Ability.CHECKPOINTS}
+_SLOT_FILE = {"filename": "prompt"}
+_LONGEST_REASON = 200
+# Both flags keep copies of a prompt to go back to. Nothing goes back here, and checkpoints would swell the saved slot.
+_COPYING_FLAGS = {"--cache-ram": Ability.PROMPT_CACHE, "--ctx-checkpoints": Ability.CHECKPOINTS}
 
 
 class Refusal(Exception):
-    """The server is well, but would not do that. The message is its own."""
+    """The server is running, but refused a request. The message is the server's own."""
 
 
+# These classes mirror the JSON of llama-server's answers.
 @dataclass(frozen=True)
 class _Templated:
     prompt: str
@@ -59,13 +61,18 @@ class _Refused:
 
 
 def slot_argv(setup: Setup, config: Config) -> list[str]:
-    """Without the address and the folder for the slot."""
+    """Return the command of the reader or the writer, without the address and the folder for the slot."""
+    argv = server_argv(setup, config)
     given = last_values(kept_options(setup))
-    unset = [flag for flag, ability in _NO_COPIES.items() if setup.engine.dialect.can(ability) and flag not in given]
-    return [*server_argv(setup, config), *(word for flag in unset for word in (flag, "0"))]
+    for flag, ability in _COPYING_FLAGS.items():
+        if setup.engine.dialect.can(ability) and flag not in given:
+            argv += [flag, "0"]
+    return argv
 
 
 class SlotEngine(ServerEngine):
+    """Keeps its saved slot in `folder`. A request that the server refuses raises Refusal."""
+
     def __init__(self, setup: Setup, folder: Path) -> None:
         super().__init__(setup)
         self._folder = folder
@@ -73,21 +80,26 @@ class SlotEngine(ServerEngine):
     def load(self, config: Config) -> Job[LoadReport]:
         report = yield from super().load(config)
         assert self.child
-        self.child.is_output_private = True  # from here on, it may be given the user's prompt
+        self.child.is_output_private = True  # From here on, it may be given the user's prompt.
         return report
 
     def tokenise(self, text: str, as_chat: bool) -> Job[list[int]]:
+        """Return the text's tokens. With `as_chat`, it first becomes a user's message in the chat template."""
         if as_chat:
             messages = [{"role": "user", "content": text.rstrip()}]
-            text = (yield from self._post("/apply-template", {"messages": messages}, _Templated)).prompt
-        return (yield from self._post("/tokenize", {"content": text, "add_special": True}, _Tokenised)).tokens
+            templated = yield from self._post("/apply-template", {"messages": messages}, _Templated)
+            text = templated.prompt
+        tokenised = yield from self._post("/tokenize", {"content": text, "add_special": True}, _Tokenised)
+        return tokenised.tokens
 
     def save(self) -> Job[int]:
-        """Returns the bytes written."""
-        return (yield from self._post("/slots/0?action=save", _FILE, _Saved)).n_written
+        """Save the slot, and return the number of bytes written."""
+        saved = yield from self._post("/slots/0?action=save", _SLOT_FILE, _Saved)
+        return saved.n_written
 
     def restore(self) -> Job[None]:
-        yield from self._post("/slots/0?action=restore", _FILE, object)
+        """Restore the slot that this server or an earlier one saved."""
+        yield from self._post("/slots/0?action=restore", _SLOT_FILE, object)
 
     def complete(
         self,
@@ -97,7 +109,7 @@ class SlotEngine(ServerEngine):
         may_end: bool = False,
         give_up: Callable[[Completion], bool] = lambda _: False,
     ) -> Job[Completion]:
-        """After giving up, the server is still at work, and only close() stops it."""
+        """Generate after the prompt, as Completion does. After `give_up`, only close() stops the server's work."""
         assert self._server.client and self.child
         completion = Completion(self._server.client, 0, prompt, tokens, seconds, may_end)
         completion.start()
@@ -112,26 +124,33 @@ class SlotEngine(ServerEngine):
     def _argv(self, config: Config) -> list[str]:
         return [*slot_argv(self._setup, config), "--slot-save-path", str(self._folder)]
 
-    def _post(self, path: str, body: dict[str, Any], kind: type[T]) -> Job[T]:
-        client, child = self._server.client, self.child
+    def _post(self, path: str, body: dict[str, Any], answer_type: type[T]) -> Job[T]:
+        """Send a request from another thread, so that this job can yield meanwhile, and return its answer."""
+        client = self._server.client
+        child = self.child
         assert client and child
         answers: list[httpx.Response] = []
 
-        def ask() -> None:
+        def send() -> None:
             with contextlib.suppress(httpx.HTTPError, RuntimeError, OSError):
                 answers.append(client.post(path, json=body, timeout=None))
 
-        asking = threading.Thread(target=ask, daemon=True)
-        asking.start()
-        while asking.is_alive():
-            asking.join(POLL_SECONDS)
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        while sender.is_alive():
+            sender.join(POLL_SECONDS)
             yield None
         if not answers:
             raise failure_of(child, "dropped the connection")
-        try:
-            if answers[0].is_success:
-                return msgspec.json.decode(answers[0].content, type=kind)
-            cause = msgspec.json.decode(answers[0].content, type=_Refused).error.message
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            cause = f"it answered {answers[0].status_code} with something that cannot be read"
-        raise Refusal(" ".join(tidy(cause[:200]).split()).rstrip("."))
+        return _decode(answers[0], answer_type)
+
+
+def _decode(response: httpx.Response, answer_type: type[T]) -> T:
+    """Return a successful answer, or raise Refusal with the server's reason on one line."""
+    try:
+        if response.is_success:
+            return msgspec.json.decode(response.content, type=answer_type)
+        reason = msgspec.json.decode(response.content, type=_Refused).error.message
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        reason = f"it answered {response.status_code} with something that cannot be read"
+    raise Refusal(" ".join(tidy(reason[:_LONGEST_REASON]).split()).rstrip("."))
