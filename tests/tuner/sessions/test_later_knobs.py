@@ -16,6 +16,7 @@ from tests.support.runs import linux_only
 from tests.support.stored_sessions import FIXTURES, last, read_lines, write_lines
 from tuner import Control, Options, events
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[3]
 VARIABLE = "GGML_OP_OFFLOAD_MIN_BATCH"
 # The first release's files hold the first three fixed.
@@ -48,6 +49,16 @@ for path in sys.argv[1:]:
     exports = {name: tuner.export_text(session, name).replace(session.id, "ID") for name in FORMATS}
     shown.append(exports | {"trials": [json_fields(trial) for trial in session.trials]})
 print(json.dumps(shown))
+"""
+# This does what the Run button does, until the model is loaded.
+RUN = """
+import json, sys, tuner
+from tuner.features.serve import serve
+control = tuner.Control()
+for state in serve(tuner.Store().load(sys.argv[1]), control):
+    if state.is_ready:
+        control.stop()
+print(json.dumps(state.argv))
 """
 
 
@@ -134,6 +145,9 @@ def test_new_knobs_reach_their_own_trials_and_every_export(later, sample, real_s
 
     starts = log.read_text().splitlines()
     assert {(line.split()[0], "--poll 0" in line) for line in starts} == {("variable=", False), ("variable=64", True)}
+
+    run = output(later, "-c", RUN, report["session"])
+    assert log.read_text().splitlines()[len(starts) :] == [f"variable=64 {' '.join(run[1:])}"]
 
     shown = saved_and_shown(later, report["session"], tmp_path / "file")
     for name in ("bash", "powershell", "cmd", "router", "llama-swap", "ollama", "llama-cpp-python", "markdown"):
