@@ -33,10 +33,10 @@ REQUEST = ("--ctx", CTX, "--prompt-tokens", PROMPT, "--gen-tokens", GEN)
 _PLANS = """
 import json, sys
 from tuner import Options, open_model
-from tuner.features.plan.planning import look_around, plan_for
+from tuner.features.plan.planning import plan_for, survey_for_plan
 from tuner.features.plan.report import plan_report
 from tuner.features.plan.what_if import WhatIf
-found = look_around(Options(model=""))
+found = survey_for_plan(Options(model=""))
 for options, what_if in json.load(sys.stdin):
     plan = plan_for(Options(**options), open_model(options["model"]), found, WhatIf(**what_if), None)
     print(json.dumps(plan_report(plan)))

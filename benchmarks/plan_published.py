@@ -15,8 +15,8 @@ from benchmarks.plan import summarise
 from tests import rig
 from tuner import Model, Options, open_model
 from tuner.engines.embedded import OWN_DIALECT
-from tuner.features.plan.situation import situate
-from tuner.features.plan.sizing import Sizer
+from tuner.features.plan.memory import MemoryPlanner
+from tuner.features.plan.scenario import make_scenario
 from tuner.features.plan.speed import Speedometer
 from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
@@ -65,14 +65,14 @@ def rows_of(sweep: dict[str, Any], found: Survey) -> Iterator[dict[str, Any]]:
             ("sizes", sizes),
             ("bandwidths", replace(sizes, vram_bandwidth=vram_gbs, ram_bandwidth=ram_gbs)),
         ):
-            situation = situate(options, model, found, what_if)
-            layout = Sizer(situation.setup, True).lay_out()
+            scenario = make_scenario(options, model, found, what_if)
+            layout = MemoryPlanner(scenario.setup, True).lay_out()
             for phase in ("pp", "tg"):
                 if row.get(phase) and layout.fits:
-                    request = replace(situation.setup.workload.requests[0], cached=spans[phase][1], share=1)
+                    request = replace(scenario.setup.workload.requests[0], cached=spans[phase][1], share=1)
                     request = replace(request, prompt=prompt * (phase == "pp"), gen=gen)
-                    setup = replace(situation.setup, workload=replace(situation.setup.workload, requests=(request,)))
-                    rate = Speedometer(situation, ()).rate(setup, layout.config, phase)[0]
+                    setup = replace(scenario.setup, workload=replace(scenario.setup.workload, requests=(request,)))
+                    rate = Speedometer(scenario, ()).rate(setup, layout.config, phase)[0]
                     yield {"id": sweep["id"], "knowing": knowing, "phase": phase, "true": row[phase] / users} | vars(
                         rate
                     )

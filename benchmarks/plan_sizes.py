@@ -11,11 +11,11 @@ from unittest import mock
 
 from tests import rig
 from tuner import Control, Options, open_model
-from tuner.features.plan.dry_runs import DryRuns
-from tuner.features.plan.figures import Plan
-from tuner.features.plan.planning import look_around, plan_for
-from tuner.features.plan.situation import situate
-from tuner.features.plan.sizing import Sizer
+from tuner.features.plan.dry_runs import DryRunner
+from tuner.features.plan.memory import MemoryPlanner
+from tuner.features.plan.planning import plan_for, survey_for_plan
+from tuner.features.plan.records import Plan
+from tuner.features.plan.scenario import make_scenario
 from tuner.features.plan.what_if import WhatIf
 from tuner.records.setup import Survey
 
@@ -36,11 +36,11 @@ def errors_of(path: str, flags: str, found: Survey) -> dict[bool, float]:
     command = ["llama-fit-params", "-m", path, "-c", str(CTX * USERS), "-np", str(USERS), "--fit-print", "on"]
     table = subprocess.check_output([*command, *flags.split()], stderr=subprocess.DEVNULL, text=True)
     options = Options(model=path, ctx=CTX, users=USERS, fixed_flags=tuple(flags.split()))
-    situation = situate(options, open_model(path), found, WhatIf())
-    sizer = Sizer(situation.setup, situation.is_fixed)
+    scenario = make_scenario(options, open_model(path), found, WhatIf())
+    planner = MemoryPlanner(scenario.setup, scenario.is_fixed)
 
     def worst() -> float:
-        devices = sizer.lay_out().devices
+        devices = planner.lay_out().devices
         return max(
             max(0, abs(ours - int(theirs)) - 1) / max(1, int(theirs))
             for name, *sizes in map(str.split, table.splitlines())
@@ -48,8 +48,8 @@ def errors_of(path: str, flags: str, found: Survey) -> dict[bool, float]:
         )
 
     before = worst()
-    DryRuns(situation, Control()).settle(sizer)
-    assert sizer.checks, f"no dry run for {path} {flags}"
+    DryRunner(scenario, Control()).check_until_stable(planner)
+    assert planner.dry_runs, f"no dry run for {path} {flags}"
     return {False: before, True: worst()}
 
 
@@ -58,7 +58,8 @@ def main() -> None:
     errors: dict[bool, list[float]] = {False: [], True: []}
     for name in FLAGS | LIMITS:
         with rig.powered_on(machine := rig.machine_named(name)) as env, mock.patch.dict(os.environ, env):
-            found, mib = look_around(Options(model="")), 1024 * machine["ram_gib"]  # this process sees the host's RAM
+            found = survey_for_plan(Options(model=""))
+            mib = 1024 * machine["ram_gib"]  # this process sees the host's RAM
             found = replace(found, machine=replace(found.machine, ram_mib=mib, ram_available_mib=mib - 3072))
 
             def plan(path: str, **sizes: int) -> Plan:

@@ -6,11 +6,10 @@ from argparse import ArgumentParser, Namespace
 from app.cli.common import add_engine, add_json, add_model, add_rpc, model_path, own_command, print_json, server_flags
 from app.cli.tables import print_table
 from tuner import InputError, Options
-from tuner.core.units import figure_text, size_text
+from tuner.core.units import figure_text, rough_seconds_text, size_text
 from tuner.core.workload import PRESETS
-from tuner.features.plan.figures import Plan, RequestTimes
+from tuner.features.plan.records import Plan, RequestTimes
 from tuner.features.plan.report import plan_report
-from tuner.features.plan.rounding import seconds_text
 from tuner.features.plan.what_if import WhatIf, read_cards, read_gib
 from tuner.llamacpp.shells import command_line, native_shell
 
@@ -144,7 +143,7 @@ def _print_request_times(times: RequestTimes) -> None:
     if times.levers:
         print("\nWhat would help, predicted:")
         for lever in times.levers:
-            print(f"- {lever.text}: about {seconds_text(lever.seconds)}.")
+            print(f"- {lever.text}: about {rough_seconds_text(lever.seconds)}.")
 
 
 def _print_times_table(times: RequestTimes) -> None:

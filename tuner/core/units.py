@@ -25,6 +25,16 @@ def figure_text(value: float) -> str:
     return f"{value:.2f}"
 
 
+def rough_text(value: float) -> str:
+    """Write two significant digits, which is all that a prediction supports."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:g}"
+
+
+def rough_seconds_text(seconds: float) -> str:
+    return f"{rough_text(seconds)} s"
+
+
 def counted(number: int, noun: str) -> str:
     """Write a number with a noun whose plural is regular, as in "1 trial" or "2 trials"."""
     ending = "" if number == 1 else "s"

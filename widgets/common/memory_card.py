@@ -7,7 +7,7 @@ from PySide6.QtGui import QBrush, QColor, QFont, QFontMetrics, QPainter, QPainte
 from PySide6.QtWidgets import QWidget
 
 from tuner.core.units import size_text
-from tuner.features.plan.figures import Plan
+from tuner.features.plan.records import Plan
 from tuner.records.trials import HOST
 from tuner.tuning.preview import DeviceUse, Preview
 from widgets.common.layout import STRETCH, Card, Label, Line, Messages, column, row

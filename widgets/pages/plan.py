@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from tuner.core.options import Options
 from tuner.core.workload import PRESETS
-from tuner.features.plan.figures import Plan
+from tuner.features.plan.records import Plan
 from tuner.features.plan.what_if import WhatIf
 from widgets.common.fields import NumberField
 from widgets.common.layout import (

@@ -7,7 +7,7 @@ from tuner.core.errors import InputError
 from tuner.core.knobs import CACHE_TYPES, KNOBS
 from tuner.core.options import Options
 from tuner.core.units import size_text
-from tuner.features.plan.figures import Load, Plan
+from tuner.features.plan.records import Plan, UserLoad
 from tuner.features.plan.what_if import WhatIf, read_cards, read_gib
 from tuner.llamacpp.shells import command_line, native_shell
 from tuner.records.trials import HOST
@@ -131,11 +131,11 @@ class MemoryPage(PlanPage):
         plot.show_axis("left", "Tokens/s for each", 0, 1.05 * max(tg.high for tg in rates.values()))
 
 
-def _mark(load: Load) -> Mark:
+def _mark(load: UserLoad) -> Mark:
     return _FITS if load.fits else _NO_ROOM
 
 
-def _show_users(plot: Plot, loads: tuple[Load, ...]) -> None:
+def _show_users(plot: Plot, loads: tuple[UserLoad, ...]) -> None:
     most = loads[-1].users
     plot.show_axis("bottom", "Users at once", 1 - most / 40, most + most / 40)
 

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from tuner.core.options import Options
-from tuner.core.units import figure_text
-from tuner.features.plan.figures import Part, Plan, RequestTimes, TimedRequest
-from tuner.features.plan.rounding import seconds_text
+from tuner.core.units import figure_text, rough_seconds_text
+from tuner.features.plan.records import Part, Plan, RequestTimes, TimedRequest
 from tuner.features.plan.what_if import WhatIf
 from widgets.common.estimates import predicted_text
 from widgets.common.fields import NumberField
@@ -63,7 +62,7 @@ class PromptLengthPage(PlanPage):
         command = f"the command of session {times.tuned_in}" if times.tuned_in else "an untuned command"
         self._basis.set_message(f"The areas are predicted, for {command}. {times.basis}")
         self._levers.show_messages(
-            (f"{lever.text}: about {seconds_text(lever.seconds)}.", "") for lever in times.levers
+            (f"{lever.text}: about {rough_seconds_text(lever.seconds)}.", "") for lever in times.levers
         )
         self._helps.setVisible(bool(times.levers))
         self._legend.show_marks([*_PARTS.values(), _ASKED, *[_READ] * bool(times.measured)])

@@ -9,7 +9,7 @@ from app.gui.pages import QuestionPages
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.core.options import Options
-from tuner.features.plan.figures import Plan
+from tuner.features.plan.records import Plan
 from tuner.features.plan.what_if import WhatIf
 from tuner.llamacpp.flags import last_values, parse
 from tuner.models.model import Model
@@ -76,11 +76,11 @@ def _plans(
     options: Options, model: Model, found: Survey | None, what_if: WhatIf, dry_runs: Control | None
 ) -> Generator[Plan, None, None]:
     """The formula's at once, and then the one that the engine has checked."""
-    from tuner.features.plan.planning import look_around, plan_for  # brings scipy
+    from tuner.features.plan.planning import plan_for, survey_for_plan  # brings scipy
 
     if "--rpc" in last_values(parse(options.fixed_flags)):  # a half-typed address must not be called
         raise InputError("This page plans for one machine. For RPC servers, use gguf-tuner plan --rpc.")
-    found = found or look_around(options)
+    found = found or survey_for_plan(options)
     yield plan_for(options, model, found, what_if, None)
     if dry_runs and not dry_runs.stopped:
         yield plan_for(options, model, found, what_if, dry_runs)

@@ -1,49 +1,103 @@
-"""How fast hardware is taken to be where no session has measured it. Doubts are standard deviations of log times."""
+"""How fast hardware is taken to be where no session has measured it."""
 
 import math
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tuner.features.plan.what_if import WhatIf
 from tuner.llamacpp.placement import is_remote
 from tuner.records.setup import Setup
 from tuner.records.trials import Phase
 
-Kind = Literal["vram", "gpu", "bus", "ram", "cores", "links", "fixed"]  # what bounds a term of the speed model
-DOUBTS: dict[Kind, float] = {"vram": 0.4, "gpu": 0.8, "bus": 0.7, "ram": 0.4, "cores": 0.6, "links": 1.0, "fixed": 0.9}
-_DOUBT_OF_GIVEN_BANDWIDTH, _DOUBT_OF_LARGE_VRAM = 0.2, 0.7
-_NOMINAL_VRAM, _NOMINAL_RAM = 300, 50  # the GB/s at which Physics states its terms
-_EFFICIENCY = 0.8  # of a data sheet's bandwidth, what llama.cpp usually reaches
-# Cards have about this bandwidth for each GiB. Beyond that size it may be a server's card or a laptop's shared RAM.
-_VRAM_GBS_PER_GIB, _FASTEST_USUAL_VRAM, _LARGEST_USUAL_GIB, _LARGE_VRAM_GBS = 36, 1000, 50, 550
+# The kind of hardware that bounds a term of the speed model. "gpu" and "cores" stand for arithmetic.
+Kind = Literal["vram", "gpu", "bus", "ram", "cores", "links", "fixed"]
+_KIND_OF_TERM: dict[str, Kind] = {
+    "gpu_weights": "vram",
+    "other_reading": "vram",
+    "transfer": "bus",
+    "cpu_weights": "ram",
+    "cpu_cache": "ram",
+    "hops": "links",
+}
+_KIND_OF_PREFIX: dict[str, Kind] = {"gpu": "gpu", "other": "gpu", "cpu": "cores", "remote": "links"}
+
+# These are standard deviations of log times.
+USUAL_SD: dict[Kind, float] = {
+    "vram": 0.4,
+    "gpu": 0.8,
+    "bus": 0.7,
+    "ram": 0.4,
+    "cores": 0.6,
+    "links": 1.0,
+    "fixed": 0.9,
+}
+_SD_OF_GIVEN_BANDWIDTH = 0.2
+_SD_OF_LARGE_VRAM = 0.7
+
+# Physics states its terms at these bandwidths.
+_NOMINAL_VRAM_GBS = 300
+_NOMINAL_RAM_GBS = 50
+_EFFICIENCY = 0.8  # the share of a data sheet's bandwidth that llama.cpp usually reaches
 _GENERATION_ARITHMETIC = 2.0  # a GPU reaches about half its rate on a batch of only a few tokens
+
+# Cards have about the same bandwidth for each GiB. A very large one may be a server's card or a laptop's shared RAM.
+_VRAM_GBS_PER_GIB = 36
+_FASTEST_USUAL_VRAM_GBS = 1000
+_SMALLEST_USUAL_GIB = 4
+_LARGEST_USUAL_GIB = 50
+_LARGE_VRAM_GBS = 550
+# More cores come with more channels of RAM, so its bandwidth grows as the square root of their number.
+_RAM_GBS_WITH_8_CORES = 60
+_FEWEST_USUAL_CORES = 4
+
+
+class Assumption(NamedTuple):
+    scale: float  # the time over the one that Physics states
+    sd: float  # of its logarithm
 
 
 def kind_of(term: str, phase: Phase) -> Kind:
-    if term in ("gpu_weights", "other_reading") or (term, phase) == ("gpu_attention", "tg"):
+    if term == "gpu_attention" and phase == "tg":  # generation reads the whole cache for each token
         return "vram"
-    named: dict[str, Kind] = {"transfer": "bus", "cpu_weights": "ram", "cpu_cache": "ram", "hops": "links"}
-    by_start: dict[str, Kind] = {"gpu": "gpu", "other": "gpu", "cpu": "cores", "remote": "links"}
-    return named.get(term) or by_start.get(term.partition("_")[0], "fixed")
+    if term in _KIND_OF_TERM:
+        return _KIND_OF_TERM[term]
+    return _KIND_OF_PREFIX.get(term.partition("_")[0], "fixed")
 
 
-def bandwidths(setup: Setup, what_if: WhatIf) -> tuple[float, float]:
-    """Of VRAM and RAM, in GB/s: as given, or else usual for a card of that size and a CPU of that many cores."""
-    gib = max(4, _largest_card_gib(setup))
-    vram = min(_VRAM_GBS_PER_GIB * gib, _FASTEST_USUAL_VRAM) if gib <= _LARGEST_USUAL_GIB else _LARGE_VRAM_GBS
-    ram = 60 * math.sqrt(max(4, setup.machine.cpu.fast_cores) / 8)  # more cores come with more channels
-    return what_if.vram_bandwidth or vram, what_if.ram_bandwidth or ram
+def vram_bandwidth(setup: Setup, what_if: WhatIf) -> float:
+    """Returns the GB/s that the user gave, or else what is usual for a card of that size."""
+    if what_if.vram_bandwidth:
+        return what_if.vram_bandwidth
+    gib = max(_SMALLEST_USUAL_GIB, _largest_card_gib(setup))
+    if gib > _LARGEST_USUAL_GIB:
+        return _LARGE_VRAM_GBS
+    return min(_VRAM_GBS_PER_GIB * gib, _FASTEST_USUAL_VRAM_GBS)
 
 
-def assumptions(setup: Setup, what_if: WhatIf, phase: Phase) -> dict[Kind, tuple[float, float]]:
-    """For each kind: its time over the nominal one, and the doubt about that."""
-    vram, ram = bandwidths(setup, what_if)
-    gpu = _NOMINAL_VRAM / (_EFFICIENCY * vram)  # a card's arithmetic grows with its bandwidth, roughly
-    arithmetic = gpu * (_GENERATION_ARITHMETIC if phase == "tg" else 1)
-    scales = {"vram": gpu, "gpu": arithmetic, "ram": _NOMINAL_RAM / (_EFFICIENCY * ram)}
-    doubts = {"vram": _DOUBT_OF_LARGE_VRAM} if _largest_card_gib(setup) > _LARGEST_USUAL_GIB else {}
-    given = {"vram": what_if.vram_bandwidth, "ram": what_if.ram_bandwidth}
-    doubts |= {kind: _DOUBT_OF_GIVEN_BANDWIDTH for kind, bandwidth in given.items() if bandwidth}
-    return {kind: (scales.get(kind, 1.0), doubts.get(kind, usual)) for kind, usual in DOUBTS.items()}
+def ram_bandwidth(setup: Setup, what_if: WhatIf) -> float:
+    """Returns the GB/s that the user gave, or else what is usual for a CPU of that many cores."""
+    if what_if.ram_bandwidth:
+        return what_if.ram_bandwidth
+    cores = max(_FEWEST_USUAL_CORES, setup.machine.cpu.fast_cores)
+    return _RAM_GBS_WITH_8_CORES * math.sqrt(cores / 8)
+
+
+def assumptions(setup: Setup, what_if: WhatIf, phase: Phase) -> dict[Kind, Assumption]:
+    scales: dict[Kind, float] = {
+        "vram": _NOMINAL_VRAM_GBS / (_EFFICIENCY * vram_bandwidth(setup, what_if)),
+        "ram": _NOMINAL_RAM_GBS / (_EFFICIENCY * ram_bandwidth(setup, what_if)),
+    }
+    scales["gpu"] = scales["vram"]  # a card's arithmetic grows roughly with its bandwidth
+    if phase == "tg":
+        scales["gpu"] *= _GENERATION_ARITHMETIC
+
+    sds = dict(USUAL_SD)
+    if what_if.vram_bandwidth:
+        sds["vram"] = _SD_OF_GIVEN_BANDWIDTH
+    elif _largest_card_gib(setup) > _LARGEST_USUAL_GIB:
+        sds["vram"] = _SD_OF_LARGE_VRAM
+    if what_if.ram_bandwidth:
+        sds["ram"] = _SD_OF_GIVEN_BANDWIDTH
+    return {kind: Assumption(scales.get(kind, 1.0), sd) for kind, sd in sds.items()}
 
 
 def _largest_card_gib(setup: Setup) -> float:

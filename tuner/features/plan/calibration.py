@@ -1,12 +1,10 @@
-"""The saved sessions that say something about speeds on this machine."""
+"""Finds the saved sessions that say something about speeds on this machine."""
 
-import contextlib
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tuner.core.errors import JobError
-from tuner.features.plan.situation import Situation
+from tuner.features.plan.scenario import Scenario
 from tuner.llamacpp.fixed_flags import kept_options
 from tuner.llamacpp.flag_table import name_of
 from tuner.llamacpp.flags import last_values
@@ -17,64 +15,85 @@ from tuner.sessions.session import Session
 from tuner.sessions.store import Store
 from tuner.tuning.replaying import replay
 
-_MOST_READ, _MOST_USED = 12, 3
-# Flags that change the speed in ways that the speed model does not know.
+_MOST_SESSIONS_READ = 12
+_MOST_SESSIONS_USED = 3
 _UNMODELLED = ("--no-kv-offload", "--no-cont-batching", "--no-op-offload", "--moe-cache-mib", "--model-draft")
 
 
 @dataclass(frozen=True)
 class Source:
+    """A saved session to calibrate the predictions with."""
+
     session: Session
-    trials: tuple[Trial, ...]  # without those that spilled
+    trials: tuple[Trial, ...]  # without those that spilled from VRAM into RAM
     same_model: bool
 
 
 def unmodelled_flags(setup: Setup) -> set[str]:
-    given = last_values(kept_options(setup))
-    flags = {flag for flag, *_ in kept_options(setup) if name_of(flag) in given}
-    flags = {flag for flag in flags if name_of(flag) in _UNMODELLED or flag.startswith("--spec-")}
-    mode = given.get("--split-mode")
-    return flags | ({f"-sm {mode}"} if mode in ("row", "tensor") else set())
+    """Returns the flags, as written, that change the speed in ways that the speed model does not know."""
+    in_effect = last_values(kept_options(setup))
+    flags = set()
+    for flag, *_ in kept_options(setup):
+        name = name_of(flag)
+        if name in in_effect and (name in _UNMODELLED or flag.startswith("--spec-")):
+            flags.add(flag)
+    split_mode = in_effect.get("--split-mode")
+    if split_mode in ("row", "tensor"):
+        flags.add(f"-sm {split_mode}")
+    return flags
 
 
-def find_sources(situation: Situation, store: Store) -> list[Source]:
-    """The most telling first: of this model before others, with about as many users, and then the newest."""
-    setup, sources = situation.setup, []
-    with contextlib.suppress(JobError):  # a plan does without a store that cannot be read
-        entries = [entry for entry in store.entries() if entry.trials and not entry.imported]
-        for entry in sorted(entries, key=lambda entry: entry.model != setup.model.path)[:_MOST_READ]:
-            with contextlib.suppress(JobError):
-                session = store.load(entry.id, telemetry=False)
-                if _ran_here(session.setup, situation) and unmodelled_flags(session.setup) == unmodelled_flags(setup):
-                    sources.append(session)
+def find_sources(scenario: Scenario, store: Store) -> list[Source]:
+    """Returns the most telling sessions first: those of this model, then with about as many users, then the newest."""
+    setup = scenario.setup
+    sessions = [session for session in _recent_sessions(store, setup.model.path) if _is_relevant(session, scenario)]
 
     def remoteness(session: Session) -> tuple[bool, float]:
-        users = session.setup.workload.users / setup.workload.users
-        return not _same_model(session.setup, setup), max(users, 1 / users)
+        users_ratio = session.setup.workload.users / setup.workload.users
+        return not _same_model(session.setup, setup), max(users_ratio, 1 / users_ratio)
 
-    timed = (session for session in sorted(sources, key=remoteness) if any(t.timings for t in session.trials))
     return [
-        Source(session, tuple(_sound_trials(session)), _same_model(session.setup, setup))
-        for session in itertools.islice(timed, _MOST_USED)
+        Source(session, tuple(_trials_without_spills(session)), _same_model(session.setup, setup))
+        for session in sorted(sessions, key=remoteness)[:_MOST_SESSIONS_USED]
     ]
 
 
-def _ran_here(setup: Setup, situation: Situation) -> bool:
-    """A newer driver or build changes speeds far less than knowing nothing would."""
-    theirs, ours = setup.machine, situation.found.machine
-    return (theirs.system, theirs.cpu) == (ours.system, ours.cpu) and same_devices(setup, situation.found)
+def _recent_sessions(store: Store, model_path: str) -> Iterator[Session]:
+    """Yields the newest sessions, those of this model first. A plan does without any that cannot be read."""
+    try:
+        entries = [entry for entry in store.entries() if entry.trials and not entry.imported]
+    except JobError:
+        return
+    entries.sort(key=lambda entry: entry.model != model_path)
+    for entry in entries[:_MOST_SESSIONS_READ]:
+        try:
+            yield store.load(entry.id, telemetry=False)
+        except JobError:
+            continue
 
 
-def same_devices(setup: Setup, found: Survey) -> bool:
-    theirs, ours = ({(d.name, d.description, d.total_mib) for d in each.engine.devices} for each in (setup, found))
-    return theirs == ours
+def _is_relevant(session: Session, scenario: Scenario) -> bool:
+    # A newer driver or build is no reason to leave a session out: it changes speeds far less than guessing would.
+    then, now = session.setup.machine, scenario.real.machine
+    ran_here = then.system == now.system and then.cpu == now.cpu and same_devices(session.setup, scenario.real)
+    has_same_flags = unmodelled_flags(session.setup) == unmodelled_flags(scenario.setup)
+    return ran_here and has_same_flags and any(trial.timings for trial in session.trials)
+
+
+def same_devices(setup: Setup, survey: Survey) -> bool:
+    """Returns whether both have the same devices, whatever memory was free on them."""
+
+    def identities(source: Setup | Survey) -> set[tuple[str, str, float]]:
+        return {(device.name, device.description, device.total_mib) for device in source.engine.devices}
+
+    return identities(setup) == identities(survey)
 
 
 def _same_model(one: Setup, other: Setup) -> bool:
     return one.model.layers == other.model.layers and one.model.architecture == other.model.architecture
 
 
-def _sound_trials(session: Session) -> Sequence[Trial]:
+def _trials_without_spills(session: Session) -> Sequence[Trial]:
     if not may_spill_unseen(session.setup):
         return session.trials
     memory = replay(session, ()).memory

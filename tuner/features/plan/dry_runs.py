@@ -1,68 +1,79 @@
-"""Has the engine size its own buffers, which loads no weights."""
+"""Has the engine size its own buffers, which loads no weights, so that the formula's sizes can be corrected."""
 
 import contextlib
 import time
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from tuner.core.control import Control
 from tuner.core.knobs import Config
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import Engine, EngineFailure
 from tuner.engines.server import ServerEngine
-from tuner.features.plan.situation import Situation
-from tuner.features.plan.sizing import Check, Layout, Memory, Sizer
+from tuner.features.plan.memory import DryRun, MemoryLayout, MemoryPlanner
+from tuner.features.plan.scenario import Scenario
+from tuner.predict.memory.predictor import MemoryPredictor
+from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers
 from tuner.sessions.lock import is_occupied
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 _MOST_RUNS = 3  # the corrected sizes may move a layer, which changes the compute buffer again
-_MOST_CELLS = 1 << 23  # even a dry run keeps about 50 bytes for each token of context
+_MOST_TOTAL_CONTEXT = 1 << 23  # even a dry run keeps about 50 bytes for each token of context
 _ROUNDING_MIB = 1.01  # the server reports whole MiB, rounded down
 
 
-class DryRuns:
-    """Adds to a sizer's checks. Without a Control to stop them by, it starts none."""
+class DryRunner:
+    """Adds dry runs to a MemoryPlanner. Without a Control to stop them by, it starts none."""
 
-    def __init__(self, situation: Situation, control: Control | None) -> None:
-        self._situation = situation
-        self._control = None if is_occupied() else control  # they take VRAM, which would spoil a measurement
+    def __init__(self, scenario: Scenario, control: Control | None) -> None:
+        self._engine = scenario.real.engine
+        self._control = None if is_occupied() else control  # a dry run takes VRAM, which would spoil a measurement
         self.failed = False
 
-    def settle(self, sizer: Sizer) -> None:
-        """For the users and the context that were asked for."""
+    def check_until_stable(self, planner: MemoryPlanner) -> None:
+        """Checks the layout for the users and the context that were asked for, and again if that changes it."""
         for _ in range(_MOST_RUNS):
-            if not self.check(sizer, sizer.lay_out()):
+            if not self.check(planner, planner.lay_out()):
                 break
 
-    def check(self, sizer: Sizer, layout: Layout) -> bool:
-        """Says whether it told anything new."""
-        checks, real = sizer.checks, _runnable(self._situation, layout)
-        is_known = any((each.setup.workload, each.config) == (layout.setup.workload, layout.config) for each in checks)
-        if is_known or not real or not self._control or self._control.stopped or self.failed:
+    def check(self, planner: MemoryPlanner, layout: MemoryLayout) -> bool:
+        """Makes a dry run of the layout if that is possible and new. Returns whether the planner got one."""
+        if not self._control or self._control.stopped or self.failed:
             return False
-        reported = _dry_run(*real, self._control)
-        self.failed = not reported
-        checks += [_compare(layout, *real, reported)] if reported else []
-        return not self.failed
+        if any(run.setup.workload == layout.setup.workload and run.config == layout.config for run in planner.dry_runs):
+            return False
+        runnable = _on_real_devices(layout, self._engine)
+        if not runnable:
+            return False
+        setup, config = runnable
+        reported = _run(setup, config, self._control)
+        if not reported:
+            self.failed = True
+            return False
+        planner.dry_runs.append(_beside_formula(layout, setup, config, reported))
+        return True
 
 
-def _runnable(situation: Situation, layout: Layout) -> tuple[Setup, Config] | None:
-    """The same on the real devices, where that tells anything about the planned ones."""
-    engine, setup, config = situation.found.engine, layout.setup, layout.config
-    can_run = engine.fits_itself or (engine.kind == "embedded" and engine.version and not setup.fixed.kept)
-    if not can_run or setup.workload.total_ctx > _MOST_CELLS:
+def _on_real_devices(layout: MemoryLayout, engine: EngineInfo) -> tuple[Setup, Config] | None:
+    """Returns the layout as the real engine can run it, or None if that would say nothing about the planned devices."""
+    setup, config = layout.setup, layout.config
+    # The embedded engine has a version only if it starts, and it takes no flags but the knobs.
+    can_run_embedded = engine.kind == "embedded" and engine.version and not setup.fixed.kept
+    if not (engine.fits_itself or can_run_embedded) or setup.workload.total_ctx > _MOST_TOTAL_CONTEXT:
         return None
     if engine.devices != setup.engine.devices:
-        if setup.model.is_known and not (len(engine.devices) == len(setup.engine.devices) == 1):
+        is_one_card_for_another = len(engine.devices) == len(setup.engine.devices) == 1
+        if setup.model.is_known and not is_one_card_for_another:
             return None
         config = replace(config, devices=None, split=None)
     return replace(setup, engine=engine, reserve_mib=(0,) * len(engine.devices)), config
 
 
-def _dry_run(setup: Setup, config: Config, control: Control) -> dict[str, Buffers]:
+def _run(setup: Setup, config: Config, control: Control) -> dict[str, Buffers]:
+    """Returns the sizes that the engine reports, or none if it fails, is stopped or takes too long."""
     engine: Engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     with contextlib.closing(engine), contextlib.closing(engine.dry_run(config)) as job:
         try:
             while not control.stopped and time.monotonic() < deadline:
@@ -74,20 +85,30 @@ def _dry_run(setup: Setup, config: Config, control: Control) -> dict[str, Buffer
     return {}
 
 
-def _compare(layout: Layout, real: Setup, config: Config, reported: dict[str, Buffers]) -> Check:
-    calculated = Memory(real).buffers(config)
+def _beside_formula(layout: MemoryLayout, real: Setup, config: Config, reported: dict[str, Buffers]) -> DryRun:
+    """Pairs the sizes from the real devices with the formula's, under the names of the planned devices."""
+    calculated = MemoryPredictor(real).buffers(config)
 
-    def best_known(ours: float, theirs: float) -> float:
-        is_unknown = not theirs and real.engine.kind == "embedded"
-        return ours if is_unknown or abs(ours - theirs) < _ROUNDING_MIB else theirs
+    def best_known(calculated_mib: float, reported_mib: float) -> float:
+        is_unreported = not reported_mib and real.engine.kind == "embedded"
+        if is_unreported or abs(calculated_mib - reported_mib) < _ROUNDING_MIB:
+            return calculated_mib
+        return reported_mib
 
-    known = {
-        name: Buffers(*map(best_known, astuple(sizes), astuple(reported.get(name, Buffers()))))
-        for name, sizes in calculated.items()
-    }
-    if len(known) == len(layout.devices) and (len(known) <= 2 or real.engine.devices == layout.setup.engine.devices):
+    has_same_devices = real.engine.devices == layout.setup.engine.devices
+    has_one_gpu_at_most = len(calculated) <= 2  # the other one is the host
+    if len(calculated) == len(layout.devices) and (has_same_devices or has_one_gpu_at_most):
         names = list(layout.devices)
-    else:  # other devices than the planned ones: only the error of the cache carries over
-        names = [f"real {name}" for name in known]
-    by_name = [dict(zip(names, sizes.values(), strict=True)) for sizes in (calculated, known)]
-    return Check(layout.setup, layout.config, *by_name)
+    else:  # under names that match no planned device, only the overall error of the cache carries over
+        names = [f"real {device}" for device in calculated]
+
+    calculated_by_name, reported_by_name = {}, {}
+    for name, (device, formula) in zip(names, calculated.items(), strict=True):
+        report = reported.get(device, Buffers())
+        calculated_by_name[name] = formula
+        reported_by_name[name] = Buffers(
+            best_known(formula.weights_mib, report.weights_mib),
+            best_known(formula.cache_mib, report.cache_mib),
+            best_known(formula.compute_mib, report.compute_mib),
+        )
+    return DryRun(layout.setup, layout.config, calculated_by_name, reported_by_name)

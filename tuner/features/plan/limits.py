@@ -1,46 +1,57 @@
-"""The most users and the longest context that fit."""
+"""Searches for the most users and the longest context that fit."""
 
 import bisect
 from collections.abc import Sequence
 from typing import Literal
 
 from tuner.core.workload import MAX_CONTEXT, MAX_USERS
-from tuner.features.plan.dry_runs import DryRuns
-from tuner.features.plan.figures import Limits
-from tuner.features.plan.sizing import Layout, Sizer
+from tuner.features.plan.dry_runs import DryRunner
+from tuner.features.plan.memory import MemoryLayout, MemoryPlanner
+from tuner.features.plan.records import Limits
 from tuner.llamacpp.context_size import longest_context
 
-_CONTEXT_STEP = 256  # llama.cpp rounds up to it
-_MOST_CHECKS = 2
-_SURELY_FITS = 0.7  # of the room; the formula's error is smaller than the rest
+_CONTEXT_STEP = 256  # llama.cpp rounds a context up to a multiple of this
+_MOST_DRY_RUNS = 2  # for each limit
+_SURELY_FITS = 0.7  # this share of a device's room; the formula's error is smaller than the rest
 
 
-def find_limits(sizer: Sizer, dry_runs: DryRuns, on_gpu: bool) -> Limits:
-    longest = min(longest_context(sizer.setup.options, sizer.setup.model) or MAX_CONTEXT, MAX_CONTEXT)
+def find_limits(planner: MemoryPlanner, runner: DryRunner, on_gpu: bool) -> Limits:
+    """`on_gpu` asks for the limits with every layer on the GPUs."""
+    longest = min(longest_context(planner.setup.options, planner.setup.model) or MAX_CONTEXT, MAX_CONTEXT)
     contexts = [*range(_CONTEXT_STEP, longest, _CONTEXT_STEP), longest]
-    # Each search keeps its dry runs to itself: they are far from what was asked for.
+    # Each search gets a copy of the planner, because its dry runs are far from what was asked for.
     return Limits(
-        _last(range(1, MAX_USERS + 1), "users", sizer.changed(), dry_runs, on_gpu),
-        _last(contexts, "ctx", sizer.changed(), dry_runs, on_gpu),
+        users=_largest_fitting("users", range(1, MAX_USERS + 1), planner.copy(), runner, on_gpu),
+        ctx=_largest_fitting("ctx", contexts, planner.copy(), runner, on_gpu),
     )
 
 
-def _last(values: Sequence[int], of: Literal["users", "ctx"], sizer: Sizer, dry_runs: DryRuns, on_gpu: bool) -> int:
-    def layout(value: int) -> Layout:
-        return sizer.lay_out(**{of: value}, on_gpu=on_gpu)
+def _largest_fitting(
+    varied: Literal["users", "ctx"], values: Sequence[int], planner: MemoryPlanner, runner: DryRunner, on_gpu: bool
+) -> int:
+    """Returns the largest of the ascending values that fits, or 0. It never contradicts the plan's own verdict."""
 
-    asked = getattr(sizer.setup.workload, of)
-    is_beyond = layout(asked).fits
-    span = (bisect.bisect_right(values, asked), len(values)) if is_beyond else (0, bisect.bisect_left(values, asked))
+    def layout_at(value: int) -> MemoryLayout:
+        return planner.lay_out(**{varied: value}, on_gpu=on_gpu)
 
-    def count() -> int:
-        return bisect.bisect_left(values, True, *span, key=lambda value: not layout(value).fits)
+    asked: int = getattr(planner.setup.workload, varied)
+    asked_fits = layout_at(asked).fits
+    if asked_fits:
+        low, high = bisect.bisect_right(values, asked), len(values)
+    else:
+        low, high = 0, bisect.bisect_left(values, asked)
 
-    for _ in range(_MOST_CHECKS):
-        fitting = count()
-        edge = layout(values[fitting - 1]) if fitting else None
-        is_near = edge and any(use.needed_mib > _SURELY_FITS * use.room_mib for use in edge.devices.values())
-        if not (edge and is_near and dry_runs.check(sizer, edge)):
+    def search() -> int:
+        first_too_large = bisect.bisect_left(values, True, low, high, key=lambda value: not layout_at(value).fits)
+        return values[first_too_large - 1] if first_too_large else 0
+
+    largest = search()
+    for _ in range(_MOST_DRY_RUNS):
+        if not largest:
             break
-    fitting = count()
-    return max(values[fitting - 1] if fitting else 0, asked * is_beyond)
+        layout = layout_at(largest)
+        is_tight = any(use.needed_mib > _SURELY_FITS * use.room_mib for use in layout.devices.values())
+        if not is_tight or not runner.check(planner, layout):
+            break
+        largest = search()  # the dry run has corrected the sizes
+    return max(largest, asked) if asked_fits else largest

@@ -1,5 +1,6 @@
-"""What some users at some context need, on this machine or on one not yet bought."""
+"""Makes a plan: what some users at some context need, on this machine or on one not yet bought."""
 
+import math
 from dataclasses import replace
 
 from tuner.core.control import Control
@@ -9,15 +10,15 @@ from tuner.core.workload import MAX_USERS, Request
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
-from tuner.features.plan import words
+from tuner.features.plan import wording
 from tuner.features.plan.calibration import find_sources, unmodelled_flags
-from tuner.features.plan.dry_runs import DryRuns
-from tuner.features.plan.figures import Limits, Load, Plan, Speed
+from tuner.features.plan.dry_runs import DryRunner
+from tuner.features.plan.improvements import find_purchases
 from tuner.features.plan.limits import find_limits
-from tuner.features.plan.purchases import purchases
+from tuner.features.plan.memory import MemoryLayout, MemoryPlanner
+from tuner.features.plan.records import Limits, Plan, Speed, UserLoad
 from tuner.features.plan.request_time import request_times
-from tuner.features.plan.situation import Situation, ask_the_server, situate, with_sizing_flags_as_command
-from tuner.features.plan.sizing import Layout, Sizer
+from tuner.features.plan.scenario import Scenario, ask_the_server, make_scenario, with_open_context_as_command
 from tuner.features.plan.speed import Speedometer
 from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
@@ -25,29 +26,43 @@ from tuner.llamacpp.file_paths import locate_model
 from tuner.llamacpp.variables import command_variables
 from tuner.models.model import Model, open_model
 from tuner.predict.memory.host_caches import cache_limits, host_caches
-from tuner.predict.speed_model import PHASES
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Survey
 from tuner.records.trials import HOST
 from tuner.sessions.store import Store
 
-_LOADS = 12  # points of the plot against users
-_LAST_REPLY = 32  # tokens
+_LAST_REPLY_TOKENS = 32  # the reply that stands for generation with the context full
 _NO_ENGINE = EngineInfo("embedded", "", (), OWN_DIALECT)
+# These shape the plot against the number of users.
+_PLOT_STEPS = 12
+_PLOT_LEAST_USERS = 8
+_PLOT_USUAL_MOST_USERS = 32
 
 
 def plan(options: Options, what_if: WhatIf | None = None) -> Plan:
-    """Loads no weights. A model that does not fit is an answer, and only bad input raises InputError."""
-    options = with_sizing_flags_as_command(options)
+    """Says what a model needs for some users at some context, and how fast it would be. It loads no weights.
+
+    Args:
+        options: The model, users, context, request lengths and flags, as for `tune`.
+        what_if: The parts of this machine to exchange, for a machine not yet bought.
+
+    Returns:
+        The plan. A model that does not fit is an answer too, with `fits` false.
+
+    Raises:
+        InputError: The model cannot be read, or an option or flag is wrong.
+    """
+    options = with_open_context_as_command(options)
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
-    found = look_around(options)
-    return plan_for(ask_the_server(options, model, found), model, found, what_if or WhatIf(), Control())
+    real = survey_for_plan(options)
+    options = ask_the_server(options, model, real)
+    return plan_for(options, model, real, what_if or WhatIf(), Control())
 
 
-def look_around(options: Options) -> Survey:
-    """A plan can do without an engine."""
+def survey_for_plan(options: Options) -> Survey:
+    """Returns the machine and its engine, or the machine alone if no engine starts, since a plan can do without."""
     try:
         return survey(
             options.engine,
@@ -60,85 +75,113 @@ def look_around(options: Options) -> Survey:
         return Survey(find_machine(), _NO_ENGINE)
 
 
-def plan_for(options: Options, model: Model, found: Survey, what_if: WhatIf, control: Control | None) -> Plan:
-    """Without a Control to stop them by, it starts no dry run."""
-    situation = situate(options, model, found, what_if)
-    sizer, notes = Sizer(situation.setup, situation.is_fixed), list(situation.notes)
-    dry_runs = DryRuns(situation, control)
-    dry_runs.settle(sizer)
-    if dry_runs.failed and not sizer.checks:
-        notes.append("The engine's dry run gave no sizes. Check that it starts with these flags.")
-    layout = sizer.lay_out()
-    setup, limits = layout.setup, find_limits(sizer, dry_runs, on_gpu=False)
-    on_gpu = find_limits(sizer, dry_runs, on_gpu=True) if layout.gpus and not sizer.is_fixed else None
+def plan_for(options: Options, model: Model, real: Survey, what_if: WhatIf, control: Control | None) -> Plan:
+    """Plans for a model that is open and a machine that is surveyed. Without a Control, it starts no dry run."""
+    scenario = make_scenario(options, model, real, what_if)
+    notes = list(scenario.notes)
 
-    sources = find_sources(situation, Store()) if options.use_earlier_sessions else []
-    unmodelled = sorted(unmodelled_flags(setup))
-    is_predictable = not unmodelled or any(source.same_model for source in sources)
-    speedometer = Speedometer(situation, sources) if is_predictable else None
-    speed, speed_text = None, f"The speed with {', '.join(unmodelled)} cannot be predicted. Tune with it first."
-    if speedometer:
-        (pp, pp_is_calibrated), (tg, tg_is_calibrated) = (speedometer.rate(setup, layout.config, p) for p in PHASES)
-        sessions = tuple(source.session.id for source in sources) if pp_is_calibrated or tg_is_calibrated else ()
-        last = Request("last reply", setup.workload.ctx - _LAST_REPLY, 0, _LAST_REPLY)
-        full = replace(setup, workload=replace(setup.workload, requests=(last,)))
-        speed = Speed(pp, tg, speedometer.rate(full, layout.config, "tg")[0], sessions)
-        speed_text = f"{words.speed_text(layout, speed)} {words.basis(layout, speedometer, what_if, sessions)}"
+    planner = MemoryPlanner(scenario.setup, scenario.is_fixed)
+    runner = DryRunner(scenario, control)
+    runner.check_until_stable(planner)
+    if runner.failed and not planner.dry_runs:
+        notes.append("The engine's dry run gave no sizes. Check that it starts with these flags.")
+    layout = planner.lay_out()
+    notes += _memory_notes(scenario, layout, has_dry_run=bool(planner.dry_runs))
+    limits = find_limits(planner, runner, on_gpu=False)
+    limits_on_gpu = None
+    if layout.gpus and not scenario.is_fixed:
+        limits_on_gpu = find_limits(planner, runner, on_gpu=True)
+
+    sources = find_sources(scenario, Store()) if options.use_earlier_sessions else []
+    unmodelled = sorted(unmodelled_flags(layout.setup))
+    if unmodelled and not any(source.same_model for source in sources):
+        speedometer = speed = None
+        speed_text = f"The speed with {', '.join(unmodelled)} cannot be predicted. Tune with it first."
+    else:
+        speedometer = Speedometer(scenario, sources)
+        speed = _speed(speedometer, layout)
+        basis = wording.basis_text(layout, what_if, sources if speed.sessions else ())
+        speed_text = f"{wording.speed_text(layout, speed)} {basis}"
+
+    workload = layout.setup.workload
+    user_counts = _user_counts_to_plot(workload.users, limits, limits_on_gpu or limits)
     return Plan(
         model=model.name,
-        ctx=setup.workload.ctx,
-        users=setup.workload.users,
+        ctx=workload.ctx,
+        users=workload.users,
         fits=layout.fits,
-        verdict=words.verdict(layout),
+        verdict=wording.fit_verdict(layout),
         config=layout.config,
         argv=layout.argv,
-        is_fixed=sizer.is_fixed,
+        is_fixed=scenario.is_fixed,
         devices=layout.devices,
-        host_caches=host_caches(setup, layout.config),
-        dry_run=bool(sizer.checks),
+        host_caches=host_caches(layout.setup, layout.config),
+        dry_run=bool(planner.dry_runs),
         limits=limits,
-        limits_on_gpu=on_gpu,
-        capacity=words.capacity(layout, limits, on_gpu, sizer.is_fixed),
+        limits_on_gpu=limits_on_gpu,
+        capacity=wording.capacity_text(layout, limits, limits_on_gpu, scenario.is_fixed),
         speed=speed,
         speed_text=speed_text,
-        by_users=tuple(
-            _load(sizer, speedometer, users, limits) for users in _user_counts(layout, on_gpu or limits, limits)
-        ),
-        purchases=tuple(purchases(situation, sizer, speedometer)),
-        request_times=request_times(situation, sizer, speedometer) if speedometer else None,
-        notes=(*notes, *_notes(situation, sizer, layout)),
+        by_users=tuple(_user_load(planner, speedometer, users, limits) for users in user_counts),
+        purchases=tuple(find_purchases(scenario, planner, speedometer)),
+        request_times=request_times(scenario, planner, speedometer) if speedometer else None,
+        notes=tuple(notes),
     )
 
 
-def _user_counts(layout: Layout, near: Limits, far: Limits) -> list[int]:
-    """Far enough to show the first limit, and with the counts on either side of each."""
-    asked = layout.setup.workload.users
-    most = min(MAX_USERS, max(8, asked * 3 // 2, min((near.users or far.users) * 3 // 2, max(32, 4 * asked))))
-    edges = (limits.users + beyond for limits in (near, far) for beyond in (0, 1))
-    return sorted(n for n in {1, asked, most, *edges, *range(0, most, -(-most // _LOADS))} if 1 <= n <= most)
+def _speed(speedometer: Speedometer, layout: MemoryLayout) -> Speed:
+    setup, config = layout.setup, layout.config
+    pp, is_pp_calibrated = speedometer.rate(setup, config, "pp")
+    tg, is_tg_calibrated = speedometer.rate(setup, config, "tg")
+    last_reply = Request("last reply", cached=setup.workload.ctx - _LAST_REPLY_TOKENS, prompt=0, gen=_LAST_REPLY_TOKENS)
+    when_full = replace(setup, workload=replace(setup.workload, requests=(last_reply,)))
+    tg_when_full, _ = speedometer.rate(when_full, config, "tg")
+    sessions = tuple(source.session.id for source in speedometer.sources)
+    return Speed(pp, tg, tg_when_full, sessions if is_pp_calibrated or is_tg_calibrated else ())
 
 
-def _load(sizer: Sizer, speedometer: Speedometer | None, users: int, limits: Limits) -> Load:
-    layout = sizer.lay_out(users=users)
-    return Load(
-        users,
-        layout.total(lambda use: use.buffers.weights_mib),
-        layout.total(lambda use: use.buffers.cache_mib),
-        layout.total(lambda use: use.buffers.compute_mib + use.scratch_mib),
-        users <= limits.users,
-        speedometer.rate(layout.setup, layout.config, "tg")[0] if speedometer else None,
+def _user_counts_to_plot(asked: int, limits: Limits, limits_on_gpu: Limits) -> list[int]:
+    """Returns even steps that go half as far again as the first limit, and the counts on either side of each limit."""
+    first_limit = limits_on_gpu.users or limits.users
+    past_limit = min(first_limit * 3 // 2, max(_PLOT_USUAL_MOST_USERS, 4 * asked))
+    most = min(MAX_USERS, max(_PLOT_LEAST_USERS, asked * 3 // 2, past_limit))
+    counts = {1, asked, most, *range(0, most, math.ceil(most / _PLOT_STEPS))}
+    for limit in (limits.users, limits_on_gpu.users):
+        counts |= {limit, limit + 1}
+    return sorted(count for count in counts if 1 <= count <= most)
+
+
+def _user_load(planner: MemoryPlanner, speedometer: Speedometer | None, users: int, limits: Limits) -> UserLoad:
+    layout = planner.lay_out(users=users)
+    tg = None
+    if speedometer:
+        tg, _ = speedometer.rate(layout.setup, layout.config, "tg")
+    uses = layout.devices.values()
+    return UserLoad(
+        users=users,
+        weights_mib=sum(use.buffers.weights_mib for use in uses),
+        cache_mib=layout.cache_mib,
+        compute_mib=sum(use.buffers.compute_mib + use.scratch_mib for use in uses),
+        fits=users <= limits.users,
+        tg=tg,
     )
 
 
-def _notes(situation: Situation, sizer: Sizer, layout: Layout) -> list[str]:
-    setup, host, notes = layout.setup, layout.devices[HOST], []
-    if not setup.model.is_known and not (sizer.checks and situation.found.engine.kind == "server"):
+def _memory_notes(scenario: Scenario, layout: MemoryLayout, has_dry_run: bool) -> list[str]:
+    setup = layout.setup
+    notes = []
+    has_server_dry_run = has_dry_run and scenario.real.engine.kind == "server"
+    if not setup.model.is_known and not has_server_dry_run:
         notes.append(
             f"The memory formula does not know {setup.model.architecture}, so the cache may be far off. "
             "Only a llama-server's dry run can size it."
         )
-    if not sizer.checks and setup.fixed.overrides:
+    if setup.fixed.overrides and not has_dry_run:
         notes.append("Without a llama-server's dry run, -ot is followed only for experts and feed-forward weights.")
-    if layout.fits and host.needed_mib + host.host_caches_mib > host.room_mib:
-        notes += filter(None, [cache_limits(setup, layout.config, host.room_mib - host.needed_mib)[1]])
+    host = layout.devices[HOST]
+    spare_ram_mib = host.room_mib - host.needed_mib
+    if layout.fits and host.host_caches_mib > spare_ram_mib:
+        _, note = cache_limits(setup, layout.config, spare_ram_mib)
+        if note:
+            notes.append(note)
     return notes

@@ -14,9 +14,9 @@ import numpy as np
 from tuner.core.estimate import Estimate
 from tuner.core.knobs import Config
 from tuner.core.workload import Request
-from tuner.features.plan.assumptions import DOUBTS, Kind, assumptions, kind_of
+from tuner.features.plan.assumptions import USUAL_SD, Kind, assumptions, kind_of
 from tuner.features.plan.calibration import Source, same_devices
-from tuner.features.plan.situation import Situation
+from tuner.features.plan.scenario import Scenario
 from tuner.llamacpp.placement import devices_of
 from tuner.predict.any_physics import AnyPhysics, ConfigWithPhysics
 from tuner.predict.gp import Array
@@ -63,8 +63,8 @@ class Times(NamedTuple):
 class Speedometer:
     """Estimates speeds for a plan. `sources` are the saved sessions to learn from, the most telling first."""
 
-    def __init__(self, situation: Situation, sources: Sequence[Source]) -> None:
-        self._situation = situation
+    def __init__(self, scenario: Scenario, sources: Sequence[Source]) -> None:
+        self._scenario = scenario
         self.sources = sources
         self._physics: dict[object, Physics] = {}
         self._unfitted = SpeedModel(AnyPhysics())
@@ -122,7 +122,7 @@ class Speedometer:
 
         assumed = {
             kind: (forecast(self._unfitted, {kind: scale}).seconds, sd)
-            for kind, (scale, sd) in assumptions(setup, self._situation.what_if, phase).items()
+            for kind, (scale, sd) in assumptions(setup, self._scenario.what_if, phase).items()
         }
 
         def times_with(measured: frozenset[Kind]) -> Times:
@@ -150,9 +150,9 @@ class Speedometer:
         timings = (timing for source in self.sources for trial in source.trials for timing in trial.timings)
         if not any(timing.phase == phase for timing in timings):
             return frozenset()
-        what_if = self._situation.what_if
-        kinds = frozenset(DOUBTS)
-        if what_if.vram_bandwidth or not same_devices(setup, self._situation.found):
+        what_if = self._scenario.what_if
+        kinds = frozenset(USUAL_SD)
+        if what_if.vram_bandwidth or not same_devices(setup, self._scenario.real):
             kinds -= _GPU_KINDS
         if what_if.ram_bandwidth:
             kinds -= {"ram"}

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from tests.tuner.features.plan.asking import ask, model_at, pc, purchase, total_gib
 from tuner import Control, InputError, Options
-from tuner.features.plan.dry_runs import DryRuns
-from tuner.features.plan.planning import look_around, plan_for
-from tuner.features.plan.situation import situate
-from tuner.features.plan.sizing import Sizer
+from tuner.features.plan.dry_runs import DryRunner
+from tuner.features.plan.memory import MemoryPlanner
+from tuner.features.plan.planning import plan_for, survey_for_plan
+from tuner.features.plan.scenario import make_scenario
 from tuner.features.plan.what_if import WhatIf, read_cards
 
 
@@ -30,7 +30,7 @@ def power_on(rig, monkeypatch):
     def on(name):
         for key, value in machines.enter_context(rig.powered_on(rig.machine_named(name))).items():
             monkeypatch.setenv(key, value)
-        return look_around(Options(model=""))
+        return survey_for_plan(Options(model=""))
 
     with contextlib.ExitStack() as machines:
         yield on
@@ -57,10 +57,10 @@ def test_given_flags_agree_with_llama_cpp_even_without_a_dry_run(rig, power_on):
         ("qwen3.5-35b-a3b", "-ngl 99 -cmoe -nkvo"),
     ):
         path = rig.MODELS_DIR / f"{name}.gguf"
-        situation = situate(
+        scenario = make_scenario(
             Options(model="", ctx=8192, users=2, fixed_flags=flags.split()), model_at(path), found, WhatIf()
         )
-        layout = Sizer(situation.setup, situation.is_fixed).lay_out()
+        layout = MemoryPlanner(scenario.setup, scenario.is_fixed).lay_out()
         assert weights_and_cache(layout.devices) == fit_print(path, flags), flags
 
 
@@ -85,8 +85,8 @@ def test_the_limits_are_the_last_that_fit(llama):
     plan = ask(llama, found=found, users=10, ctx=8192)
 
     def layout(users, ctx):
-        situation = situate(Options(model="", users=users, ctx=ctx), model_at(llama), found, WhatIf())
-        return Sizer(situation.setup, False).lay_out()
+        scenario = make_scenario(Options(model="", users=users, ctx=ctx), model_at(llama), found, WhatIf())
+        return MemoryPlanner(scenario.setup, False).lay_out()
 
     most, on_gpu = plan.limits, plan.limits_on_gpu
     assert [layout(most.users + more, 8192).fits for more in (0, 1)] == [True, False]
@@ -101,10 +101,10 @@ def test_the_most_users_still_fit_once_the_engine_has_sized_them(llama, power_on
     most = plan_for(Options(model="", ctx=32768), model, found, what_if, Control()).limits.users
 
     def fits(users):
-        situation = situate(Options(model="", ctx=32768, users=users), model, found, what_if)
-        sizer = Sizer(situation.setup, False)
-        DryRuns(situation, Control()).settle(sizer)
-        return sizer.lay_out().fits
+        scenario = make_scenario(Options(model="", ctx=32768, users=users), model, found, what_if)
+        planner = MemoryPlanner(scenario.setup, False)
+        DryRunner(scenario, Control()).check_until_stable(planner)
+        return planner.lay_out().fits
 
     assert (fits(most), fits(most + 1)) == (True, False)
 
