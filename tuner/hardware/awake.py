@@ -5,6 +5,7 @@ wakepy is not used, since on Linux it asks only a desktop session, and many mach
 
 import contextlib
 import ctypes
+import logging
 import shutil
 import struct
 import subprocess
@@ -13,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SYSTEMD_IS_RUNNING = Path("/run/systemd/system")
+_LOG = logging.getLogger(__name__)
 _REASON = "GGUF Tuner is at work"
 # cat holds the inhibitor until its input closes, which the kernel sees to even after SIGKILL. A remote login may
 # not block sleep, but may block idling.
@@ -62,3 +64,4 @@ def _request_wakefulness(cleanup: contextlib.ExitStack) -> None:
         )
         cleanup.enter_context(shell)  # Leaving it closes the pipe.
         shell.wait()  # It exits at once, having put the inhibitor in the background.
+        _LOG.info("Started %s to keep the PC awake.", program)

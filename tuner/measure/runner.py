@@ -1,5 +1,6 @@
 """Runs one trial on an engine, and records what came of it."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -20,6 +21,7 @@ from tuner.predict.memory.predictor import FULL_MIB
 from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Outcome, Phase, Role, Timing, Trial
 
+_LOG = logging.getLogger(__name__)
 _LOG_LINES = 60  # kept with each trial
 _DRY_RUN_SECONDS = 3.0
 _VRAM_JITTER_MIB = 48  # free VRAM moves by less than this while no other program takes or frees any
@@ -104,6 +106,9 @@ class Runner:
             detail = failure.detail
             self.was_interrupted = isinstance(failure, Interruption)
 
+        _LOG.info(
+            "Trial %d (%s) with %s: %s %s", request.number, request.role, request.config.describe(), outcome, detail
+        )
         log = "\n".join(engine.child.log.splitlines()[-_LOG_LINES:]) if engine.child else ""
         idle_free_before = self._idle_free
         if outcome != "ok" or not engine.holds_weights_for(request.config):

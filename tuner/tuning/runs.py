@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import math
 import time
 from collections.abc import Callable, Collection, Generator, Sequence
@@ -26,6 +27,7 @@ from tuner.sessions.compatibility import differences, earlier_trials, model_chan
 from tuner.sessions.lock import sole_run
 from tuner.sessions.store import Store, new_id
 
+_LOG = logging.getLogger(__name__)
 _CLOSING_SECONDS = 1.0
 
 
@@ -169,6 +171,7 @@ def _run(
     stages: Callable[[TuningRun], Generator[Event, None, None]],
 ) -> Generator[Event, None, None]:
     """Yield one run's events. `past` holds this session's own trials, and `earlier` those of other sessions."""
+    _LOG.info("Session %s runs %s on %s.", session_id, setup.model.name, setup.engine.describe())
     yield Started(clock.now(), session_id, setup)
     for warning in setup.warnings:
         yield Notice(clock.now(), "warning", warning)

@@ -90,7 +90,7 @@ def test_a_server_that_fails_says_why_and_leaves_its_log(sample, engine, tmp_pat
 
 
 def test_a_prompt_that_the_server_prints_stays_out_of_the_log_file(sample, engine):
-    session, prompt = session_of(sample, engine, f"--port {free_port()} --verbose"), "a private matter"
+    session, prompt = session_of(sample, engine, f"--port {free_port()} --verbose"), "confidential"
     with logging_to_file(debug=True), contextlib.closing(serve(session, Control())) as states:
         address = next(state.address for state in states if state.is_ready)
         request = {"prompt": prompt, "n_predict": 1, "stream": True}

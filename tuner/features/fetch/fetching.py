@@ -1,6 +1,7 @@
 """Getting the official llama-server that suits this PC."""
 
 import contextlib
+import logging
 import shutil
 import time
 from collections.abc import Generator, Iterator
@@ -25,6 +26,7 @@ from tuner.hardware.awake import staying_awake
 from tuner.records.engine_info import EngineInfo
 from tuner.sessions.lock import is_occupied, occupation
 
+_LOG = logging.getLogger(__name__)
 _UNPACKED_RATIO = 3  # about how much larger a build is than its archives
 _REPORT_SECONDS = 0.1
 _NO_SPACE_REMEDY = "Free some space, or set GGUF_TUNER_HOME to another folder."
@@ -79,6 +81,7 @@ def _first_that_works(
     if wants_cuda and not any(build.backend == "cuda" for build in builds):
         passed_over.append(why_not_cuda(target))
     for build in builds:
+        _LOG.info("Fetching the %s build of %s.", build.title, build.tag)
         try:
             engine = yield from _install(github, build, control)
         except UnusableServer as error:
