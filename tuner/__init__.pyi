@@ -21,8 +21,8 @@ from .features.explore.records import Exploration as Exploration
 from .features.fetch.fetching import fetch as fetch
 from .features.fetch.progress import Fetched as Fetched
 from .features.fetch.progress import Fetching as Fetching
-from .features.plan.figures import Plan as Plan
 from .features.plan.planning import plan as plan
+from .features.plan.records import Plan as Plan
 from .features.plan.report import plan_report as plan_report
 from .features.plan.what_if import WhatIf as WhatIf
 from .features.probe.figures import ProbeReport as ProbeReport
