@@ -27,7 +27,7 @@ from tuner.predict.physics import Physics
 from tuner.predict.speed_model import Observation, SpeedModel
 from tuner.records.engine_info import Device
 from tuner.records.trials import Timing
-from tuner.search.acquisition import choose
+from tuner.search.acquisition import rank
 
 KNOBS = ("ngl", "ncmoe", "ubatch", "threads")
 NEAR_BEST = 1.03
@@ -120,7 +120,8 @@ def our_trials(table: Table) -> int:
     while not tried or not table.is_near_best(tried[-1]):
         objective = Objective(table.model_of(tried), Workload(1 << 17, 1, (table.request,)), options)
         best = min((config for config in tried if table.rows[config]), key=table.seconds, default=None)
-        tried.append(choose(objective, [config for config in table.rows if config not in tried], best).config)
+        untried = [config for config in table.rows if config not in tried]
+        tried.append(rank(objective, untried, best)[0].config)
     return len(tried)
 
 

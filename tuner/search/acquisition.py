@@ -16,10 +16,10 @@ _LEAST_SD = 1e-9
 
 @dataclass(frozen=True)
 class Choice:
-    """The candidate to try. Gains are log ratios, so that 0.02 is about 2%."""
+    """A candidate for the next trial. Gains are log ratios, so that 0.02 is about 2%."""
 
     config: Config
-    best_expected_gain: float  # the largest expected improvement of any candidate
+    best_expected_gain: float  # the largest expected improvement of any candidate that it was compared with
     predicted_gain: float  # of this one over the incumbent
 
 
@@ -32,18 +32,18 @@ def expected_improvement(gain: Array, sd: Array) -> Array:
     return improvement
 
 
-def choose(
+def rank(
     objective: Objective,
     candidates: Sequence[Config],
     incumbent: Config | None,
     trial_seconds: Array | float = 1.0,
     handicap: Callable[[Config], float] = lambda _: 0.0,
-) -> Choice:
-    """Choose among the candidates. Without an incumbent, that is the one which is predicted to be the fastest."""
+) -> list[Choice]:
+    """Return the candidates, the most promising first. Without an incumbent, that is the fastest by prediction."""
     handicaps = np.array([handicap(config) for config in candidates])
     if incumbent is None:
-        fastest = int(np.argmin(objective.log_costs(candidates) + handicaps))
-        return Choice(candidates[fastest], best_expected_gain=np.inf, predicted_gain=0.0)
+        fastest_first = np.argsort(objective.log_costs(candidates) + handicaps, kind="stable").tolist()
+        return [Choice(candidates[index], best_expected_gain=np.inf, predicted_gain=0.0) for index in fastest_first]
 
     gains, sds = objective.gains_over(incumbent, candidates)
     gains += handicap(incumbent) - handicaps
@@ -51,5 +51,7 @@ def choose(
     losses = np.maximum(-gains, 0)
     sds /= 1 + (losses / _FAR_SLOWER) ** 2
     improvements = expected_improvement(gains, sds)
-    index = int(np.argmax(improvements / trial_seconds if improvements.any() else gains))
-    return Choice(candidates[index], float(improvements.max()), float(gains[index]))
+    rates = improvements / trial_seconds
+    order = sorted(range(len(candidates)), key=lambda index: (rates[index], gains[index]), reverse=True)
+    best_expected_gain = float(improvements.max())
+    return [Choice(candidates[index], best_expected_gain, float(gains[index])) for index in order]

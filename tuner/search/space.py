@@ -64,23 +64,28 @@ class Space:
         followers = {name: follow(value) for name, follow in self._groups[knob].followers.items()}
         return config.with_settings({knob: value, **followers, **self._pinned})
 
-    def vary(self, config: Config, knob: str) -> Iterator[Config]:
-        """Yield what may be tried with each other value of one knob. Where that moves memory, it is placed anew."""
+    def other_values(self, config: Config, knob: str) -> list[Value | None]:
+        """Return the values that the search may give a knob in place of the configuration's own."""
+        values = self._searched_values(knob)
+        return [value for value in values if self._pinned.get(knob, value) != getattr(config, knob)]
+
+    def vary(self, config: Config, knob: str, values: Iterable[Value | None]) -> Iterator[Config]:
+        """Yield what may be tried with each of these values of one knob. Where that moves memory, it is placed anew."""
         moves = KNOBS[knob].moves
-        for value in self._searched_values(knob):
+        for value in values:
             varied = self.with_value(config, knob, value)
-            if getattr(varied, knob) == getattr(config, knob) or knobs_conflict(varied, self._setup.fixed.pinned):
+            if knobs_conflict(varied, self._setup.fixed.pinned):
                 continue
             if "memory" not in moves:
                 yield from self._allowed([varied])
                 continue
-            yield from self._placements(varied, with_far_rungs=False)
+            yield from self._placements(varied, per_ladder=1)
             if "placement" not in moves:  # the trials may have shown that a placement away from the edge is better
                 yield from self._allowed([self.on_rung(varied, {})])
 
     def vary_placement(self, config: Config) -> Iterator[Config]:
         """Yield the placements that may be tried with this configuration's other settings."""
-        return self._placements(config, with_far_rungs=True)
+        return self._placements(config)
 
     # Varying everything at once, for those who want an overview.
 
@@ -108,7 +113,7 @@ class Space:
         found: list[Config] = []
         for family in self.families(around):
             is_plain = not {"flash_attn", "load_mode"} & (family.settings().keys() - self._pinned.keys())
-            found += self._placements(family, with_far_rungs=is_plain)
+            found += self._placements(family, per_ladder=None if is_plain else 2)
         return list(dict.fromkeys(found))
 
     def thread_variants(self, config: Config) -> list[Config]:
@@ -226,16 +231,18 @@ class Space:
             return config.with_settings(self.unplaced)
         return config
 
-    def _placements(self, config: Config, with_far_rungs: bool) -> Iterator[Config]:
-        """Yield the edge of each ladder and the rung after it. Far rungs show whether the GPU is any use at all."""
+    def _placements(self, config: Config, per_ladder: int | None = None) -> Iterator[Config]:
+        """Yield each ladder's edge, some rungs near it, and two far ones that show whether the GPU is any use at all.
+
+        `per_ladder` keeps only that many of the fullest.
+        """
         family = config.with_settings(self.unplaced)
         for ladder in self.ladders:
             edge = self._edge(family, ladder)
             last = len(ladder) - 1
-            rungs = {edge, edge + 1}
-            if with_far_rungs:
-                rungs |= {edge + 2, edge + 4, (edge + last) // 2, last}
-            yield from self._allowed(self.on_rung(family, ladder[rung]) for rung in sorted(rungs) if rung <= last)
+            rungs = sorted({edge, edge + 1, edge + 2, edge + 4, (edge + last) // 2, last})
+            placed = (self.on_rung(family, ladder[rung]) for rung in rungs if edge <= rung <= last)
+            yield from itertools.islice(self._allowed(placed), per_ladder)
 
     def _fullest(self, family: Config, ladder: Ladder, reserve_mib: int | None = None) -> Config:
         """Return the family at its edge, or on the last rung if none fits."""

@@ -7,7 +7,6 @@ from typing import Literal
 
 from tuner.core.errors import InputError
 from tuner.core.options import Options
-from tuner.core.units import MIB
 from tuner.models.model import Model, open_model
 from tuner.records.setup import Survey
 
@@ -32,16 +31,21 @@ class Fit:
 
 
 def fit_of(path: str, survey: Survey, asked: Options) -> Fit:
-    """For the use, users, reserve and context that are asked, or the longest context that the model has."""
+    """Return how the model fits with the preset, users, reserve and context that are asked for.
+
+    A context that is longer than the model's own is cut to that.
+    """
+    # These two are slow to import, and the window imports this module at its start.
     from tuner.search.preparation import assemble
-    from tuner.tuning.preview import preview  # these two bring scipy, and views import this module
+    from tuner.tuning.preview import preview
 
     try:
-        model = _opened(path, Path(path).stat().st_mtime_ns)
+        model = _open_cached(path, Path(path).stat().st_mtime_ns)
     except (InputError, OSError) as error:
         return Fit("unusable", str(error))
     ctx = asked.context(model.trained_context)
-    ctx = ctx and min(ctx, model.trained_context or ctx)
+    if ctx and model.trained_context:
+        ctx = min(ctx, model.trained_context)
     options = Options(
         model=model.path, preset=asked.preset, ctx=ctx, users=asked.users, vram_reserve=asked.vram_reserve
     )
@@ -51,11 +55,10 @@ def fit_of(path: str, survey: Survey, asked: Options) -> Fit:
         planned = preview(setup)
     except InputError as error:
         return Fit("too_large", f"{error} {context}")
-    *gpus, ram = planned.devices
-    on_gpus, in_ram = sum(gpu.buffers.weights_mib for gpu in gpus), ram.buffers.weights_mib - model.input_bytes / MIB
-    return Fit("ram" if not on_gpus else "gpu" if in_ram < 1 else "split", f"{planned.verdict} {context}")
+    return Fit(planned.location, f"{planned.verdict} {context}")
 
 
 @functools.lru_cache(maxsize=512)
-def _opened(path: str, _modified_ns: int) -> Model:
+def _open_cached(path: str, _modified_ns: int) -> Model:
+    """The time is only part of the cache's key, so that a file that has changed is read again."""
     return open_model(path)

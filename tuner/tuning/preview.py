@@ -1,26 +1,29 @@
 """Whether a model fits, and where it would go, calculated from its header before anything loads."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
 from tuner.core.units import MIB, size_text
-from tuner.llamacpp.fixed_flags import exported_options
-from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.placement import is_remote
+from tuner.predict.companions import companion_names
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.setup import Setup
 from tuner.records.trials import HOST, Buffers
 from tuner.search.space import Space
 
-_COMPANIONS = {"--mmproj": "projector", "--model-draft": "draft model"}
+Location = Literal["gpu", "split", "ram"]  # where the layers are
 
 
 @dataclass(frozen=True)
 class DeviceUse:
+    """How the memory of one GPU, or the RAM, is used."""
+
     name: str
     total_mib: float
-    others_mib: float
+    others_mib: float  # what other programs hold
     buffers: Buffers
     reserve_mib: float
     scratch_mib: float = 0.0  # what kernels, a projector or a draft model take beyond the buffers
@@ -46,60 +49,69 @@ class Preview:
     devices: tuple[DeviceUse, ...]  # the GPUs, then RAM
     verdict: str
     is_tight: bool  # it loads, but not beside the programs that are running now
+    location: Location
 
 
 def preview(setup: Setup) -> Preview:
-    """For the plainest setting that fits. Raises InputError, with the remedy, if none does."""
+    """Return the memory use of the plainest setting that fits. Raise InputError, with the remedy, if none does."""
     memory = MemoryPredictor(setup)
     space = Space(setup, memory)
-    if not (fitting := space.edges()):
-        space.require_room()
+    space.require_room()
 
-    def unusualness(config: Config) -> tuple[float, ...]:
-        octaves = abs(math.log2((config.ubatch or DEFAULT_UBATCH) / DEFAULT_UBATCH))
-        extras = sum(value is not None for value in (config.flash_attn, config.load_mode, config.cache_type_k))
-        return extras, octaves, memory.buffers(config)[HOST].weights_mib
+    def distance_from_defaults(config: Config) -> tuple[float, ...]:
+        doublings = abs(math.log2((config.ubatch or DEFAULT_UBATCH) / DEFAULT_UBATCH))
+        return space.handicap(config), doublings, memory.buffers(config)[HOST].weights_mib
 
-    config = min(fitting, key=unusualness)
+    config = min(space.edges(), key=distance_from_defaults)
     *gpus, ram = device_uses(setup, memory, config).values()
-    verdict = _where(setup, config, gpus, ram)
+    location, verdict = _location(setup, config, gpus, ram)
     is_tight = ram.needed_mib > setup.machine.ram_available_mib
     if is_tight:
         verdict += " That is more RAM than is free now: close other programs, or it may read from the disk."
-    return Preview((*gpus, ram), verdict, is_tight)
+    return Preview((*gpus, ram), verdict, is_tight, location)
 
 
 def device_uses(setup: Setup, memory: MemoryPredictor, config: Config) -> dict[str, DeviceUse]:
-    """The GPUs, then RAM. A projector or a draft model goes to the first GPU of this machine, or else to RAM."""
-    buffers, free, machine = memory.buffers(config), memory.free_mib(config), setup.machine
+    """Return the use of each GPU and then of the RAM, by llama.cpp's names for them."""
+    buffers = memory.buffers(config)
+    free = memory.free_mib(config)
     uses = {}
     for gpu, reserve in zip(setup.engine.devices, setup.reserve_mib, strict=True):
-        sizes, others = buffers[gpu.name], gpu.total_mib - gpu.free_mib
-        scratch = gpu.free_mib - sizes.total_mib - free[gpu.name] if gpu.name in free else 0
-        uses[gpu.name] = DeviceUse(gpu.description, gpu.total_mib, others, sizes, reserve, scratch)
+        is_used = gpu.name in free
+        uses[gpu.name] = DeviceUse(
+            name=gpu.description,
+            total_mib=gpu.total_mib,
+            others_mib=gpu.total_mib - gpu.free_mib,
+            buffers=buffers[gpu.name],
+            reserve_mib=reserve,
+            scratch_mib=gpu.free_mib - buffers[gpu.name].total_mib - free[gpu.name] if is_used else 0,
+        )
+    machine = setup.machine
     uses[HOST] = DeviceUse("RAM", machine.ram_mib, machine.ram_mib - machine.ram_available_mib, buffers[HOST], 0)
-    if mib := setup.fixed.companions_mib:
+
+    companions_mib = setup.fixed.companions_mib
+    if companions_mib:
+        # A projector or a draft model goes to the first local GPU in use, or else to RAM.
         home = next((gpu.name for gpu in setup.engine.devices if gpu.name in free and not is_remote(gpu)), HOST)
-        scratch = max(mib, uses[home].scratch_mib)
-        uses[home] = replace(uses[home], scratch_mib=scratch, companions_mib=mib, companions=_companions(setup))
+        uses[home] = replace(
+            uses[home],
+            scratch_mib=max(companions_mib, uses[home].scratch_mib),
+            companions_mib=companions_mib,
+            companions=" and ".join(companion_names(setup)) or "projector or draft model",
+        )
     return uses
 
 
-def _companions(setup: Setup) -> str:
-    given = last_values(exported_options(setup))
-    return " and ".join(name for flag, name in _COMPANIONS.items() if flag in given) or "projector or draft model"
-
-
-def _where(setup: Setup, config: Config, gpus: list[DeviceUse], ram: DeviceUse) -> str:
-    on_gpus = sum(gpu.buffers.weights_mib for gpu in gpus)
-    if not on_gpus:
-        return f"Fits in RAM, taking about {size_text(ram.needed_mib)}, and runs on the CPU."
+def _location(setup: Setup, config: Config, gpus: Sequence[DeviceUse], ram: DeviceUse) -> tuple[Location, str]:
+    """Return where the layers are, and a sentence that says so."""
+    if not any(gpu.buffers.weights_mib for gpu in gpus):
+        return "ram", f"Fits in RAM, taking about {size_text(ram.needed_mib)}, and runs on the CPU."
     cards = "GPU" if len(gpus) == 1 else "GPUs"
-    left_in_ram = ram.buffers.weights_mib - setup.model.input_bytes / MIB
-    if left_in_ram < 1:
-        return f"Fits entirely on the {cards}. The defaults are often close to the best here."
+    layers_in_ram_mib = ram.buffers.weights_mib - setup.model.input_bytes / MIB  # the input is always in RAM
+    if layers_in_ram_mib < 1:
+        return "gpu", f"Fits entirely on the {cards}. The defaults are often close to the best here."
     kind = "experts" if config.ncmoe else "weights"
-    return (
-        f"Fits, with about {size_text(left_in_ram)} of {kind} in RAM and the rest on the {cards}. "
+    return "split", (
+        f"Fits, with about {size_text(layers_in_ram_mib)} of {kind} in RAM and the rest on the {cards}. "
         "Tuning finds the best split."
     )

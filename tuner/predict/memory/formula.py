@@ -1,12 +1,14 @@
-"""What a configuration needs on each device, from the header alone.
+"""What a configuration needs on each device, from the model's header alone.
 
 Weights and cache are exact for known architectures. The compute buffer is rough: only a dry run knows it.
 """
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
 from tuner.core.units import MIB
@@ -16,22 +18,36 @@ from tuner.models.model import Model
 from tuner.records.engine_info import Device
 from tuner.records.trials import HOST, Buffers
 
+# The effect of any other knob on memory is learnt from dry runs alone.
+KNOBS_IN_FORMULA = ("ngl", "ncmoe", "ncffn", "devices", "split", "ubatch", "flash_attn", "cache_type_k", "cache_type_v")
+
 _BYTES_PER_32_VALUES = {
     "f32": 128, "f16": 64, "bf16": 64, "q8_0": 34, "q5_1": 24, "q5_0": 22, "q4_1": 20, "q4_0": 18, "iq4_nl": 18,
 }  # fmt: skip
+_F16_BYTES = 2
+_F32_BYTES = 4
+_CELL_PADDING = 256  # llama.cpp rounds a cache up to a multiple of this many tokens
+# How many tensors a compute buffer holds at once.
+_WIDEST_TENSORS_DENSE = 4
+_WIDEST_TENSORS_MOE = 2
+_EMBEDDINGS_WHERE_LAYERS_RUN = 2
+_EMBEDDINGS_ON_IDLE_HOST = 4
 
 
 @dataclass(frozen=True)
 class Slots:
-    ctx: int  # of each
+    """The layout of llama-server's KV cache."""
+
+    ctx: int  # the tokens of each slot
     count: int = 1
-    unified: bool = False  # one cache for all
+    unified: bool = False  # all slots share one cache
     full_window: bool = False  # --swa-full
     in_ram: bool = False  # --no-kv-offload
 
-
-def _padded(cells: int) -> int:
-    return -(-cells // 256) * 256
+    @property
+    def per_cache(self) -> int:
+        """How many slots share each cache."""
+        return self.count if self.unified else 1
 
 
 def gpu_weights_mib(buffers: Mapping[str, Buffers]) -> float:
@@ -44,76 +60,123 @@ def is_quantised(cache_type: str | None) -> bool:
 
 
 def bytes_per_token(attention: Attention, config: Config) -> float:
-    key, value = (_BYTES_PER_32_VALUES[kind or "f16"] / 32 for kind in (config.cache_type_k, config.cache_type_v))
-    return attention.key_width * key + attention.value_width * value
+    """Return what one token takes in one layer's cache."""
+    key_bytes = _BYTES_PER_32_VALUES[config.cache_type_k or "f16"] / 32
+    value_bytes = _BYTES_PER_32_VALUES[config.cache_type_v or "f16"] / 32
+    return attention.key_width * key_bytes + attention.value_width * value_bytes
 
 
 def cache_bytes(attention: Attention, config: Config, slots: Slots) -> float:
-    streams, sharing = (1, slots.count) if slots.unified else (slots.count, 1)
-    cells = _padded(slots.ctx * sharing)
+    """Return the size of one layer's cache and recurrent state, for all slots."""
+    cells = slots.ctx * slots.per_cache
     if attention.window and not slots.full_window:
-        cells = _padded(min(cells, attention.window * sharing + (config.ubatch or DEFAULT_UBATCH)))
-    return streams * cells * bytes_per_token(attention, config) + slots.count * attention.state_bytes
+        cells = min(cells, attention.window * slots.per_cache + (config.ubatch or DEFAULT_UBATCH))
+    cells = math.ceil(cells / _CELL_PADDING) * _CELL_PADDING
+    caches = slots.count // slots.per_cache
+    return caches * cells * bytes_per_token(attention, config) + slots.count * attention.state_bytes
 
 
 def activation_bytes(model: Model) -> int:
-    """Per token, of the widest tensor between two operations."""
-    return 4 * max(model.embedding * max(1, model.experts_used), 0 if model.is_moe else model.ffn_width)
+    """Return the size, per token, of the widest tensor between two operations."""
+    if model.is_moe:
+        return _F32_BYTES * model.embedding * max(1, model.experts_used)
+    return _F32_BYTES * max(model.embedding, model.ffn_width)
+
+
+class _Contents(NamedTuple):
+    """What a placement puts on each device."""
+
+    weight_bytes: Counter[str]
+    layers: Counter[tuple[str, Attention]]  # by device and kind of attention
 
 
 class Formula:
-    """Remembers its results, and each placement apart from the other knobs, since a search asks for thousands."""
+    """Calculates buffer sizes for one model on one machine. `overrides` are the user's -ot rules."""
 
     def __init__(self, model: Model, devices: Sequence[Device], slots: Slots, overrides: tuple[str, ...] = ()) -> None:
-        self._model, self._devices, self._slots, self._overrides = model, devices, slots, overrides
-        self._contents = functools.cache(self._place)
-        self.buffers = functools.cache(self._buffers)
+        self._model = model
+        self._devices = devices
+        self._slots = slots
+        self._overrides = overrides
+        # A search asks about thousands of configurations, and many of them share a placement.
+        self._cached_contents = functools.cache(self._contents)
+        self._cached_buffers = functools.cache(self._buffers)
+
+    def buffers(self, config: Config) -> dict[str, Buffers]:
+        """Return the buffers on each device, the host last."""
+        return self._cached_buffers(config)
+
+    def pass_tokens(self, config: Config) -> int:
+        """Return the most tokens that one pass can have."""
+        return min(config.ubatch or DEFAULT_UBATCH, self._slots.ctx * self._slots.count)
 
     def layer_mib(self, config: Config) -> list[float]:
-        """What each layer that -ngl takes brings to its device, the output layer last."""
-        model, alone = self._model, Config(config.ngl, config.ncmoe, config.ncffn)
-        layers, _ = place(model, self._devices[:1], alone, self._overrides)
-        caches = {kind: cache_bytes(kind, config, self._slots) for kind in {layer.attention for layer in model.layers}}
-        sizes = [
-            layer.rest.bytes
-            + layer.experts.bytes * (experts != HOST)
-            + layer.ffn.bytes * (ffn != HOST)
-            + caches[layer.attention] * (not self._slots.in_ram)
-            for layer, _, experts, ffn in layers
-        ]
-        return [size / MIB for size in [*sizes, model.output.bytes][len(sizes) + 1 - gpu_slots(model, config) :]]
-
-    def _place(self, placement: Config) -> tuple[Counter[str], Counter[tuple[str, Attention]]]:
-        """The bytes of weights on each device, and its layers of each kind."""
+        """Return what each layer that -ngl takes brings to its device. The output layer comes last."""
         model = self._model
+        on_one_gpu = Config(ngl=config.ngl, ncmoe=config.ncmoe, ncffn=config.ncffn)
+        layers, _ = place(model, self._devices[:1], on_one_gpu, self._overrides)
+        kinds = {layer.attention for layer in model.layers}
+        cache_of = {attention: cache_bytes(attention, config, self._slots) for attention in kinds}
+        sizes = []
+        for layer, _, experts_device, ffn_device in layers:
+            size: float = layer.rest.bytes
+            if experts_device != HOST:
+                size += layer.experts.bytes
+            if ffn_device != HOST:
+                size += layer.ffn.bytes
+            if not self._slots.in_ram:
+                size += cache_of[layer.attention]
+            sizes.append(size / MIB)
+        sizes.append(model.output.bytes / MIB)
+        return sizes[len(sizes) - gpu_slots(model, config) :]
+
+    def _contents(self, placement: Config) -> _Contents:
+        model = self._model
+        layers, output_device = place(model, self._devices, placement, self._overrides)
         weights: Counter[str] = Counter({HOST: model.input_bytes})
-        layers, output = place(model, self._devices, placement, self._overrides)
         for placed in layers:
             weights[placed.device] += placed.layer.rest.bytes
             weights[placed.experts_device] += placed.layer.experts.bytes
             weights[placed.ffn_device] += placed.layer.ffn.bytes
-        weights[output] += model.output.bytes - (model.tied_bytes if output == HOST else 0)
-        return weights, Counter((placed.device, placed.layer.attention) for placed in layers)
+        weights[output_device] += model.output.bytes
+        if output_device == HOST:  # tied embeddings are there already, as the input
+            weights[HOST] -= model.tied_bytes
+        return _Contents(weights, Counter((placed.device, placed.layer.attention) for placed in layers))
 
     def _buffers(self, config: Config) -> dict[str, Buffers]:
-        model, devices, slots = self._model, self._devices, self._slots
-        weights, kinds = self._contents(config.placement())
-        caches = dict.fromkeys([*(device.name for device in devices), HOST], 0.0)
-        for (device, attention), count in kinds.items():
-            caches[HOST if slots.in_ram else device] += count * cache_bytes(attention, config, slots)
+        contents = self._cached_contents(config.placement())
+        caches = dict.fromkeys([*(device.name for device in self._devices), HOST], 0.0)
+        for (device, attention), count in contents.layers.items():
+            home = HOST if self._slots.in_ram else device
+            caches[home] += count * cache_bytes(attention, config, self._slots)
+        compute = self._compute_bytes(config, contents, has_cache_in_ram=caches[HOST] > 0)
+        return {
+            name: Buffers(contents.weight_bytes[name] / MIB, caches[name] / MIB, compute.get(name, 0) / MIB)
+            for name in caches
+        }
 
-        tokens = min(config.ubatch or DEFAULT_UBATCH, slots.ctx * slots.count)
-        mask = 2 * slots.ctx * (slots.count if slots.unified else 1)
-        scores = 2 * mask * model.heads if config.flash_attn == "off" else 0
-        activations = (2 if model.is_moe else 4) * activation_bytes(model)
-        working = tokens * (mask + max(scores, activations) + 8 * model.embedding)
-        computes: dict[str, float] = {name: working if weights[name] or name == HOST else 0 for name in caches}
-        streaming = streaming_device(devices, config)
-        if streaming or (devices_of(devices, config) and weights[HOST] == model.input_bytes):
-            computes[HOST] = tokens * (mask + 16 * model.embedding)
-        if streaming and weights[HOST] > model.input_bytes:  # it gets RAM's weights a tensor at a time
-            computes[streaming.name] = working + model.largest_tensor_bytes
-        if streaming and caches[HOST]:  # and a cache in RAM a layer at a time
-            largest = max(cache_bytes(attention, config, slots) for _, attention in kinds)
-            computes[streaming.name] = max(computes[streaming.name], largest + computes[HOST])
-        return {name: Buffers(weights[name] / MIB, caches[name] / MIB, computes[name] / MIB) for name in caches}
+    def _compute_bytes(self, config: Config, contents: _Contents, has_cache_in_ram: bool) -> dict[str, float]:
+        """Return the size of the compute buffer of each device that has one."""
+        model = self._model
+        tokens = self.pass_tokens(config)
+        cells = self._slots.ctx * self._slots.per_cache
+        # These are per token. Attention's scores and the feed-forward activations are never held at the same time.
+        mask = _F16_BYTES * cells
+        embedding = _F32_BYTES * model.embedding
+        scores = _F32_BYTES * cells * model.heads if config.flash_attn == "off" else 0
+        activations = (_WIDEST_TENSORS_MOE if model.is_moe else _WIDEST_TENSORS_DENSE) * activation_bytes(model)
+        for_layers = tokens * (mask + max(scores, activations) + _EMBEDDINGS_WHERE_LAYERS_RUN * embedding)
+
+        compute: dict[str, float] = {name: for_layers for name, size in contents.weight_bytes.items() if size}
+        compute[HOST] = for_layers
+        has_layers_in_ram = contents.weight_bytes[HOST] > model.input_bytes
+        streaming = streaming_device(self._devices, config)
+        if streaming or (devices_of(self._devices, config) and not has_layers_in_ram):
+            # The host only prepares a prompt's inputs.
+            compute[HOST] = tokens * (mask + _EMBEDDINGS_ON_IDLE_HOST * embedding)
+        if streaming and has_layers_in_ram:  # the GPU is sent those weights one tensor at a time
+            compute[streaming.name] = for_layers + model.largest_tensor_bytes
+        if streaming and has_cache_in_ram:  # and that cache one layer at a time
+            largest_cache = max(cache_bytes(attention, config, self._slots) for _, attention in contents.layers)
+            compute[streaming.name] = max(compute.get(streaming.name, 0), largest_cache + compute[HOST])
+        return compute

@@ -1,226 +1,264 @@
-"""Peak memory of any configuration: the formula, corrected by the engine's dry runs and by measured peaks."""
+"""Whether a configuration fits: its buffers, the scratch memory beyond them, and the room that other programs leave.
+
+Scratch is what a GPU's kernels take besides llama.cpp's buffers. No log shows it, so it is learnt from measured peaks.
+"""
 
 import functools
-import heapq
 import math
-from dataclasses import astuple, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from tuner.core.knobs import DEFAULT_UBATCH, Config
+from tuner.core.knobs import Config
 from tuner.core.units import MIB
 from tuner.llamacpp.fixed_flags import kept_options
 from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.gpu_matching import set_aside_mib, shares_ram, watched_gpus
 from tuner.llamacpp.placement import NO_DEVICES, devices_of, is_remote, streaming_device
+from tuner.predict.memory.corrections import CorrectedBuffers, memory_key
 from tuner.predict.memory.formula import Formula, Slots, activation_bytes
 from tuner.predict.memory.splitting import share_layers
+from tuner.records.engine_info import Device
 from tuner.records.setup import Setup
 from tuner.records.trials import HOST, Buffers, Trial
 
 FULL_MIB = 32  # with less free, a driver may be spilling into RAM
-_NEIGHBOURS = 8  # more than one, since a dry run may report only some of the sizes
 _SYSTEM_RAM_MIB = 512  # the least that the rest of the machine needs
 _FIRST_STEP_BACK_MIB = 128
+_SPILL_MARGIN_MIB = 256  # how much more to leave free than a configuration that spilled
 _ROUNDING_MIB = 4  # the engine reports whole MiB
 _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will correct it
+_COPYING_LOAD_MODES = ("none", "mlock", "mmap+mlock", "dio")
 
 
 def slots_of(setup: Setup) -> Slots:
-    workload, given = setup.workload, last_values(kept_options(setup))
+    """Return how llama-server lays out its KV cache for this workload and the user's fixed flags."""
+    workload = setup.workload
+    given = last_values(kept_options(setup))
+    # Slots that llama-server opens by itself may share one cache without any flag saying so.
+    is_unified_by_default = workload.has_auto_slots and workload.auto_unified
     return Slots(
         ctx=workload.total_ctx // workload.slots,
         count=workload.slots,
-        unified="--kv-unified" in given or (workload.has_auto_slots and workload.auto_unified),
+        unified="--kv-unified" in given or is_unified_by_default,
         full_window="--swa-full" in given,
         in_ram="--no-kv-offload" in given,
     )
 
 
-@functools.lru_cache(1 << 14)
-def _memory_key(config: Config) -> Config:
-    return config.only("memory")
+class _Scratch:
+    """One GPU's scratch memory, as a function of the tokens in a pass."""
+
+    def __init__(self, fixed_mib: float, mib_per_token: float) -> None:
+        """The arguments give the guess that holds until a peak has been measured."""
+        self._fixed_mib = fixed_mib
+        self._mib_per_token = mib_per_token
+        self._peaks: dict[int, float] = {}
+
+    def learn(self, tokens: int, mib: float) -> None:
+        self._peaks[tokens] = max(mib, self._peaks.get(tokens, -math.inf))
+
+    def mib(self, tokens: int) -> float:
+        """Interpolate between the measured peaks, or extrapolate from the nearest."""
+        peaks = self._peaks
+        if not peaks:
+            return self._fixed_mib + self._mib_per_token * tokens
+        fewest = min(peaks)
+        if tokens < fewest:
+            # A peak is negative where the buffers were overestimated, but extrapolation alone must not make it so.
+            return max(min(peaks[fewest], 0), peaks[fewest] - self._mib_per_token * (fewest - tokens))
+
+        below = max(size for size in peaks if size <= tokens)
+        above = min((size for size in peaks if size > tokens), default=None)
+        if above is not None:
+            slope = (peaks[above] - peaks[below]) / (above - below)
+        elif below >= 2 * fewest:  # the peaks are far enough apart to show a slope, which is trusted within limits
+            measured_slope = (peaks[below] - peaks[fewest]) / (below - fewest)
+            slope = min(max(0, measured_slope), 2 * self._mib_per_token)
+        else:
+            slope = self._mib_per_token
+        return peaks[below] + slope * (tokens - below)
 
 
 class MemoryPredictor:
+    """Predicts the peak memory of any configuration, and learns from dry runs and trials. Devices go by their names."""
+
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._slots = setup, slots_of(setup)
+        self._setup = setup
         self._devices = setup.engine.devices
-        formula = Formula(setup.model, self._devices, self._slots, setup.fixed.overrides)
-        self._by_formula, self._layer_mib = formula.buffers, functools.cache(formula.layer_mib)
-        self._reported: dict[Config, dict[str, Buffers]] = {}
-        self._predicted: dict[Config, dict[str, Buffers]] = {}
-        # By device: what is taken beyond the buffers, by the tokens in a pass. Kernels take it, and no log shows it.
-        self._scratch: dict[str, dict[int, float]] = {device.name: {} for device in self._devices}
-        self._watched = watched_gpus(self._devices, setup.machine.gpus)
+        self._formula = Formula(setup.model, self._devices, slots_of(setup), setup.fixed.overrides)
+        self._cached_layer_mib = functools.cache(self._formula.layer_mib)
+        self._buffers = CorrectedBuffers(self._formula, self._devices)
         self.room_mib = {device.name: device.free_mib for device in self._devices}  # what other programs leave
         self._reserve_mib = dict(zip(self.room_mib, setup.reserve_mib, strict=True))
-        # A projector or draft model is in no dry run, so it counts as scratch, which the first peak then measures.
-        self._companions_home = next((device.name for device in self._devices if not is_remote(device)), None)
+        self._spills_below_mib = dict.fromkeys(self.room_mib, float(FULL_MIB))
+        self._step_back_mib = _FIRST_STEP_BACK_MIB
+        # For each GPU that shares the RAM: how much the firmware set aside for it, which the RAM's size leaves out.
         self._set_aside_mib = {
             device.name: set_aside_mib(device, setup.machine)
             for device in self._devices
             if shares_ram(device, setup.machine)
         }
-        self._position = functools.cache(self._locate)
-        self._step_back_mib = _FIRST_STEP_BACK_MIB
-        self._spills_below_mib = dict.fromkeys(self.room_mib, float(FULL_MIB))
+        # A projector or a draft model goes to the first local GPU, or else to RAM.
+        self._companions_home = next((device.name for device in self._devices if not is_remote(device)), HOST)
+        self._scratch = {device.name: self._guessed_scratch(device) for device in self._devices}
+
+    def _guessed_scratch(self, device: Device) -> _Scratch:
+        fixed_mib = 0.0
+        if device.name == self._companions_home:  # they are in no dry run, so the first peak has to measure them
+            fixed_mib += self._setup.fixed.companions_mib
+        if device.name not in watched_gpus(self._devices, self._setup.machine.gpus):
+            fixed_mib += _UNWATCHED_MIB
+        # Kernels keep about one half-precision copy of the widest tensor.
+        return _Scratch(fixed_mib, mib_per_token=activation_bytes(self._setup.model) / 2 / MIB)
+
+    # Predicting.
 
     def was_reported(self, config: Config) -> bool:
-        return _memory_key(config) in self._reported
+        """Return whether a dry run or a real load has given this configuration's buffers."""
+        return self._buffers.was_reported(config)
 
     def buffers(self, config: Config) -> dict[str, Buffers]:
-        key = _memory_key(config)
-        if key not in self._predicted:
-            nearest = heapq.nsmallest(_NEIGHBOURS, self._reported, key=functools.partial(self._distance, key))
-            self._predicted[key] = {name: self._corrected(key, name, nearest) for name in self._by_formula(key)}
-        return self._predicted[key]
+        """Return llama.cpp's buffers on each device, the host included."""
+        return self._buffers.predict(config)
 
     def free_mib(self, config: Config) -> dict[str, float]:
-        """On each GPU that it uses, at the peak."""
-        buffers, tokens = self.buffers(config), self._pass_tokens(config)
-        return {
-            device.name: self.room_mib[device.name]
-            - buffers[device.name].total_mib
-            - self._scratch_at(device.name, tokens)
-            for device in devices_of(self._devices, config)
-        }
+        """Return the VRAM that is left at the peak, on each GPU that the configuration uses."""
+        buffers = self.buffers(config)
+        tokens = self._formula.pass_tokens(config)
+        free = {}
+        for device in devices_of(self._devices, config):
+            name = device.name
+            free[name] = self.room_mib[name] - buffers[name].total_mib - self._scratch[name].mib(tokens)
+        return free
 
     def fits_gpus(self, config: Config, reserve_mib: int | None = None) -> bool:
+        """Return whether every GPU keeps its reserve. `reserve_mib` replaces the run's own."""
         return all(mib >= self._to_leave(name, reserve_mib) for name, mib in self.free_mib(config).items())
 
-    def with_split(self, config: Config, reserve_mib: int | None = None) -> Config:
-        """With its layers shared among its devices so that they fit, if they can, and without those left empty."""
-        pinned, used = self._setup.fixed.pinned, devices_of(self._devices, config)
-        if len(used) < 2 or pinned.split:
-            return config if pinned.split else replace(config, split=None)
-        even = _memory_key(replace(config, split=",".join("1" * len(used))))
-        predicted, calculated, free = self.buffers(even), self._by_formula(even), self.free_mib(even)
-        held, by_formula = (
-            [sizes[device.name].weights_mib + sizes[device.name].cache_mib for device in used]
-            for sizes in (predicted, calculated)
-        )
-        scale = sum(held) / sum(by_formula) if sum(by_formula) else 1
-        compute = max(predicted[device.name].compute_mib for device in used)
-        rooms = [
-            free[name]
-            + mib
-            - self._to_leave(name, reserve_mib)
-            - _ROUNDING_MIB
-            - compute * (not predicted[name].total_mib)
-            for name, mib in zip(free, held, strict=True)
-        ]
-        sizes = self._layer_mib(replace(even, devices=None, split=None))
-        counts = dict(zip(free, share_layers([scale * mib for mib in sizes], used, rooms), strict=True))
-        if not pinned.devices:
-            streaming = streaming_device(self._devices, config)
-            counts = {name: count for name, count in counts.items() if count or (streaming and name == streaming.name)}
-            is_usual = list(counts) == list(self.room_mib)
-            config = replace(config, devices=None if is_usual else ",".join(counts) or NO_DEVICES)
-        return replace(config, split=",".join(map(str, counts.values())) if len(counts) > 1 else None)
-
-    def _to_leave(self, name: str, reserve_mib: int | None) -> float:
-        return max(self._reserve_mib[name] if reserve_mib is None else reserve_mib, self._spills_below_mib[name])
-
     def spills(self, config: Config) -> bool:
-        """Whether a spill was learnt at least this far from full."""
+        """Return whether the configuration leaves less free than learn_spill() has shown to be safe."""
         return any(self._spills_below_mib[name] > max(FULL_MIB, mib) for name, mib in self.free_mib(config).items())
 
     def spare_ram_mib(self, config: Config) -> float:
+        """Return the RAM that is left. It is negative if the configuration does not fit."""
         machine = self._setup.machine
         # Mapped weights share the page cache with everything else; a private copy needs memory that is really free.
-        copied = config.load_mode in ("none", "mlock", "mmap+mlock", "dio")
-        room = machine.ram_available_mib if copied else machine.ram_mib
-        companions = 0 if self._companions_home else self._setup.fixed.companions_mib
+        room = machine.ram_available_mib if config.load_mode in _COPYING_LOAD_MODES else machine.ram_mib
         buffers = self.buffers(config)
-        shared = sum(max(0, buffers[name].total_mib - mib) for name, mib in self._set_aside_mib.items())
-        return room - _SYSTEM_RAM_MIB - buffers[HOST].total_mib - shared - companions
+        spare = room - _SYSTEM_RAM_MIB - buffers[HOST].total_mib
+        for name, set_aside in self._set_aside_mib.items():
+            spare -= max(0, buffers[name].total_mib - set_aside)
+        if self._companions_home == HOST:
+            spare -= self._setup.fixed.companions_mib
+        return spare
+
+    def _to_leave(self, name: str, reserve_mib: int | None) -> float:
+        if reserve_mib is None:
+            reserve_mib = self._reserve_mib[name]
+        return max(reserve_mib, self._spills_below_mib[name])
+
+    # Splitting among several GPUs.
+
+    def with_split(self, config: Config, reserve_mib: int | None = None) -> Config:
+        """Return the configuration with its layers shared among its devices so that they fit, if they can.
+
+        Devices that are left without layers are dropped, unless the user fixed the list.
+        """
+        pinned = self._setup.fixed.pinned
+        if pinned.split:
+            return config
+        used = devices_of(self._devices, config)
+        if len(used) < 2:
+            return replace(config, split=None)
+        counts = self._layers_per_device(config, used, reserve_mib)
+        if not pinned.devices:
+            streaming = streaming_device(self._devices, config)  # it has work even without layers
+            needed = [device.name for device in used if counts[device.name] or device == streaming]
+            counts = {name: counts[name] for name in needed}
+            if needed == [device.name for device in self._devices]:
+                config = replace(config, devices=None)
+            else:
+                config = replace(config, devices=",".join(needed) or NO_DEVICES)
+        if len(counts) < 2:
+            return replace(config, split=None)
+        return replace(config, split=",".join(str(count) for count in counts.values()))
+
+    def _layers_per_device(self, config: Config, used: Sequence[Device], reserve_mib: int | None) -> dict[str, int]:
+        """Start from an even split, which shows how much room each device has for layers and their cache."""
+        names = [device.name for device in used]
+        even = memory_key(replace(config, split=",".join("1" for _ in used)))
+        predicted = self.buffers(even)
+        calculated = self._formula.buffers(even)
+        free = self.free_mib(even)
+
+        rooms = []
+        for name in names:
+            room = free[name] + _layers_mib(predicted[name]) - self._to_leave(name, reserve_mib) - _ROUNDING_MIB
+            if not predicted[name].total_mib:  # once it gets a layer, it needs a compute buffer like the others
+                room -= max(predicted[other].compute_mib for other in names)
+            rooms.append(room)
+
+        calculated_mib = sum(_layers_mib(calculated[name]) for name in names)
+        correction = sum(_layers_mib(predicted[name]) for name in names) / calculated_mib if calculated_mib else 1
+        sizes = [correction * mib for mib in self._cached_layer_mib(replace(even, devices=None, split=None))]
+        return dict(zip(names, share_layers(sizes, used, rooms), strict=True))
+
+    # Learning.
 
     def learn_buffers(self, config: Config, reported: dict[str, Buffers]) -> None:
-        """From a dry run or a real load. A size of 0 is unknown."""
-        known = self._reported.setdefault(_memory_key(config), {})
-        was = dict(known)
-        for name, sizes in reported.items():
-            # The host's weights are left to the formula: a mapped file's size in the log can include the GPU's part.
-            sizes = replace(sizes, weights_mib=0) if name == HOST else sizes
-            before = astuple(known.get(name, Buffers()))
-            known[name] = Buffers(*(new or old for new, old in zip(astuple(sizes), before, strict=True)))
-        if known != was:
-            self._predicted.clear()
+        """Learn from a dry run or a real load. A size of 0 is unknown."""
+        self._buffers.learn(config, reported)
 
     def learn_room(self, room_mib: dict[str, float]) -> None:
-        """Follows what other programs take and give back."""
+        """Follow what other programs take and give back."""
         self.room_mib |= room_mib
 
     def learn_spill(self, config: Config) -> None:
-        for name, free in heapq.nsmallest(1, self.free_mib(config).items(), key=lambda pair: pair[1]):
-            self._spills_below_mib[name] = max(self._spills_below_mib[name], free + 2 * _FIRST_STEP_BACK_MIB)
+        """From now on, leave more free on the fullest GPU than this configuration, which spilled, left."""
+        free = self.free_mib(config)
+        if free:
+            fullest = min(free, key=free.__getitem__)
+            self._spills_below_mib[fullest] = max(self._spills_below_mib[fullest], free[fullest] + _SPILL_MARGIN_MIB)
 
     def learn_trial(self, trial: Trial) -> None:
-        config, logged = trial.effective, {} if self._setup.fixed.companions_mib else trial.buffers
-        if trial.config == config and logged and trial.outcome != "out_of_memory":
-            self.learn_buffers(config, logged)
+        """Learn from a trial's log, its peaks and its outcome."""
+        is_exact = trial.config == trial.effective  # otherwise llama.cpp placed the weights in a way of its own
+        # A log does not say which of its buffers are a projector's or a draft model's.
+        logged = {} if self._setup.fixed.companions_mib else trial.buffers
+        if is_exact and logged and trial.outcome != "out_of_memory":
+            self.learn_buffers(trial.effective, logged)
         self.learn_room(trial.room_mib)
-        if trial.outcome in ("out_of_memory", "spill"):
-            if trial.config == config and not trial.others_moved:
-                self._step_back(config)
+        if trial.others_moved:  # the peak is not the trial's own
             return
-        read = max((timing.tokens for timing in trial.timings if timing.phase == "pp"), default=0)
-        for name, free in trial.least_free_mib.items():
-            sizes = logged.get(name) or (self.buffers(config)[name] if trial.config == config else None)
-            if sizes and sizes.total_mib and not trial.others_moved and (read or trial.outcome == "tight"):
-                tokens = min(self._pass_tokens(config), read * self._setup.workload.users or 1 << 30)
-                self._note_scratch(name, tokens, self.room_mib[name] - sizes.total_mib - free)
+        if trial.outcome not in ("out_of_memory", "spill"):
+            buffers = self.buffers(trial.effective) | logged if is_exact else logged
+            self._learn_peaks(trial, buffers)
+        elif is_exact:
+            self._step_back(trial.effective)
+
+    def _learn_peaks(self, trial: Trial, buffers: dict[str, Buffers]) -> None:
+        tokens = self._formula.pass_tokens(trial.effective)
+        longest_prompt = max((timing.tokens for timing in trial.timings if timing.phase == "pp"), default=0)
+        if longest_prompt:
+            tokens = min(tokens, longest_prompt * self._setup.workload.users)
+        elif trial.outcome != "tight":  # it ended before it reached any peak
+            return
+        for name, least_free in trial.least_free_mib.items():
+            if name in buffers and buffers[name].total_mib:
+                self._scratch[name].learn(tokens, self.room_mib[name] - buffers[name].total_mib - least_free)
 
     def _step_back(self, config: Config) -> None:
-        """The prediction was wrong by an unknown amount, so take the fullest GPU to be over by ever more."""
+        """The prediction was wrong by an unknown amount, so take the fullest GPU to be over by ever more each time."""
         free = self.free_mib(config)
-        if free and free[name := min(free, key=free.__getitem__)] > -self._step_back_mib:
-            room = self.room_mib[name] - self.buffers(config)[name].total_mib
-            self._note_scratch(name, self._pass_tokens(config), room + self._step_back_mib)
+        if not free:
+            return
+        fullest = min(free, key=free.__getitem__)
+        if free[fullest] > -self._step_back_mib:
+            room_for_scratch = self.room_mib[fullest] - self.buffers(config)[fullest].total_mib
+            self._scratch[fullest].learn(self._formula.pass_tokens(config), room_for_scratch + self._step_back_mib)
             self._step_back_mib *= 2
 
-    def _note_scratch(self, name: str, tokens: int, mib: float) -> None:
-        self._scratch[name][tokens] = max(mib, self._scratch[name].get(tokens, -math.inf))
 
-    def _pass_tokens(self, config: Config) -> int:
-        return min(config.ubatch or DEFAULT_UBATCH, self._slots.ctx * self._slots.count)
-
-    def _scratch_at(self, name: str, tokens: int) -> float:
-        seen = self._scratch[name]
-        slope = activation_bytes(self._setup.model) / 2 / MIB  # about one half-precision copy of the widest tensor
-        if not seen:
-            companions = self._setup.fixed.companions_mib if name == self._companions_home else 0
-            return slope * tokens + companions + (0 if name in self._watched else _UNWATCHED_MIB)
-        below = max((size for size in seen if size <= tokens), default=None)
-        above = min((size for size in seen if size > tokens), default=None)
-        if below is None:
-            assert above
-            return max(min(seen[above], 0), seen[above] - slope * (above - tokens))
-        if above is not None:
-            slope = (seen[above] - seen[below]) / (above - below)
-        elif below >= 2 * (least := min(seen)):
-            slope = min(2 * slope, max(0, seen[below] - seen[least]) / (below - least))
-        return seen[below] + slope * (tokens - below)
-
-    def _corrected(self, key: Config, name: str, nearest: list[Config]) -> Buffers:
-        """Each size is scaled by how wrong the formula was for the most similar configuration that was reported."""
-        own = vars(self._by_formula(key)[name])
-        sizes = dict(own)
-        for other in reversed(nearest):
-            if (reported := self._reported[other].get(name)) and any(own.values()):
-                for part, calculated in vars(self._by_formula(other)[name]).items():
-                    if mib := getattr(reported, part):
-                        sizes[part] = own[part] * mib / calculated if calculated else own[part] + mib
-        return Buffers(**sizes)
-
-    def _distance(self, one: Config, other: Config) -> float:
-        return sum(abs(a - b) for a, b in zip(self._position(one), self._position(other), strict=True))
-
-    def _locate(self, key: Config) -> tuple[float, ...]:
-        """Scaled by how much each changes the formula's error."""
-        kinds = bool(key.cache_type_k), bool(self._by_formula(key)[HOST].cache_mib), bool(key.ncmoe)
-        layers = key.ngl or 0, key.ncmoe or 0, key.ncffn or 0
-        octave = math.log2(self._pass_tokens(key))
-        streaming, sizes = streaming_device(self._devices, key), self._by_formula(key)
-        roles = (2 * (device == streaming) + sizes[device.name].weights_mib / 1e6 for device in self._devices)
-        unflashed = 8 * (key.flash_attn == "off")
-        return unflashed, octave, *(kind / 2 for kind in kinds), *(count / 1000 for count in layers), *roles
+def _layers_mib(buffers: Buffers) -> float:
+    """Return the part of the buffers that moves with the layers."""
+    return buffers.weights_mib + buffers.cache_mib
