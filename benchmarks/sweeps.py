@@ -5,6 +5,7 @@ a row that ran out of memory costs every search a trial.
 """
 
 import argparse
+import dataclasses
 import json
 import math
 import random
@@ -24,7 +25,7 @@ from tuner.models.attention import Attention
 from tuner.models.model import Layer, Weights
 from tuner.predict.objective import Objective
 from tuner.predict.physics import Physics
-from tuner.predict.speed_model import Observation, SpeedModel
+from tuner.predict.speed_model import PHASES, Observation, SpeedModel
 from tuner.records.engine_info import Device
 from tuner.records.trials import Timing
 from tuner.search.acquisition import rank
@@ -32,14 +33,20 @@ from tuner.search.acquisition import rank
 KNOBS = ("ngl", "ncmoe", "ubatch", "threads")
 NEAR_BEST = 1.03
 SEEDS = 20
+LEAST_ROWS = 4
+# What llama-bench runs unless it is told otherwise.
+BENCH_PROMPT = 512
+BENCH_GEN = 128
 
 
 @dataclass
 class Table:
+    """One sweep, as a machine on which a search can look up any of its rows."""
+
     name: str
     physics: Physics
     request: Request
-    rows: dict[Config, list[Timing]]  # none for a row that failed
+    rows: dict[Config, list[Timing]]  # a row that failed has no timings
 
     def seconds(self, config: Config) -> float:
         return sum(timing.seconds for timing in self.rows[config]) or math.inf
@@ -48,72 +55,83 @@ class Table:
         return self.seconds(config) <= NEAR_BEST * min(map(self.seconds, self.rows))
 
     def model_of(self, configs: list[Config]) -> SpeedModel:
+        """Return a speed model that has seen only these rows."""
         model = SpeedModel(self.physics)
-        model.fit([Observation(config, t, run) for run, config in enumerate(configs) for t in self.rows[config]])
+        model.fit(
+            [Observation(config, timing, run) for run, config in enumerate(configs) for timing in self.rows[config]]
+        )
         return model
 
 
 def sketch_model(sweep: dict[str, Any]) -> Model:
-    count = sweep["n_layer"] or 40
-    size = int((sweep["model_size_gib"] or 15) * 2**30 / count)
-    experts = int(0.9 * size) if sweep["moe"] else 0
+    """Return a model of the sweep's size in equal layers, at 4 bits a weight. What the physics ignores is left 0."""
+    layer_count = sweep["n_layer"] or 40
+    layer_bytes = int((sweep["model_size_gib"] or 15) * 2**30 / layer_count)
+    expert_bytes = int(0.9 * layer_bytes) if sweep["moe"] else 0
+
+    def weights(size: int) -> Weights:
+        return Weights(bytes=size, parameters=2 * size)
+
+    attention = Attention(key_width=1024, value_width=1024, flops=16384)
     layer = Layer(
-        Weights(experts, 2 * experts),
-        Weights(),
-        Weights(size - experts, 2 * (size - experts)),
-        Attention(1024, 1024, flops=16384),
+        experts=weights(expert_bytes), ffn=Weights(), rest=weights(layer_bytes - expert_bytes), attention=attention
     )
-    routing = (128, 8) if sweep["moe"] else (0, 0)
-    return Model(
-        "",
-        "",
-        "",
-        "",
-        size * count,
-        1,
-        0,
-        0,
-        0,
-        4096,
-        32,
-        0,
-        *routing,
-        (layer,) * count,
-        0,
-        Weights(size, 2 * size),
-        0,
-        0,
-    )
+    blank: dict[str, Any] = {field.name: "" if field.type is str else 0 for field in dataclasses.fields(Model)}
+    known = {
+        "file_bytes": layer_bytes * layer_count,
+        "embedding": 4096,
+        "heads": 32,
+        "expert_count": 128 if sweep["moe"] else 0,
+        "experts_used": 8 if sweep["moe"] else 0,
+        "layers": (layer,) * layer_count,
+        "output": weights(layer_bytes),
+    }
+    return Model(**blank | known)
 
 
 def sketch_cpu(sweep: dict[str, Any]) -> Cpu:
-    cores, name = sweep["cores"] or 8, sweep["cpu"] or ""
-    fast = int(hybrid[1]) if (hybrid := re.search(r"(\d+)P\+", name)) else cores
-    return Cpu(name, fast, cores - fast, cores if "Apple" in name else cores + fast)
+    cores = sweep["cores"] or 8
+    name = sweep["cpu"] or ""
+    hybrid = re.search(r"(\d+)P\+", name)  # as in "8P+16E"
+    fast_cores = int(hybrid[1]) if hybrid else cores
+    threads = cores if "Apple" in name else cores + fast_cores
+    return Cpu(name, fast_cores, cores - fast_cores, threads)
 
 
 def table_of(sweep: dict[str, Any]) -> Table | None:
-    """The rows of the sweep's commonest prompt length that have the phases which most of them have."""
-    rows = [sweep["fixed"] | {k: v for k, v in row.items() if v is not None} for row in sweep["rows"]]
+    """Return the rows that can be compared with each other, or None if there are too few.
+
+    They have the sweep's commonest prompt length, and either failed or timed the same phases.
+    """
+    rows = [sweep["fixed"] | {key: value for key, value in row.items() if value is not None} for row in sweep["rows"]]
     rows = [row for row in rows if not row.get("cpu_mask")]
-    both = [row for row in rows if row.get("pp") and row.get("tg")]
-    phases = ["pp", "tg"] if both else [max(("pp", "tg"), key=lambda phase: sum(phase in row for row in rows))]
-    whole = [row for row in rows if all(phase in row for phase in phases)]
-    prompt = Counter(row.get("n_prompt", 512) for row in whole).most_common(1)[0][0]
-    request = Request("request", 0, prompt, whole[0].get("n_gen", 128))
+    phases = list(PHASES)
+    if not any(row.get("pp") and row.get("tg") for row in rows):
+        phases = [max(PHASES, key=lambda phase: sum(phase in row for row in rows))]
+    complete = [row for row in rows if all(phase in row for phase in phases)]
+    prompt, _ = Counter(row.get("n_prompt", BENCH_PROMPT) for row in complete).most_common(1)[0]
+    request = Request("request", cached=0, prompt=prompt, gen=complete[0].get("n_gen", BENCH_GEN))
+    tokens = {"pp": request.prompt, "tg": request.gen}
+
     found: dict[Config, list[Timing]] = {}
     for row in rows:
-        if row.get("n_prompt", 512) == prompt and (row in whole or row["status"] != "ok"):
+        if row.get("n_prompt", BENCH_PROMPT) == prompt and (row in complete or row["status"] != "ok"):
             config = Config(**{knob: row[knob] for knob in KNOBS if knob in row}, batch_threads=row.get("threads"))
-            tokens = {"pp": request.prompt, "tg": request.gen}
-            timings = [Timing(p, tokens[p], 0, tokens[p] / row[p], request=0) for p in phases if p in row]  # type: ignore[arg-type]
+            timings = [
+                Timing(phase, tokens[phase], depth=0, seconds=tokens[phase] / row[phase], request=0)
+                for phase in phases
+                if phase in row
+            ]
             found.setdefault(config, timings)
-    devices = [Device("GPU0", "", 1, 1)] if sweep["gpu"] or "experts" in sweep["fixed"] else []
-    physics = Physics(sketch_model(sweep), devices, sketch_cpu(sweep), 1)
-    return Table(sweep["id"], physics, request, found) if len(found) >= 4 else None
+    if len(found) < LEAST_ROWS:
+        return None
+    has_gpu = sweep["gpu"] or "experts" in sweep["fixed"]
+    devices = [Device("GPU0", "", total_mib=1, free_mib=1)] if has_gpu else []
+    return Table(sweep["id"], Physics(sketch_model(sweep), devices, sketch_cpu(sweep), users=1), request, found)
 
 
 def our_trials(table: Table) -> int:
+    """Return how many rows our search looks up until one is near the best."""
     phases = {timing.phase for timings in table.rows.values() for timing in timings}
     options = Options(model="", goal="request" if len(phases) == 2 else phases.pop())
     tried: list[Config] = []
@@ -148,6 +166,7 @@ def tpe_trials(table: Table, seed: int) -> int:
 
 
 def left_out_errors(table: Table) -> list[float]:
+    """Return the relative error of each timing, as predicted from all the other rows."""
     errors = []
     for config, timings in table.rows.items():
         model = table.model_of([other for other in table.rows if other != config])
@@ -160,7 +179,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds sweeps.json")
     sweeps = json.loads((parser.parse_args().data / "sweeps.json").read_text())
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    tables = filter(None, (table_of(sweep) for sweep in sweeps if set(sweep["varied"]) & set(KNOBS)))
+    relevant = [sweep for sweep in sweeps if set(sweep["varied"]) & set(KNOBS)]
+    tables = [table for table in map(table_of, relevant) if table]
     counts, errors = [], []
     print(f"{'table':40} rows  ours random   TPE  error")
     for table in tables:
@@ -168,7 +188,8 @@ def main() -> None:
             statistics.mean(search(table, seed) for seed in range(SEEDS)) for search in (random_trials, tpe_trials)
         ]
         counts.append([our_trials(table), *rivals])
-        errors += (own := left_out_errors(table))
+        own = left_out_errors(table)
+        errors += own
         print(
             f"{table.name:40} {len(table.rows):4}", *(f"{n:5.1f}" for n in counts[-1]), f"{statistics.median(own):7.1%}"
         )

@@ -74,7 +74,11 @@ def _solve_lower(cholesky: Array, right_side: Array) -> Array:
 
 
 def _fit_parameters(prior: Prior, inputs: Inputs, observed: Array, covariance: Array, start: Array) -> Array:
-    """Return the most probable parameters, by Gauss-Newton with backtracking on the whitened residuals."""
+    """Return the most probable parameters, by Gauss-Newton with backtracking on the whitened residuals.
+
+    scipy.optimize.least_squares finds the same optimum but takes four to eight times as long. It also stops at
+    a slightly different point, which would move the figures shown for stored sessions.
+    """
     cholesky = _cholesky(covariance)
 
     def residuals_and_jacobian(parameters: Array) -> tuple[Array, Array]:

@@ -20,9 +20,12 @@ from tuner.search.acquisition import Choice, rank
 from tuner.search.space import Space
 from tuner.search.state import SearchState
 
+_Setting = tuple[str, Value | None]  # a knob and one of its values
+
 MOST_CANDIDATES = 128  # that are compared at once
 _CENTRES = 3  # how many of the best configurations are varied
-_VALUES_PLACED_AGAIN = 3  # of each knob, in refining; fitting a placement to each value is most of the work
+_DEVICE_LISTS_REFINED = 4
+_MOST_SETTINGS_TO_PLACE = 14
 _MUCH_TO_GAIN = 0.025
 _FIXED_COST_IN_TRIALS = 2
 
@@ -30,42 +33,58 @@ _FIXED_COST_IN_TRIALS = 2
 def choose_next(state: SearchState, duration: ProbeDuration) -> Choice | None:
     """Return the most promising configuration that has not been tried, or None if none is left."""
     space = state.space
-    ranked = state.ranked()
-    incumbent = ranked[0] if ranked else None
-    centres = [state.explicit(config) for config in ranked[:_CENTRES]] or [space.start()]
-    tried = {trial.config for trial in state.trials if trial.outcome != "stopped"}
+    best_first = state.ranked()
+    centres = [state.explicit(config) for config in best_first[:_CENTRES]] or [space.start()]
+    ranker = _Ranker(state, duration, incumbent=best_first[0] if best_first else None)
 
-    def rank_candidates(configs: Sequence[Config]) -> list[Choice]:
-        return rank(state.objective, configs, incumbent, _trial_costs(state, configs, duration), state.handicap)
-
-    candidates = _untried(_neighbours(space, centres, seed=len(state.trials)), tried)
-    if not candidates:  # it may take several changes at once to make anything fit
-        candidates = _untried(space.edges(centres[0]), tried)
-    if not candidates:
+    ranking = ranker.rank(_neighbours(space, centres, seed=len(state.trials)))
+    if not ranking:  # it may take several changes at once to make anything fit
+        ranking = ranker.rank(space.edges(centres[0]))
+    if not ranking:
         return None
-    ranking = rank_candidates(candidates)
 
-    def refined(choice: Choice, variants: Iterable[Config]) -> Choice:
-        """Return the most promising of the choice and its variants."""
-        contenders = _untried([choice.config, *variants], tried)
-        if len(contenders) == 1:
-            return choice
-        winner = rank_candidates(contenders)[0]
-        return replace(winner, best_expected_gain=max(choice.best_expected_gain, winner.best_expected_gain))
-
-    choice = ranking[0]
-    for knob in space.values:
-        values = space.other_values(choice.config, knob)
-        if "memory" in KNOBS[knob].moves:
-            values = _most_promising(knob, values, ranking)
-        choice = refined(choice, space.vary(choice.config, knob, values))
-    return refined(choice, space.vary_placement(choice.config))
+    # Other devices call for other values of most knobs, so the best candidate for each list of devices is refined.
+    best_by_devices: dict[str | None, Config] = {}
+    for choice in ranking:
+        best_by_devices.setdefault(choice.config.devices, choice.config)
+    starts = list(best_by_devices.values())[:_DEVICE_LISTS_REFINED]
+    settings = _most_promising_settings(space, ranking)
+    winner = ranker.rank(_refine(space, ranker, start, settings) for start in starts)[0]
+    return replace(winner, best_expected_gain=ranker.best_expected_gain)
 
 
 def has_much_to_gain(state: SearchState) -> bool:
     """Return whether promising candidates are left, as they are after a search that ran out of time."""
     choice = choose_next(state, ProbeDuration(0, 0))
     return choice is not None and choice.best_expected_gain > _MUCH_TO_GAIN
+
+
+class _Ranker:
+    """Ranks candidates against the incumbent, and remembers the largest expected improvement that it has seen."""
+
+    def __init__(self, state: SearchState, duration: ProbeDuration, incumbent: Config | None) -> None:
+        self._state = state
+        self._duration = duration
+        self._incumbent = incumbent
+        self._tried = {trial.config for trial in state.trials if trial.outcome != "stopped"}
+        self.best_expected_gain = 0.0
+
+    def rank(self, configs: Iterable[Config]) -> list[Choice]:
+        """Return those that have not been tried, the most promising first. It reads no further than the cap."""
+        untried: dict[Config, None] = {}
+        for config in configs:
+            if config not in self._tried:
+                untried[config] = None
+            if len(untried) == MOST_CANDIDATES:
+                break
+        if not untried:
+            return []
+        state = self._state
+        candidates = list(untried)
+        costs = _trial_costs(state, candidates, self._duration)
+        ranking = rank(state.objective, candidates, self._incumbent, costs, state.handicap)
+        self.best_expected_gain = max(self.best_expected_gain, ranking[0].best_expected_gain)
+        return ranking
 
 
 def _neighbours(space: Space, centres: Sequence[Config], seed: int) -> Iterator[Config]:
@@ -84,24 +103,27 @@ def _neighbours(space: Space, centres: Sequence[Config], seed: int) -> Iterator[
             yield from (config for config in one_of_each if config is not None)
 
 
-def _most_promising(knob: str, values: Sequence[Value | None], ranking: Sequence[Choice]) -> list[Value | None]:
-    """Return the few of a knob's values that come first in the ranking."""
-    ranked_values = [getattr(choice.config, knob) for choice in ranking]
-    in_order = dict.fromkeys([*ranked_values, *values])
-    return [value for value in in_order if value in values][:_VALUES_PLACED_AGAIN]
+def _most_promising_settings(space: Space, ranking: Sequence[Choice]) -> set[_Setting]:
+    """Return the settings to refine with. Those that move memory are capped, since each needs its own placement."""
+    every = [(knob, value) for knob, values in space.values.items() if knob != "devices" for value in values]
+    cheap = {(knob, value) for knob, value in every if "memory" not in KNOBS[knob].moves}
+    costly = [setting for setting in every if setting not in cheap]
+
+    def first_place(setting: _Setting) -> int:
+        knob, value = setting
+        places = (place for place, choice in enumerate(ranking) if getattr(choice.config, knob) == value)
+        return next(places, len(ranking))
+
+    return cheap.union(sorted(costly, key=first_place)[:_MOST_SETTINGS_TO_PLACE])
 
 
-def _untried(configs: Iterable[Config], tried: Collection[Config]) -> list[Config]:
-    """Return the first of the configurations that have not been tried, each once, up to the cap."""
-    found: list[Config] = []
-    seen = set(tried)
-    for config in configs:
-        if config not in seen:
-            seen.add(config)
-            found.append(config)
-        if len(found) == MOST_CANDIDATES:
-            break
-    return found
+def _refine(space: Space, ranker: _Ranker, config: Config, settings: Collection[_Setting]) -> Config:
+    """Give each knob in turn its most promising value among the settings, and then choose the placement."""
+    for knob in space.values:
+        values = [value for value in space.other_values(config, knob) if (knob, value) in settings]
+        if values:
+            config = ranker.rank([config, *space.vary(config, knob, values)])[0].config
+    return ranker.rank([config, *space.vary_placement(config)])[0].config
 
 
 def _trial_costs(state: SearchState, configs: Sequence[Config], duration: ProbeDuration) -> Array:

@@ -6,6 +6,7 @@ import pytest
 from tests.support import CARD, setup_for
 from tuner import Config, Control, Options, Trial, open_model
 from tuner.measure.clock import Clock
+from tuner.predict.memory import corrections
 from tuner.predict.memory.formula import Formula, Slots
 from tuner.predict.memory.host_caches import cache_limits
 from tuner.predict.memory.predictor import MemoryPredictor
@@ -97,3 +98,13 @@ def test_an_unknown_architecture_falls_back_on_the_dry_run_and_says_so(rig, monk
         list(tuning.check_memory(config))
     assert tuning.state.memory.buffers(config)["CUDA0"].cache_mib == pytest.approx(786, abs=1)
     assert any("does not know brand-new" in warning for warning in setup.warnings)
+
+
+def test_a_knob_that_the_formula_lacks_is_sized_by_the_dry_runs_with_the_same_value(rig, monkeypatch):
+    monkeypatch.setattr(corrections, "memory_key", lambda config: config)
+    monkeypatch.setattr(corrections, "KNOBS_WITHOUT_FORMULA", ("batch",))
+    predictor = MemoryPredictor(setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", ctx=16384))
+    predictor.learn_buffers(replace(CONFIG, ncmoe=31), {"CUDA0": Buffers(compute_mib=1000)})
+    predictor.learn_buffers(replace(CONFIG, batch=4096), {"CUDA0": Buffers(compute_mib=3000)})
+    predicted = [predictor.buffers(replace(CONFIG, ncmoe=31, batch=batch))["CUDA0"] for batch in (None, 4096)]
+    assert [sizes.compute_mib for sizes in predicted] == pytest.approx([1000, 3000])
