@@ -33,30 +33,38 @@ def _start(window: Any) -> Steps:
 
 
 def _open(window: Any) -> Steps:
-    yield from _until(lambda: threading.active_count() == 1 and "tuner.engines.surveying" in sys.modules)  # surveyed
+    yield from _until(lambda: threading.active_count() == 1 and not window.state.machine.value.is_surveying)
     began, own = time.monotonic(), time.process_time()
-    window.sessions.list.setCurrentRow(0)
-    yield from _until(window.workspace.tune_page.isVisible)
+    sessions = window.session_list.list
+    sessions.setCurrentIndex(sessions.model().index(0, 0))
+    yield from _until(lambda: window.state.navigation.value.page == "Tune")
     yield
     window.repaint()
     return {"seconds": round(time.monotonic() - began, 2), "cpu_s": round(time.process_time() - own, 2)}
 
 
 def _tune(window: Any, pins: dict[str, int] | None = None, server: str | None = None, **numbers: int) -> Steps:
-    workspace, form = window.workspace, window.workspace.setup_page.form
+    page = window.pages.controllers["Set up"].page
+    form = page.form
+    state = window.state
     for name, value in numbers.items():
         getattr(form, name).setText(str(value))
     for knob, value in (pins or {}).items():
         form.knobs.ends[knob][0].setText(str(value))
     if server:
-        form.show_server(server)
-    yield from _until(workspace.setup_page.tune_button.isEnabled)
-    workspace.setup_page.tune_button.click()
-    yield from _until(lambda: workspace.live or workspace.setup_page.error.text())
-    if not workspace.live:
-        sys.exit(workspace.setup_page.error.text())
-    ticks, own, drawing = [time.monotonic()], time.process_time(), [time.thread_time()]
-    while workspace.live:
+        state.setup.set_option("server", server)
+        state.machine.survey()
+    yield from _until(page.tune_button.isEnabled)
+    pressed = time.monotonic()
+    page.tune_button.click()
+    press_ms = round(1000 * (time.monotonic() - pressed))
+    yield from _until(lambda: state.sessions.value.is_live or page.error.text())
+    if not state.sessions.value.is_live:
+        sys.exit(page.error.text())
+    own = time.process_time()
+    ticks = [time.monotonic()]
+    drawing = [time.thread_time()]
+    while state.sessions.value.is_live:
         yield
         ticks.append(time.monotonic())
         drawing.append(time.thread_time())
@@ -66,6 +74,7 @@ def _tune(window: Any, pins: dict[str, int] | None = None, server: str | None = 
         "cpu_percent": round(100 * (time.process_time() - own) / seconds, 1),
         "of_it_ui_thread": round(100 * (drawing[-1] - drawing[0]) / seconds, 1),
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
+        "press_ms": press_ms,  # Pressing Tune makes the Tune page, before the run starts.
         "longest_stall_ms": _longest_ms(ticks) - TICK_MS,
         "longest_ui_work_ms": _longest_ms(drawing),  # CPU time, which a busy machine hardly stretches
     }

@@ -1,0 +1,1 @@
+"""The window. `state` holds what it knows, the widgets show that, and `controllers` connect the two."""

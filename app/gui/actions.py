@@ -1,64 +1,83 @@
-"""The menu bar, which is also the list of the keyboard's shortcuts."""
+"""Everything that a menu item, a shortcut or a button can ask for, and the menu bar.
 
-import functools
-import importlib.metadata
+A menu item and its button share one QAction, so they are enabled together. The controllers say what each does.
+"""
 
-from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QAbstractButton, QMainWindow, QMenu
+from collections.abc import Iterable
 
-from app.gui.controllers.setup import SetupController
-from widgets.common import dialogs
-from widgets.pages.server import ServerCard
-from widgets.pages.sessions import SessionList
-from widgets.pages.workspace import Step, Workspace
+from PySide6.QtCore import QObject, Qt
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenuBar
 
 _Key = QKeySequence.StandardKey
 
 
-def add_menus(
-    window: QMainWindow, workspace: Workspace, sessions: SessionList, setting_up: SetupController, server: ServerCard
-) -> None:
-    file, run, session, view, about = map(window.menuBar().addMenu, ("&File", "&Run", "&Session", "&View", "&Help"))
-    file.addAction(sessions.new_action)
-    file.addAction("&Open a model…", _Key.Open, setting_up.browse_model)
-    file.addAction("Use the &sample", setting_up.open_sample)
-    file.addSeparator()
-    file.addActions([sessions.import_action, sessions.export_action])
-    file.addSeparator()
-    file.addAction("&Quit", "Ctrl+Q", window.close)
+class Actions(QObject):
+    def __init__(self, parent: QObject, tab_titles: Iterable[str]) -> None:
+        super().__init__(parent)
+        self.new_tuning = self._action("&New tuning", _Key.New)
+        self.open_model = self._action("&Open a model…", _Key.Open)
+        self.open_sample = self._action("Use the &sample")
+        self.import_session = self._action("&Import a session…", "Ctrl+I")
+        self.export_session = self._action("&Export the session…", "Ctrl+E")
+        self.quit = self._action("&Quit", "Ctrl+Q")
 
-    command = workspace.result_page.command
-    presses = [
-        ("&Tune", "Ctrl+Return", workspace.setup_page.tune_button),
-        ("&Pause or resume", "Ctrl+P", workspace.tune_page.pause_button),
-        ("&Stop and keep best", "Ctrl+.", workspace.tune_page.stop_button),
-        ("&Copy the command", "Ctrl+Shift+C", command.copy_button),
-        ("&Export config…", "Ctrl+S", command.export_button),
-        ("Save p&lots…", "Ctrl+Shift+S", command.plots_button),
-        ("&Run the server", "F5", command.run_button),
-        ("St&op the server", "Shift+F5", server.stop_button),
-    ]
-    for title, keys, button in presses:
-        _add_press(run, title, keys, button)
+        # These belong to a page, and are enabled only while that page is in sight.
+        self.tune = self._action("&Tune", "Ctrl+Return", enabled=False)
+        self.pause = self._action("&Pause or resume", "Ctrl+P", enabled=False)
+        self.stop_tuning = self._action("&Stop and keep best", "Ctrl+.", enabled=False)
+        self.copy_command = self._action("&Copy the command", "Ctrl+Shift+C", enabled=False)
+        self.export_config = self._action("&Export config…", "Ctrl+S", enabled=False)
+        self.save_plots = self._action("Save p&lots…", "Ctrl+Shift+S", enabled=False)
+        self.run_server = self._action("&Run the server", "F5", enabled=False)
 
-    session.addActions([*sessions.more_menu.actions(), sessions.restore_action, sessions.undo_action])
-    session.insertAction(session.actions()[0], sessions.resume_action)
-    session.addSeparator()
-    session.addAction("&Search", _Key.Find, sessions.start_search)
-    for step in Step:
-        view.addAction(step.title, f"Ctrl+{step + 1}", functools.partial(workspace.turn_to, step))
-    view.addSeparator()
-    view.addAction(sessions.show_action)
-    about.addAction("&About GGUF Tuner", lambda: dialogs.inform(window, _about()))
+        self.stop_server = self._action("St&op the server", "Shift+F5", enabled=False)
 
+        self.resume = self._action("&Resume", "Ctrl+R")
+        self.rename = self._action("Re&name…", "F2")
+        self.compare = self._action("&Compare with…", "Ctrl+K")
+        self.delete = self._action("&Delete", _Key.Delete)
+        self.delete.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # Only while the list has the focus.
+        self.restore = self._action("Res&tore")
+        self.undo_delete = self._action("&Undo delete", _Key.Undo)
+        self.search_sessions = self._action("&Search", _Key.Find)
 
-def _add_press(menu: QMenu, title: str, keys: str, button: QAbstractButton) -> None:
-    """An item that presses a button, if the button is there to be pressed."""
-    action = menu.addAction(title, keys, lambda: button.click() if button.isVisible() else None)
-    menu.aboutToShow.connect(lambda: action.setEnabled(button.isVisible() and button.isEnabled()))
-    menu.aboutToHide.connect(lambda: action.setEnabled(True))  # else its shortcut would stay off
+        self.turn_to_tab = {title: self._action(title, f"Ctrl+{number}") for number, title in enumerate(tab_titles, 1)}
+        self.show_session_list = self._action("Session &list", "Ctrl+B")
+        self.show_session_list.setCheckable(True)
+        self.show_session_list.setChecked(True)
+        self.about = self._action("&About GGUF Tuner")
 
+    def fill_menu_bar(self, menu_bar: QMenuBar) -> None:
+        """Add the menus, which are also the user's list of the shortcuts. A line parts each group from the next."""
+        menus = {
+            "&File": [
+                [self.new_tuning, self.open_model, self.open_sample],
+                [self.import_session, self.export_session],
+                [self.quit],
+            ],
+            "&Run": [
+                [self.tune, self.pause, self.stop_tuning],
+                [self.copy_command, self.export_config, self.save_plots],
+                [self.run_server, self.stop_server],
+            ],
+            "&Session": [
+                [self.resume, self.rename, self.compare, self.export_session],
+                [self.delete, self.restore, self.undo_delete],
+                [self.search_sessions],
+            ],
+            "&View": [list(self.turn_to_tab.values()), [self.show_session_list]],
+            "&Help": [[self.about]],
+        }
+        for title, groups in menus.items():
+            menu = menu_bar.addMenu(title)
+            for group in groups:
+                if not menu.isEmpty():
+                    menu.addSeparator()
+                menu.addActions(group)
 
-def _about() -> str:
-    about = importlib.metadata.metadata("gguf-tuner")
-    return f"GGUF Tuner {about['Version']}\n\n{about['Summary']}"
+    def _action(self, title: str, keys: str | QKeySequence.StandardKey = "", enabled: bool = True) -> QAction:
+        action = QAction(title, self)
+        action.setShortcut(QKeySequence(keys))
+        action.setEnabled(enabled)
+        return action

@@ -1,4 +1,4 @@
-"""Errors that nobody expected, from any thread: each goes to the log, and to a dialog."""
+"""Errors that nobody expected. Each goes to the log and to a dialog, whichever thread it arose in."""
 
 import contextlib
 import importlib.metadata
@@ -6,7 +6,7 @@ import logging
 import platform
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import TracebackType
 
 from PySide6.QtCore import Qt
@@ -14,37 +14,44 @@ from PySide6.QtCore import Qt
 from tuner.core.logs import log_path
 from widgets.common.fault_dialog import FaultDialog
 
-LOG = logging.getLogger(__name__)
+_LOG = logging.getLogger(__name__)
+_WINDOW_LOG = logging.getLogger("app.gui")  # It also gets the errors that the bridge catches in workers.
 
 
-class _Telling(logging.Handler):
-    def __init__(self, tell: Callable[[str], None]) -> None:
+class _DialogHandler(logging.Handler):
+    """Passes each logged error to the dialog, with the versions that a bug report needs."""
+
+    def __init__(self, dialog: FaultDialog) -> None:
         super().__init__(logging.ERROR)
-        self._tell = tell
+        self._dialog = dialog
 
     def emit(self, record: logging.LogRecord) -> None:
         version = importlib.metadata.version("gguf-tuner")
-        self._tell(f"GGUF Tuner {version}, Python {platform.python_version()}, {sys.platform}\n{self.format(record)}")
+        heading = f"GGUF Tuner {version}, Python {platform.python_version()}, {sys.platform}"
+        self._dialog.fault_arrived.emit(f"{heading}\n{self.format(record)}")
 
 
 @contextlib.contextmanager
 def reporting_faults(dialog: FaultDialog) -> Iterator[None]:
+    """Log and show every uncaught error while the block runs."""
     dialog.name_log(str(log_path()))
     dialog.fault_arrived.connect(dialog.show_fault, Qt.ConnectionType.QueuedConnection)
-    handler = _Telling(dialog.fault_arrived.emit)
-    hooks = sys.excepthook, threading.excepthook
-    LOG.addHandler(handler)
+    handler = _DialogHandler(dialog)
+    old_hook = sys.excepthook
+    old_thread_hook = threading.excepthook
+    _WINDOW_LOG.addHandler(handler)
     sys.excepthook = _log_uncaught
     threading.excepthook = lambda fault: log_fault(fault.exc_value)
     try:
         yield
     finally:
-        sys.excepthook, threading.excepthook = hooks
-        LOG.removeHandler(handler)
+        sys.excepthook = old_hook
+        threading.excepthook = old_thread_hook
+        _WINDOW_LOG.removeHandler(handler)
 
 
 def log_fault(error: BaseException | None) -> None:
-    LOG.error("Unexpected error", exc_info=error)
+    _LOG.error("Unexpected error", exc_info=error)
 
 
 def _log_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

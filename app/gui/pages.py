@@ -1,40 +1,126 @@
-"""What works behind the Plan and Explain pages. Each question is a module with `open_page(desk)`."""
+"""The table of the window's pages, and the switcher that makes each page when it is first needed."""
 
-import functools
-import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-from PySide6.QtCore import QObject, Signal
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QObject
 
-from app.gui.controllers.setup import SetupController
-from app.gui.controllers.tune import RunController
-from app.gui.workers import Bridge
-from widgets.pages.workspace import Step, Workspace
-
-_MODULES = {
-    Step.PLAN: {"Memory and users": "memory", "Prompt length": "prompt_length"},
-    Step.EXPLAIN: {
-        "A log or command": "pasted",
-        "Micro-batch": "ubatch",
-        "CPU threads": "threads",
-        "Batching": "batching",
-    },
-}
+from app.gui.context import Context, PageController
+from app.gui.state.jobs import TUNING
+from app.gui.state.navigation import RESULT_PAGE, SET_UP_PAGE, TUNE_PAGE
+from app.gui.state.sessions import Sessions
+from widgets.pages.workspace import Workspace
 
 
-class QuestionPages(QObject):
-    closing = Signal()  # long jobs must stop, because the window waits for them
+def _always(_: Sessions) -> bool:
+    return True
 
-    def __init__(
-        self, workspace: Workspace, bridge: Bridge, setting_up: SetupController, running: RunController
-    ) -> None:
-        super().__init__(workspace)
-        self.workspace, self.bridge, self.setting_up, self.running = workspace, bridge, setting_up, running
-        for step, modules in _MODULES.items():
-            workspace.questions[step].offer(
-                {title: functools.partial(self._open, module) for title, module in modules.items()}
-            )
 
-    def _open(self, module: str) -> QWidget:
-        page: QWidget = importlib.import_module(f"app.gui.controllers.{module}").open_page(self)
-        return page
+def _has_session(sessions: Sessions) -> bool:
+    return sessions.shown is not None
+
+
+def _has_command(sessions: Sessions) -> bool:
+    return sessions.shown is not None and bool(sessions.shown.argv)
+
+
+def _has_ended_with_command(sessions: Sessions) -> bool:
+    return _has_command(sessions) and not sessions.is_live
+
+
+@dataclass(frozen=True)
+class Tab:
+    title: str
+    # Each page's title leads to its controller in app.gui.controllers, as "module:class". A controller is named and
+    # not imported, so that no page delays the window's start.
+    pages: Mapping[str, str]
+    heading: str = ""  # A tab without a heading shows a session, under that session's name.
+    is_available: Callable[[Sessions], bool] = _always
+
+
+TABS = (
+    Tab(SET_UP_PAGE, {SET_UP_PAGE: "setup:SetupController"}, heading="New tuning"),
+    Tab(TUNE_PAGE, {TUNE_PAGE: "tune:RunController"}, is_available=_has_session),
+    Tab(RESULT_PAGE, {RESULT_PAGE: "result:ResultController"}, is_available=_has_command),
+    Tab("Explore", {"Explore": "explore:ExploreController"}, is_available=_has_ended_with_command),
+    Tab(
+        "Plan",
+        {
+            "Memory and users": "plan:MemoryController",
+            "Prompt length": "plan:PromptLengthController",
+        },
+        heading="What would it take?",
+    ),
+    Tab(
+        "Explain",
+        {
+            "A log or command": "pasted:PastedController",
+            "Micro-batch": "ubatch:UbatchController",
+            "CPU threads": "threads:ThreadsController",
+            "Batching": "batching:BatchingController",
+        },
+        heading="Why is it so?",
+    ),
+)
+TAB_OF_PAGE = {page: tab for tab in TABS for page in tab.pages}
+
+
+class PageSwitcher(QObject):
+    """Shows the page that the navigation state names, and keeps that page up to date."""
+
+    def __init__(self, context: Context) -> None:
+        self.workspace = Workspace({tab.title: list(tab.pages) for tab in TABS})
+        super().__init__(self.workspace)
+        self.controllers: dict[str, PageController] = {}  # It holds the pages made so far, by title.
+        self._context = context
+        self._state = context.state
+        self._in_sight: PageController | None = None
+        self.workspace.page_chosen.connect(self._state.navigation.turn_to)
+        for title, action in context.actions.turn_to_tab.items():
+            action.triggered.connect(lambda _=False, title=title: self.workspace.choose_tab(title))
+        self._state.changed.connect(self._refresh)
+        self._refresh()
+
+    def _controller(self, page: str) -> PageController:
+        if page not in self.controllers:
+            controller_class = pkgutil.resolve_name(f"app.gui.controllers.{TAB_OF_PAGE[page].pages[page]}")
+            self.controllers[page] = controller_class(self._context)
+            self.workspace.add_page(self.controllers[page].widget)
+        return self.controllers[page]
+
+    def _refresh(self) -> None:
+        navigation = self._state.navigation.value
+        sessions = self._state.sessions.value
+        tab = TAB_OF_PAGE[navigation.page]
+        if not tab.is_available(sessions):
+            self._state.navigation.turn_to(TUNE_PAGE if sessions.shown else SET_UP_PAGE)  # That leads here again.
+            return
+        if TUNING in self._state.jobs.value.activities:
+            self._controller(TUNE_PAGE)  # Making it takes a moment, which must not fall into the first trial.
+        for each_tab in TABS:
+            is_available = each_tab.is_available(sessions)
+            self.workspace.set_tab_enabled(each_tab.title, is_available)
+            self._context.actions.turn_to_tab[each_tab.title].setEnabled(is_available)
+        self.workspace.error.set_message(navigation.error)
+        self._show_heading(tab, sessions)
+        self._show_page(tab, navigation.page)
+
+    def _show_heading(self, tab: Tab, sessions: Sessions) -> None:
+        title = tab.heading
+        warning = ""
+        if not tab.heading and sessions.shown:
+            title = sessions.shown.name
+            if sessions.changes_to_shown:
+                warning = " ".join([*sessions.changes_to_shown, "Its figures may not hold here."])
+        self.workspace.title.set_message(title)
+        self.workspace.warning.set_message(warning)
+
+    def _show_page(self, tab: Tab, page: str) -> None:
+        controller = self._controller(page)
+        if self._in_sight and self._in_sight is not controller:
+            for action in self._in_sight.page_actions:
+                action.setEnabled(False)
+        self._in_sight = controller
+        controller.refresh()
+        self.workspace.show_page(tab.title, page, controller.widget)

@@ -4,7 +4,7 @@ from PySide6.QtCore import QByteArray, QSettings
 
 from tuner.core.paths import data_dir
 
-_RECENT_MODELS = 8
+_MOST_RECENT_MODELS = 8
 
 
 class Preferences:
@@ -20,9 +20,13 @@ class Preferences:
         return saved if isinstance(saved, str) else ""
 
     def recent_models(self) -> list[str]:
+        """Return the paths of the models that were opened last, the newest first."""
         saved = self._file.value("recent_models")
-        # An INI file cannot tell a list of one from its item.
-        return [str(path) for path in saved] if isinstance(saved, list) else [saved] if isinstance(saved, str) else []
+        if isinstance(saved, list):
+            return [str(path) for path in saved]
+        if isinstance(saved, str):  # An INI file cannot tell a list of one from its item.
+            return [saved]
+        return []
 
     def remember_geometry(self, geometry: QByteArray) -> None:
         self._save("geometry", geometry)
@@ -31,7 +35,8 @@ class Preferences:
         self._save("server", path)
 
     def remember_model(self, path: str) -> None:
-        self._save("recent_models", list(dict.fromkeys([path, *self.recent_models()]))[:_RECENT_MODELS])
+        others = [other for other in self.recent_models() if other != path]
+        self._save("recent_models", [path, *others][:_MOST_RECENT_MODELS])
 
     def _save(self, key: str, value: object) -> None:
         if value != self._file.value(key, ""):

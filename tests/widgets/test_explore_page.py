@@ -42,7 +42,7 @@ def plots(page):
 
 
 def test_the_keyboard_picks_a_point_to_prove(qtbot, page, exploration):
-    prove, first = page.front.choice.prove_button, exploration.front[0]
+    prove, first = page.choice.prove_button, exploration.front[0]
     assert not prove.isEnabled()
     assert "This command is proved" in visible_text(page)
     QTest.keyClick(page.front.slider, Qt.Key.Key_Home)
@@ -66,13 +66,13 @@ def test_a_click_on_a_ring_picks_it(page, exploration):
 
 
 def test_proving_can_be_forbidden_with_a_reason_that_stays_text(page):
-    prove, reason = page.front.choice.prove_button, "<b>Another</b> run is on."
-    page.forbid_proving(reason)
+    prove, reason = page.choice.prove_button, "<b>Another</b> run is on."
+    page.show_obstacle_to_proving(reason)
     QTest.keyClick(page.front.slider, Qt.Key.Key_Home)
     assert not prove.isEnabled()
     (label,) = (label for label in page.findChildren(QLabel) if label.text() == reason)
     assert label.textFormat() == Qt.TextFormat.PlainText
-    page.forbid_proving("")
+    page.show_obstacle_to_proving("")
     assert prove.isEnabled()
 
 

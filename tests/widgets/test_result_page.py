@@ -13,7 +13,6 @@ from tests.support.scenes import (
     BEFORE,
     OFFSCREEN,
     RESULT,
-    click,
     click_tab,
     make_session,
     make_setup,
@@ -93,24 +92,22 @@ def test_estimates_are_marked(page_of):
 
 
 @pytest.mark.parametrize("result", [RESULT, None])
-def test_copy_and_export_follow_the_chosen_format(qtbot, page_of, result):
+def test_the_text_and_its_copy_follow_the_chosen_format(page_of, result):
     page = page_of(result)
     command = page.command
     click_tab(command.formats, "bash")
-    click(command.copy_button)
+    command.copy()
     assert tuple(shlex.split(QGuiApplication.clipboard().text())) == ARGV
     click_tab(command.formats, "JSON")
     assert tuple(json.loads(command.text.toPlainText())["argv"]) == ARGV
-    with qtbot.waitSignal(command.export_requested) as request:
-        click(command.export_button)
-    assert request.args == ["json"]
+    assert command.chosen_format() == "json"
 
 
 def test_a_shell_that_cannot_spell_the_command_says_so(page_of):
     page = page_of(replace(RESULT, argv=("llama-server", "-m", "two\nlines.gguf")))
     click_tab(page.command.formats, "cmd")
     assert "cmd cannot pass it on" in page.command.error.text()
-    assert not page.command.copy_button.isEnabled()
+    assert not page.command.has_text
 
 
 def settled_text(page):

@@ -1,0 +1,1 @@
+"""What several pages share: layouts, text, controls, dialogs and the theme."""

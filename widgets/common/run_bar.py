@@ -1,56 +1,52 @@
-"""What the pages that measure share."""
+"""The bar from which a page starts and stops its measurement."""
 
 from collections.abc import Sequence
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QBoxLayout, QGridLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
-from widgets.common.layout import Item, Label, Paragraph, button, clear, column, row
-
-
-class TextTable(QWidget):
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.setAccessibleName(name)
-        self._grid = QGridLayout(self)
-        self._grid.setContentsMargins(0, 0, 0, 0)
-        self._grid.setHorizontalSpacing(14)
-        self._grid.setVerticalSpacing(3)
-
-    def show_rows(self, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        clear(self._grid)
-        for line, cells in enumerate((headings, *rows)):
-            for place, cell in enumerate(cells):
-                self._grid.addWidget(Label(cell, "" if line else "muted"), line, place)
+from widgets.common.controls import button
+from widgets.common.layout import LayoutItem, column, row
+from widgets.common.text import Paragraph
 
 
 class RunBar(QWidget):
-    """Some fields, a button that starts a measurement and one that stops it, and news of how it goes."""
+    """Some fields, the Start and Stop buttons, and a line each for progress and for an error."""
 
     start_requested = Signal()
     stop_requested = Signal()
     busy_changed = Signal(bool)
 
-    def __init__(self, action: str, *fields: Item, stretches: Sequence[int] = ()) -> None:
+    def __init__(self, start_title: str, *fields: LayoutItem, stretches: Sequence[int] = ()) -> None:
         super().__init__()
-        self.start_button, self.stop_button = button(action, "primary"), button("Stop")
-        self.status, self.error = Paragraph(role="info"), Paragraph(role="error")
+        self.start_button = button(start_title, "primary")
+        self.stop_button = button("Stop")
+        self.stop_button.hide()
+        self.status = Paragraph(role="info")
+        self.obstacle = Paragraph(role="muted")
+        self.error = Paragraph(role="error")
         controls = row(*fields, self.stop_button, self.start_button, gap=8, stretches=stretches)
-        self.setLayout(column(controls, self.status, self.error, gap=8))
+        self.setLayout(column(controls, self.status, self.obstacle, self.error, gap=8))
         self.start_button.clicked.connect(self.start_requested)
         self.stop_button.clicked.connect(self.stop_requested)
-        self.stop_button.hide()
 
-    def show_status(self, doing: str) -> None:
-        """Empty while nothing runs."""
+    def show_status(self, status: str) -> None:
+        """Say what the measurement is doing. An empty status means that it has ended."""
+        is_busy = bool(status)
         had_focus = self.start_button.hasFocus() or self.stop_button.hasFocus()
-        self.status.set_message(doing)
-        self.stop_button.setVisible(bool(doing))
-        self.start_button.setEnabled(not doing)
-        self.busy_changed.emit(bool(doing))
-        if had_focus:
-            (self.stop_button if doing else self.start_button).setFocus()
+        self.status.set_message(status)
+        self.stop_button.setVisible(is_busy)
+        self._update_start_button()
+        self.busy_changed.emit(is_busy)
+        if had_focus and is_busy:
+            self.stop_button.setFocus()
+        elif had_focus:
+            self.start_button.setFocus()
 
+    def show_obstacle(self, reason: str) -> None:
+        """Say why a measurement cannot start now. An empty reason allows it again."""
+        self.obstacle.set_message(reason)
+        self._update_start_button()
 
-def labelled(title: str, field: QWidget) -> QBoxLayout:
-    return row(Label(title, "muted"), field, gap=4)
+    def _update_start_button(self) -> None:
+        self.start_button.setEnabled(not self.status.text() and not self.obstacle.text())

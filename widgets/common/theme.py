@@ -4,8 +4,14 @@ from dataclasses import dataclass
 
 from PySide6.QtGui import QColor, QGuiApplication, QPalette
 
-# After Okabe and Ito: told apart with any colour vision, and readable on both backgrounds.
-SERIES_COLOURS = ("#2b8ad6", "#e08e00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
+# These follow Okabe and Ito's palette. They can be told apart with any colour vision, and on both backgrounds.
+BLUE = "#2b8ad6"
+ORANGE = "#e08e00"
+GREEN = "#009e73"
+PINK = "#cc79a7"
+VERMILION = "#d55e00"
+SKY_BLUE = "#56b4e9"
+SERIES_COLOURS = (BLUE, ORANGE, GREEN, PINK, VERMILION, SKY_BLUE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +34,8 @@ class Theme:
     error_fill: str
 
     def palette(self) -> QPalette:
-        palette, role = QPalette(QColor(self.card), QColor(self.window)), QPalette.ColorRole
+        palette = QPalette(QColor(self.card), QColor(self.window))
+        role = QPalette.ColorRole
         for colour, roles in (
             (self.text, (role.WindowText, role.Text, role.ButtonText, role.ToolTipText)),
             (self.card, (role.Base, role.ToolTipBase)),
@@ -79,5 +86,5 @@ DARK = Theme(
 
 
 def current_theme() -> Theme:
-    """For what is painted rather than styled."""
+    """Return the theme in use, for what is painted by hand and not by the style sheet."""
     return DARK if QGuiApplication.palette().window().color().lightnessF() < 0.5 else LIGHT

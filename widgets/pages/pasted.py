@@ -1,33 +1,19 @@
-"""The page that takes a log, a command or a table, and shows what it says."""
+"""The page "A log or command": it takes a log, a command or a table, and shows what that says."""
 
 import shlex
 
-from PySide6.QtCore import QMimeData, Signal
+from PySide6.QtCore import QMimeData, Qt, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
-from PySide6.QtWidgets import QPlainTextEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from tuner.features.explain.findings import Chart, Explanation, Finding
-from widgets.common.fields import NumberField
-from widgets.common.layout import (
-    STRETCH,
-    Card,
-    Facts,
-    Label,
-    Paragraph,
-    button,
-    choice,
-    clear,
-    code_box,
-    column,
-    file_in,
-    holding,
-    row,
-    scrolling,
-    squeezable,
-)
+from widgets.common.controls import NumberField, button, combo_box, dragged_file, labelled
+from widgets.common.layout import STRETCH, add_items, clear_layout, column, container, row, scrolling, squeezable
+from widgets.common.text import Card, Facts, Paragraph, code_font
 from widgets.plots.finding import FindingPlot
 
-_LONGEST_SHOWN = 200_000  # characters; a text box takes seconds to lay out more
+_LONGEST_SHOWN = 200_000  # A text box takes seconds to lay out more characters than this.
+_SHORTENED_NOTE = "[Only the start of this long text is shown, but all of it is read. Clear makes room for another.]\n"
 _WELCOME = """\
 A llama-server command, or a script that holds one
 A log of llama-server or llama-cpp-python
@@ -44,27 +30,28 @@ class PasteBox(QPlainTextEdit):
 
     def __init__(self) -> None:
         super().__init__(placeholderText="Paste here, or drop a file.")
-        self._whole = ""
+        self._long_text = ""
         self.setAccessibleName("Log, command or table")
-        self.setFont(code_box("").font())
+        self.setFont(code_font())
         self.setTabChangesFocus(True)
         self.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
         self.setMinimumHeight(70)
 
     def text(self) -> str:
-        return self._whole or self.toPlainText()
+        return self._long_text or self.toPlainText()
 
     def show_text(self, text: str) -> None:
-        self._whole = text if len(text) > _LONGEST_SHOWN else ""
-        self.setReadOnly(bool(self._whole))
-        note = "[Only the start of this long text is shown, but all of it is read. Clear makes room for another.]\n"
-        self.setPlainText(note + text[:_LONGEST_SHOWN] if self._whole else text)
+        is_long = len(text) > _LONGEST_SHOWN
+        self._long_text = text if is_long else ""
+        self.setReadOnly(is_long)
+        self.setPlainText(_SHORTENED_NOTE + text[:_LONGEST_SHOWN] if is_long else text)
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
-        return bool(file_in(source)) or source.hasText()
+        return bool(dragged_file(source)) or source.hasText()
 
     def insertFromMimeData(self, source: QMimeData) -> None:
-        if path := file_in(source):
+        path = dragged_file(source)
+        if path:
             self.file_dropped.emit(path)
         elif len(source.text()) > _LONGEST_SHOWN:
             self.show_text(source.text())
@@ -73,59 +60,80 @@ class PasteBox(QPlainTextEdit):
 
 
 class PastedPage(QWidget):
-    changed = Signal()
+    edited = Signal()
     file_dropped = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
-        self.box, self.open_button, self.clear_button = PasteBox(), button("Open a file…"), button("Clear")
-        self.request_seconds = NumberField("Request time", "seconds", "How long each request took at the client.")
-        self.target_seconds = NumberField("Target time", "seconds", "How long a request should take.")
-        self.error, self.plot, self.charts = Paragraph(role="error"), FindingPlot(), choice("Chart", {})
         self._charts: list[Chart] = []
-        self._chart_title = Paragraph(role="strong")
-        self._chart_card = Card("", self._chart_title, self.charts, self.plot)
-        self._chart_card.setMinimumHeight(230)
-        self._findings = QVBoxLayout()
-        self._findings.setSpacing(8)
-        self._answers = scrolling(column(self.error, self._findings, STRETCH, gap=8))
+        left = container(column(self._make_input_card(), self._make_chart_card(), gap=8, stretches=(2, 3)))
+        self.error = Paragraph(role="error")
+        self._placeholder = Paragraph(role="muted")
+        self._findings = column(gap=8)
+        self._answers = scrolling(column(self.error, self._placeholder, self._findings, STRETCH, gap=8))
         self._answers.setAccessibleName("Findings")
-        self._answers.setFocusPolicy(self.open_button.focusPolicy())  # so that the keyboard can scroll it
-
-        times = [part for field in (self.request_seconds, self.target_seconds) for part in _named(field)]
-        buttons = row(self.open_button, self.clear_button, STRETCH, gap=8)
-        given = Card("", buttons, self.box, row(*times, gap=8))
-        left = holding(column(given, self._chart_card, gap=8, stretches=(2, 3)))
-        self.setLayout(column(squeezable(holding(row(left, self._answers, stretches=(1, 1))))))
+        self._answers.setFocusPolicy(Qt.FocusPolicy.StrongFocus)  # This lets the keyboard scroll it.
+        self.setLayout(column(squeezable(container(row(left, self._answers, stretches=(1, 1))))))
         self.setAcceptDrops(True)
         self.setFocusProxy(self.box)
-
-        for edited in (self.box.textChanged, self.request_seconds.textChanged, self.target_seconds.textChanged):
-            edited.connect(self.changed)
-        self.box.file_dropped.connect(self.file_dropped)
-        self.clear_button.clicked.connect(self._clear)
-        self.charts.currentIndexChanged.connect(self._show_chart)
         self.show_explanation(None)
 
-    def show_explanation(self, explanation: Explanation | None, error: str = "") -> None:
-        self.error.set_message(error)
-        clear(self._findings)
-        for card in _cards(explanation):
-            self._findings.addWidget(card)
+    def _make_input_card(self) -> Card:
+        self.open_button = button("Open a file…")
+        self.clear_button = button("Clear")
+        self.clear_button.clicked.connect(self._clear)
+        self.box = PasteBox()
+        self.box.file_dropped.connect(self.file_dropped)
+        self.request_seconds = NumberField("Request time", "seconds", "How long each request took at the client.")
+        self.target_seconds = NumberField("Target time", "seconds", "How long a request should take.")
+        for changed in (self.box.textChanged, self.request_seconds.textChanged, self.target_seconds.textChanged):
+            changed.connect(self.edited)
+        buttons = row(self.open_button, self.clear_button, STRETCH, gap=8)
+        times = row(labelled("Request time", self.request_seconds), labelled("Target time", self.target_seconds), gap=8)
+        return Card("", buttons, self.box, times)
+
+    def _make_chart_card(self) -> Card:
+        self._chart_title = Paragraph(role="strong")
+        self.charts = combo_box("Chart", {})
+        self.charts.currentIndexChanged.connect(self._show_chart)
+        self.plot = FindingPlot()
+        self._chart_card = Card("", self._chart_title, self.charts, self.plot)
+        self._chart_card.setMinimumHeight(230)
+        return self._chart_card
+
+    def show_explanation(self, explanation: Explanation | None) -> None:
+        """Show the findings and their charts. With None, say what can be pasted."""
+        self.error.set_message("")
+        self._placeholder.set_message("")
+        clear_layout(self._findings)
+        add_items(self._findings, _cards(explanation) if explanation else [_welcome_card()])
         self._answers.verticalScrollBar().setValue(0)
-        self._charts = [finding.chart for finding in (explanation.findings if explanation else ()) if finding.chart]
+
+        findings = explanation.findings if explanation else ()
+        self._charts = [finding.chart for finding in findings if finding.chart]
         self.charts.clear()
         self.charts.addItems([chart.title for chart in self._charts])
         self.charts.setVisible(len(self._charts) > 1)
         self._chart_title.set_message(self._charts[0].title if len(self._charts) == 1 else "")
         self._chart_card.setVisible(bool(self._charts))
 
+    def show_error(self, message: str) -> None:
+        self.show_explanation(None)
+        self.error.set_message(message)
+
+    def show_placeholder(self, text: str) -> None:
+        """Show a neutral line in place of the findings."""
+        self.show_explanation(None)
+        clear_layout(self._findings)
+        self._placeholder.set_message(text)
+
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if file_in(event.mimeData()):
+        if dragged_file(event.mimeData()):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        if path := file_in(event.mimeData()):
+        path = dragged_file(event.mimeData())
+        if path:
             self.file_dropped.emit(path)
 
     def _show_chart(self, index: int) -> None:
@@ -139,28 +147,27 @@ class PastedPage(QWidget):
         self.box.setFocus()
 
 
-def _named(field: NumberField) -> tuple[Label, NumberField]:
-    label = Label(field.accessibleName(), "muted")
-    label.setBuddy(field)
-    return label, field
+def _welcome_card() -> Card:
+    promise = Paragraph("Nothing in it is run, saved or sent anywhere.", "muted")
+    return Card("What you can paste", Paragraph(_WELCOME), promise)
 
 
-def _cards(explanation: Explanation | None) -> list[Card]:
-    if not explanation:
-        promise = Paragraph("Nothing in it is run, saved or sent anywhere.", "muted")
-        return [Card("What you can paste", Paragraph(_WELCOME), promise)]
+def _cards(explanation: Explanation) -> list[Card]:
+    """Return a card for each finding, and one for the settings that the text showed."""
     cards = [_finding_card(finding) for finding in explanation.findings]
-    facts = {name: str(value) for name, value in explanation.settings.items()}
+    settings = {name: str(value) for name, value in explanation.settings.items()}
     if explanation.kept:
-        facts["other flags"] = shlex.join(explanation.kept)
-    if facts:
-        table = Facts()
-        table.show_facts(facts)
-        cards.append(Card("Settings", table))
+        settings["other flags"] = shlex.join(explanation.kept)
+    if settings:
+        facts = Facts()
+        facts.show_facts(settings)
+        cards.append(Card("Settings", facts))
     return cards
 
 
 def _finding_card(finding: Finding) -> Card:
     title = Paragraph(finding.title, "warning" if finding.level == "problem" else "strong")
-    figures = "\n".join(finding.figure_lines()).replace(" ", "\xa0").replace(";\xa0", "; ")  # lines break between them
+    # A line may break after a semicolon, between two figures, but not inside a figure.
+    figures = "\n".join(finding.figure_lines()).replace(" ", "\N{NO-BREAK SPACE}")
+    figures = figures.replace(";\N{NO-BREAK SPACE}", "; ")
     return Card("", title, Paragraph(finding.text.replace("`", "")), Paragraph(figures, "small"))

@@ -1,97 +1,93 @@
-"""What the pages that show a plan share: the model, a form beside the answer, and the states without one."""
+"""What the two Plan pages share: the model, and a form beside the answer."""
+
+from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 
 from tuner.core.options import Options
 from tuner.core.workload import PRESETS
 from tuner.features.plan.records import Plan
 from tuner.features.plan.what_if import WhatIf
-from widgets.common.fields import NumberField
-from widgets.common.layout import (
-    STRETCH,
-    Card,
-    Item,
-    Label,
-    Line,
-    Paragraph,
-    button,
-    choice,
-    column,
-    holding,
-    row,
-    scrolling,
-)
+from widgets.common.controls import NumberField, button, combo_box
+from widgets.common.layout import STRETCH, LayoutItem, column, row, scrolling
+from widgets.common.text import Card, Label, Line, Paragraph
 
-_FORM_WIDTH, _LABEL_WIDTH = 290, 112
+_FORM_WIDTH = 290
+_LABEL_WIDTH = 112
 
 
 class PlanPage(QWidget):
-    changed = Signal()  # the form
-    shown = Signal()
-    model_browse_requested = Signal()
+    """A subclass makes its fields and cards, and then passes them to _arrange()."""
+
+    edited = Signal()
 
     def __init__(self) -> None:
         super().__init__()
         self.plan: Plan | None = None
-        self.preset = choice("Use", {key: preset.title for key, preset in PRESETS.items()})
+        self.preset = combo_box("Use", {key: preset.title for key, preset in PRESETS.items()})
         self.preset.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.users = NumberField("The number of users", "1", "How many conversations are served at the same time.")
         self.ctx = NumberField("The context", "", "The most tokens that one conversation can hold.")
+        self._model_name = Line("No model yet", "strong")
         self.open_button = button("Open…")
         self.open_button.setAccessibleName("Open a model")
-        self.open_button.clicked.connect(self.model_browse_requested)
-        self._model, self._problem = Line("No model yet", "strong"), Paragraph(role="error")
-        self._waiting = Paragraph(role="muted")
+        self.model_error = Paragraph(role="error")
+        self._error = Paragraph(role="error")
+        self._placeholder = Paragraph(role="muted")
         self._answer = QWidget()
 
-    def arrange(self, forms: list[Item], answer: list[Item]) -> None:
-        model = Card("", row(self._model, self.open_button, gap=8, stretches=(1,)))
+    def _arrange(self, forms: Sequence[LayoutItem], answer: Sequence[LayoutItem]) -> None:
+        model = Card("", row(self._model_name, self.open_button, gap=8, stretches=(1,)), self.model_error)
         left = scrolling(column(model, *forms, STRETCH, gap=8))
         left.setFixedWidth(_FORM_WIDTH)
-        self._answer = holding(column(*answer, gap=8))
+        self._answer.setLayout(column(*answer, gap=8))
         self._answer.hide()
-        right = scrolling(column(self._problem, self._waiting, self._answer, STRETCH, gap=8, stretches=(0, 0, 100)))
+        # The answer takes nearly all the spare room. The stretch below it holds a lone message at the top.
+        right = scrolling(column(self._error, self._placeholder, self._answer, STRETCH, gap=8, stretches=(0, 0, 100)))
         self.setLayout(row(left, right, gap=10, stretches=(0, 1)))
-        for field in self.findChildren(QLineEdit):
-            field.textChanged.connect(self.changed)
+        for text_field in self.findChildren(QLineEdit):
+            text_field.textChanged.connect(self.edited)
         for box in self.findChildren(QComboBox):
-            box.currentIndexChanged.connect(self.changed)
+            box.currentIndexChanged.connect(self.edited)
 
-    def question(self, model: str) -> tuple[Options, WhatIf]:
-        """Raises InputError for text that is no number."""
+    def question(self, model_path: str) -> tuple[Options, WhatIf]:
+        """Return what the form asks. Raise InputError if a field cannot be read."""
         users = self.users.number()
-        preset, ctx = self.preset.currentData(), self.ctx.number()
-        return Options(model=model, preset=preset, ctx=ctx, users=1 if users is None else users), WhatIf()
+        options = Options(
+            model=model_path,
+            preset=self.preset.currentData(),
+            ctx=self.ctx.number(),
+            users=1 if users is None else users,
+        )
+        return options, WhatIf()
 
     def show_model(self, name: str) -> None:
-        self._model.set_message(name)
+        self._model_name.set_message(name)
 
     def show_plan(self, plan: Plan) -> None:
-        self._show(plan, "", "")
+        self._show(plan)
 
-    def show_problem(self, problem: str) -> None:
-        self._show(None, problem, "")
+    def show_error(self, message: str) -> None:
+        self._show(None, error=message)
 
-    def show_absence(self, reason: str) -> None:
-        self._show(None, "", reason)
+    def show_placeholder(self, text: str) -> None:
+        """Show a neutral line in place of the answer."""
+        self._show(None, placeholder=text)
 
-    def showEvent(self, event: QShowEvent) -> None:
-        self.shown.emit()
-
-    def _show(self, plan: Plan | None, problem: str, waiting: str) -> None:
+    def _show(self, plan: Plan | None, error: str = "", placeholder: str = "") -> None:
         self.plan = plan
-        self._problem.set_message(problem)
-        self._waiting.set_message(waiting)
+        self._error.set_message(error)
+        self._placeholder.set_message(placeholder)
         self._answer.setVisible(plan is not None)
 
 
-def narrow_form(title: str, fields: dict[str, QWidget]) -> Card:
-    rows = []
-    for name, field in fields.items():
+def narrow_form(title: str, fields: Mapping[str, QWidget]) -> Card:
+    """Return a card of fields that fits the left side of a Plan page."""
+    card = Card(title)
+    for name, control in fields.items():
         label = Label(name, "muted")
         label.setFixedWidth(_LABEL_WIDTH)
-        label.setBuddy(field)
-        rows.append(row(label, field, gap=4, stretches=(0, 1)))
-    return Card(title, *rows)
+        label.setBuddy(control)
+        card.add(row(label, control, gap=4, stretches=(0, 1)))
+    return card

@@ -1,4 +1,4 @@
-"""Would a shorter prompt make a request quicker?"""
+"""The page "Prompt length": whether a shorter prompt would make a request quicker."""
 
 from dataclasses import replace
 
@@ -6,13 +6,12 @@ from tuner.core.options import Options
 from tuner.core.units import figure_text, rough_seconds_text
 from tuner.features.plan.records import Part, Plan, RequestTimes, TimedRequest
 from tuner.features.plan.what_if import WhatIf
-from widgets.common.estimates import predicted_text
-from widgets.common.fields import NumberField
-from widgets.common.layout import Card, Messages, Paragraph, plain_tip
-from widgets.common.theme import current_theme
+from widgets.common.controls import NumberField
+from widgets.common.text import Card, Messages, Paragraph, plain_tip
+from widgets.common.theme import BLUE, GREEN, ORANGE, current_theme
+from widgets.common.wording import predicted_text
 from widgets.pages.plan import PlanPage, narrow_form
-from widgets.plots.areas import add_stack
-from widgets.plots.marks import BLUE, GREEN, HOLLOW, MEASURED, ORANGE, Legend, Mark
+from widgets.plots.marks import HOLLOW, MEASURED, Legend, Mark
 from widgets.plots.plot import Plot, Spot
 
 _PARTS: dict[Part, Mark] = {
@@ -21,7 +20,7 @@ _PARTS: dict[Part, Mark] = {
     "generation": Mark("Generation", "s", 11, ORANGE),
 }
 _ASKED = Mark("Your request, with its range", "o", 12, "text", HOLLOW)
-_READ = replace(MEASURED, name="Prompt read, measured", size=8)
+_MEASURED_PROMPT = replace(MEASURED, name="Prompt read, measured", size=8)
 
 
 class PromptLengthPage(PlanPage):
@@ -30,62 +29,80 @@ class PromptLengthPage(PlanPage):
         self.prompt_tokens = NumberField("The prompt", "", "New tokens to read.")
         self.gen_tokens = NumberField("The reply", "", "Tokens to generate, with any thinking.")
         self.cached_tokens = NumberField("The cached part", "0", "Tokens already in the cache.")
-        request = {"Prompt, tokens": self.prompt_tokens, "Reply, tokens": self.gen_tokens}
-        rest = {"Already cached": self.cached_tokens, "Users at once": self.users, "Context each": self.ctx}
-        form = narrow_form("Your request", {"Use": self.preset, **request, **rest})
-
-        self._verdict, self._basis, self._levers = Paragraph(role="info"), Paragraph(role="small"), Messages()
-        self.plot, self._legend = Plot(self._draw), Legend()
+        fields = {
+            "Use": self.preset,
+            "Prompt, tokens": self.prompt_tokens,
+            "Reply, tokens": self.gen_tokens,
+            "Already cached": self.cached_tokens,
+            "Users at once": self.users,
+            "Context each": self.ctx,
+        }
+        self._verdict = Paragraph(role="info")
+        self._warning = Paragraph(role="warning")
+        self.plot = Plot(self._draw)
         self.plot.setAccessibleName("Predicted request time against prompt length")
         self.plot.setMinimumHeight(220)
-        self._helps = Card("What would help, predicted", self._levers)
-        self._warnings = Messages()
-        self.arrange(
-            [form], [self._verdict, self._warnings, Card("", self.plot, self._legend, self._basis), self._helps]
-        )
+        self._legend = Legend()
+        self._basis = Paragraph(role="small")
+        self._remedies = Messages()
+        self._remedies_card = Card("What would help, predicted", self._remedies)
+        graph = Card("", self.plot, self._legend, self._basis)
+        self._arrange([narrow_form("Your request", fields)], [self._verdict, self._warning, graph, self._remedies_card])
 
-    def question(self, model: str) -> tuple[Options, WhatIf]:
-        options, what_if = super().question(model)
-        prompt, gen, cached = (field.number() for field in (self.prompt_tokens, self.gen_tokens, self.cached_tokens))
-        return replace(options, prompt_tokens=prompt, gen_tokens=gen, cached_tokens=cached), what_if
+    def question(self, model_path: str) -> tuple[Options, WhatIf]:
+        options, what_if = super().question(model_path)
+        options = replace(
+            options,
+            prompt_tokens=self.prompt_tokens.number(),
+            gen_tokens=self.gen_tokens.number(),
+            cached_tokens=self.cached_tokens.number(),
+        )
+        return options, what_if
 
     def show_plan(self, plan: Plan) -> None:
-        if not (times := plan.request_times):
-            self.show_absence(plan.speed_text)
+        times = plan.request_times
+        if not times:
+            self.show_placeholder(plan.speed_text)
             return
         super().show_plan(plan)
         self.prompt_tokens.setPlaceholderText(f"{times.request.prompt:,}")
         self.gen_tokens.setPlaceholderText(f"{times.request.gen:,}")
         self.ctx.setPlaceholderText(f"{times.ctx:,}")
         self._verdict.set_message(times.verdict)
-        self._warnings.show_messages([] if plan.fits or times.tuned_in else [(plan.verdict, "warning")])
+        self._warning.set_message("" if plan.fits or times.tuned_in else plan.verdict)
         command = f"the command of session {times.tuned_in}" if times.tuned_in else "an untuned command"
         self._basis.set_message(f"The areas are predicted, for {command}. {times.basis}")
-        self._levers.show_messages(
-            (f"{lever.text}: about {rough_seconds_text(lever.seconds)}.", "") for lever in times.levers
-        )
-        self._helps.setVisible(bool(times.levers))
-        self._legend.show_marks([*_PARTS.values(), _ASKED, *[_READ] * bool(times.measured)])
+        remedies = [f"{lever.text}: about {rough_seconds_text(lever.seconds)}." for lever in times.levers]
+        self._remedies.show_messages((remedy, "") for remedy in remedies)
+        self._remedies_card.setVisible(bool(remedies))
+        marks = [*_PARTS.values(), _ASKED]
+        if times.measured:
+            marks.append(_MEASURED_PROMPT)
+        self._legend.show_marks(marks)
         self.plot.redraw()
 
     def _draw(self) -> None:
-        if not self.plan or not (times := self.plan.request_times):
+        times = self.plan.request_times if self.plan else None
+        if not times:
             return
-        plot, curve, asked = self.plot, times.by_prompt, times.asked
-        lengths = [each.prompt_tokens for each in curve]
-        add_stack(plot, lengths, {mark: [each.parts[part] for each in curve] for part, mark in _PARTS.items()})
-        plot.add_line([asked.prompt_tokens] * 2, [asked.total.low, asked.total.high], current_theme().text, 1.2)
-        read = [
-            Spot(tokens, seconds, _READ, plain_tip(f"Measured: {tokens:,} tokens read in {figure_text(seconds)} s"))
-            for tokens, seconds in times.measured
-        ]
-        plot.add_spots([*read, Spot(asked.prompt_tokens, asked.total.value, _ASKED, _tip(times, asked))])
+        plot = self.plot
+        asked = times.asked
+        lengths = [timed.prompt_tokens for timed in times.by_prompt]
+        layers = {mark: [timed.parts[part] for timed in times.by_prompt] for part, mark in _PARTS.items()}
+        plot.add_stack(lengths, layers)
+        plot.add_interval(asked.prompt_tokens, asked.total, current_theme().text, width=1.2)
+        measured = []
+        for tokens, seconds in times.measured:
+            tip = plain_tip(f"Measured: {tokens:,} tokens read in {figure_text(seconds)} s")
+            measured.append(Spot(tokens, seconds, _MEASURED_PROMPT, tip))
+        plot.add_spots([*measured, Spot(asked.prompt_tokens, asked.total.value, _ASKED, _tip(times, asked))])
         plot.show_axis("bottom", "Prompt, tokens", 0, 1.02 * lengths[-1])
-        highest = max(curve[-1].total.value, asked.total.high, *(spot.y for spot in read))
+        highest = max(times.by_prompt[-1].total.value, asked.total.high, *(spot.y for spot in measured))
         plot.show_axis("left", "Seconds for the request", 0, 1.05 * highest)
 
 
 def _tip(times: RequestTimes, timed: TimedRequest) -> str:
-    parts = (f"{mark.name}: {figure_text(timed.parts[part])} s" for part, mark in _PARTS.items())
     title = f"Predicted for {timed.prompt_tokens:,} in and {times.request.gen:,} out"
-    return plain_tip("\n".join([f"{title}: {predicted_text('seconds', timed.total)}", *parts]))
+    lines = [f"{title}: {predicted_text('seconds', timed.total)}"]
+    lines += [f"{mark.name}: {figure_text(timed.parts[part])} s" for part, mark in _PARTS.items()]
+    return plain_tip("\n".join(lines))

@@ -1,85 +1,94 @@
-"""The result in the chosen format, to copy, export or run."""
+"""The card that shows the result in the chosen format, with the buttons that copy, export or run it."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QPlainTextEdit
 
 from tuner.core.errors import TunerError
 from tuner.exports.formats import FORMATS, Format, export_notes, export_text
 from tuner.llamacpp.shells import SHELLS, native_shell
 from tuner.sessions.session import Session
-from widgets.common.layout import STRETCH, Card, Line, Paragraph, button, code_box, column, row, tab_bar
+from widgets.common.controls import button, tab_bar
+from widgets.common.layout import STRETCH, column, row
+from widgets.common.text import Card, Line, Paragraph, code_box
 
-_LINE_HEIGHT, _FILE_HEIGHT = 66, 170
+_COMMAND_HEIGHT = 66
+_FILE_HEIGHT = 170
 _RUN_TIP = "Starts the tuned llama-server for this machine only, and shows its address and log"
 
 
 class CommandCard(Card):
-    export_requested = Signal(str)  # a Format
-    plots_requested = Signal()
-    run_requested = Signal()
+    format_changed = Signal()
 
     def __init__(self) -> None:
-        formats, status = tab_bar(kind.title for kind in FORMATS.values()), Line(role="muted")
-        copy, export = button("Copy"), button("Export config", "primary")
-        run, plots = button("Run"), button("Save plots")
-        text, error = code_box("The export"), Paragraph(role="error")
-        buttons = (column(*pair, STRETCH, gap=6) for pair in ((copy, run), (export, plots)))
-        body = row(text, *buttons, gap=8, stretches=(1,))
-        super().__init__("", row(formats, status, gap=8, stretches=(0, 1)), body, error)
-        self.formats, self.status, self.error, self.text = formats, status, error, text
-        self.copy_button, self.export_button, self.run_button, self.plots_button = copy, export, run, plots
+        super().__init__()
         self._session: Session | None = None
-
-        text.setMinimumHeight(_LINE_HEIGHT)
-        status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        formats.setAccessibleName("Format")
-        formats.setUsesScrollButtons(True)  # else the tabs would set the least width of the window
-        formats.setCurrentIndex(list(FORMATS).index(native_shell()))
+        # The box's own text will not do for copying, because Qt turns its no-break spaces into spaces.
+        self._exported = ""
+        self.formats = tab_bar("Format", (kind.title for kind in FORMATS.values()))
+        self.formats.setUsesScrollButtons(True)  # Otherwise the tabs would set the window's minimum width.
+        self.formats.setCurrentIndex(list(FORMATS).index(native_shell()))
         for index, kind in enumerate(FORMATS.values()):
-            formats.setTabToolTip(index, kind.purpose)
-        export.setToolTip("Saves this as a file. A command becomes a script.")
-        plots.setToolTip("Saves the run's graphs and those of the Explore page as one PNG")
-        formats.currentChanged.connect(self._write)
-        copy.clicked.connect(self._copy)
-        export.clicked.connect(lambda: self.export_requested.emit(self._format()))
-        plots.clicked.connect(self.plots_requested)
-        run.clicked.connect(self.run_requested)
-        self.forbid_running("")
-        self._write()
+            self.formats.setTabToolTip(index, kind.purpose)
+        self.formats.currentChanged.connect(self._change_format)
+        self.status = Line(role="muted")
+        self.status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self.text = code_box("The export")
+        self.text.setMinimumHeight(_COMMAND_HEIGHT)
+        self.error = Paragraph(role="error")
+        self.copy_button = button("Copy")
+        self.run_button = button("Run")
+        self.export_button = button("Export config", "primary")
+        self.export_button.setToolTip("Saves this as a file. A command becomes a script.")
+        self.plots_button = button("Save plots")
+        self.plots_button.setToolTip("Saves the run's graphs and those of the Explore page as one PNG")
+
+        left_buttons = column(self.copy_button, self.run_button, STRETCH, gap=6)
+        right_buttons = column(self.export_button, self.plots_button, STRETCH, gap=6)
+        self.add(
+            row(self.formats, self.status, gap=8, stretches=(0, 1)),
+            row(self.text, left_buttons, right_buttons, gap=8, stretches=(1,)),
+            self.error,
+        )
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self._exported)
+
+    def chosen_format(self) -> Format:
+        return list(FORMATS)[self.formats.currentIndex()]
 
     def show_session(self, session: Session) -> None:
         self._session = session
-        self._write()
+        export_format = self.chosen_format()
+        try:
+            self._exported = export_text(session, export_format)
+            self.show_status("Not all is expressed." if export_notes(session, export_format) else "")
+        except TunerError as error:
+            self._exported = ""
+            self.show_error(str(error))
+        wrap = QPlainTextEdit.LineWrapMode
+        self.text.setMaximumHeight(_COMMAND_HEIGHT if export_format in SHELLS else _FILE_HEIGHT)
+        self.text.setLineWrapMode(wrap.NoWrap if export_format == "csv" else wrap.WidgetWidth)
+        self.text.setPlainText(self._exported)
 
-    def show_outcome(self, status: str = "", error: str = "") -> None:
+    def show_status(self, status: str) -> None:
         self.status.set_message(status)
-        self.error.set_message(error)
+        self.error.set_message("")
 
-    def forbid_running(self, reason: str) -> None:
-        """An empty reason allows it again."""
-        self.run_button.setEnabled(not reason)
+    def show_error(self, message: str) -> None:
+        self.status.set_message("")
+        self.error.set_message(message)
+
+    def show_obstacle_to_running(self, reason: str) -> None:
+        """Say in the Run button's tooltip why it is disabled. With an empty reason, say what it does."""
         self.run_button.setToolTip(reason or _RUN_TIP)
 
-    def _format(self) -> Format:
-        return list(FORMATS)[self.formats.currentIndex()]
+    def copy(self) -> None:
+        QGuiApplication.clipboard().setText(self._exported)
+        self.show_status("Copied.")
 
-    def _write(self) -> None:
-        form, text, problem, notes = self._format(), "", "", list[str]()
-        try:
-            if self._session:
-                text, notes = export_text(self._session, form), export_notes(self._session, form)
-        except TunerError as error:
-            problem = str(error)
-        self.text.setMaximumHeight(_LINE_HEIGHT if form in SHELLS else _FILE_HEIGHT)
-        self.text.setLineWrapMode(
-            self.text.LineWrapMode.NoWrap if form == "csv" else self.text.LineWrapMode.WidgetWidth
-        )
-        self.text.setPlainText(text)
-        self.copy_button.setEnabled(bool(text))
-        self.show_outcome("Not all is expressed." if notes else "", problem)
-
-    def _copy(self) -> None:
-        # Not the text box's own text, in which Qt turns no-break spaces into spaces.
+    def _change_format(self) -> None:
         if self._session:
-            QGuiApplication.clipboard().setText(export_text(self._session, self._format()))
-            self.show_outcome("Copied.")
+            self.show_session(self._session)
+        self.format_changed.emit()

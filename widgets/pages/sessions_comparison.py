@@ -3,25 +3,14 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QDialog, QGridLayout, QWidget
+from PySide6.QtWidgets import QDialog, QWidget
 
-from tuner.core.knobs import KNOBS
+from tuner.core.knobs import KNOBS, Config
 from tuner.sessions.session import Session
 from tuner.sessions.store import SessionEntry
-from widgets.common.layout import (
-    STRETCH,
-    Card,
-    Label,
-    Line,
-    Paragraph,
-    choice,
-    clear,
-    closer,
-    column,
-    dialog_layout,
-    row,
-    scrolling,
-)
+from widgets.common.controls import close_button, combo_box
+from widgets.common.layout import STRETCH, clear_layout, column, dialog_layout, grid_layout, row, scrolling
+from widgets.common.text import Card, Label, Line, Paragraph
 from widgets.common.wording import (
     ESTIMATE_LEGEND,
     GENERATION_SPEED,
@@ -42,51 +31,59 @@ class SessionComparison(QDialog):
     def __init__(self, parent: QWidget, session: Session, others: Sequence[SessionEntry]) -> None:
         super().__init__(parent)
         self.setWindowTitle("Compare sessions")
-        self._session, self.error = session, Paragraph(role="error")
-        self.other = choice("Compare with", {each.id: f"{each.name} · {date_text(each.created)}" for each in others})
+        self._session = session
+        self.error = Paragraph(role="error")
+        self.other = combo_box("Compare with", {each.id: f"{each.name} · {date_text(each.created)}" for each in others})
         self.other.currentIndexChanged.connect(lambda: self.other_chosen.emit(self.other.currentData()))
-        self._grid = QGridLayout()
-        self._grid.setVerticalSpacing(5)
-        self._grid.setHorizontalSpacing(14)
+        facts = QWidget()
+        self._grid = grid_layout(facts, across=14, down=5)
         self._grid.setColumnMinimumWidth(0, _NAME_WIDTH)
-        for side in (1, 2):
-            self._grid.setColumnStretch(side, 1)
+        self._grid.setColumnStretch(1, 1)
+        self._grid.setColumnStretch(2, 1)
+
         heading = row(Line(session.name, "title"), self.other, stretches=(1, 1))
-        heading.setContentsMargins(_NAME_WIDTH + 28, 0, 14, 0)
-        table = scrolling(column(Card("", self._grid), STRETCH))
-        foot = row(Paragraph(f"{_CAVEAT} {ESTIMATE_LEGEND}.", "small"), closer(self), stretches=(1,))
+        heading.setContentsMargins(_NAME_WIDTH + 28, 0, 14, 0)  # This puts each name above its column.
+        table = scrolling(column(Card("", facts), STRETCH))
+        foot = row(Paragraph(f"{_CAVEAT} {ESTIMATE_LEGEND}.", "small"), close_button(self), stretches=(1,))
         self.setLayout(dialog_layout(heading, self.error, table, foot))
         self.resize(920, 620)
 
     def show_other(self, other: Session) -> None:
-        self.error.set_message("")
-        clear(self._grid)
-        sides = _facts(self._session), _facts(other)
-        for line, name in enumerate(sides[0]):
-            values = [side[name] for side in sides]
-            if any(values):
-                self._grid.addWidget(Label(name, "muted"), line, 0, Qt.AlignmentFlag.AlignTop)
-                for side, value in enumerate(values, 1):
-                    self._grid.addWidget(Paragraph(value or "–", "strong" if len(set(values)) > 1 else ""), line, side)
+        self.show_error("")
+        right_facts = _facts(other)
+        for line, (name, left) in enumerate(_facts(self._session).items()):
+            right = right_facts[name]
+            if not left and not right:
+                continue
+            role = "" if left == right else "strong"
+            self._grid.addWidget(Label(name, "muted"), line, 0, Qt.AlignmentFlag.AlignTop)
+            self._grid.addWidget(Paragraph(left or "–", role), line, 1)
+            self._grid.addWidget(Paragraph(right or "–", role), line, 2)
 
-    def show_problem(self, message: str) -> None:
-        clear(self._grid)
+    def show_error(self, message: str) -> None:
+        clear_layout(self._grid)
         self.error.set_message(message)
 
 
 def _facts(session: Session) -> dict[str, str]:
-    """The same names for every session; what it lacks is empty."""
-    setup, result, so_far = session.setup, session.result, session.best
-    speeds = result.best if result else so_far.speeds if so_far else None
-    chosen = result or so_far
-    settings = chosen.config.settings() if chosen else {}
+    """Return the same names for every session, with an empty value for what this one lacks."""
+    setup = session.setup
+    result = session.result
+    speeds = None
+    config = Config()
+    if result:
+        speeds = result.best
+        config = result.config
+    elif session.best:
+        speeds = session.best.speeds
+        config = session.best.config
     return {
         "Typical request": speeds_figure(speeds.seconds, speeds, " s") if speeds else "",
         PROMPT_SPEED: speeds_figure(speeds.pp, speeds) if speeds else "",
         GENERATION_SPEED: speeds_figure(speeds.tg, speeds) if speeds else "",
         "Gain over its defaults": gain_text(result) if result else "",
         "Proved to": proof_text(result, setup.workload.ctx) if result else "",
-        **{knob.label: str(settings.get(name, "")) for name, knob in KNOBS.items()},
+        **{knob.label: str(config.settings().get(name, "")) for name, knob in KNOBS.items()},
         "Model": f"{setup.model.name}, {setup.model.facts()['Size']}",
         "Use": setup.workload.describe(),
         "GPU": ", ".join(device.description for device in setup.engine.devices),

@@ -1,119 +1,97 @@
 """Where the user pastes the command that they run now, or takes it from their server, and sees how it was read."""
 
+import functools
 from collections.abc import Sequence
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QMenu, QWidget
 
-from tuner.core.errors import InputError
-from tuner.core.options import OwnCommand
-from tuner.llamacpp.pasted import read_command
+from tuner.llamacpp.pasted.command import PastedCommand
 from tuner.llamacpp.running_servers import RunningServer
-from widgets.common.layout import STRETCH, Facts, Messages, Paragraph, button, code_box, column, row
+from widgets.common.controls import button
+from widgets.common.layout import STRETCH, column, row
+from widgets.common.text import Facts, Messages, Paragraph, code_box, plain_menu_text
 
-_PAUSE_MS = 250  # in typing
 _LONGEST_FACT = 400
+_MOST_REMARKS = 12
 _HINT = "Paste a command, script, systemd unit, Compose file, llama-swap entry or router preset. Nothing in it is run."
 _FROM_RUNNING = "Taken from llama-server {}. After you press Tune, tuning waits until you have stopped that server."
 
 
 class CommandBox(QWidget):
-    changed = Signal()
-    model_named = Signal(OwnCommand)  # when the text names another model than before
-    running_requested = Signal()
-    program_named = Signal(str)  # that of the running server
+    text_edited = Signal(str)
+    server_chosen = Signal(RunningServer)
 
     def __init__(self) -> None:
         super().__init__()
-        self.text, self.facts, self.remarks = code_box("Your present command"), Facts(), Messages()
-        self.error, self._hint = Paragraph(role="error"), Paragraph(_HINT, "small")
-        self._read_text, self._model, self._named = "", "", ""
-        self._command: OwnCommand | None = None
-        self.running: RunningServer | None = None  # while its command stands in place of the text
-        self.running_button = button("Use the llama-server that is running now")
-        self.paste_button, self.servers_menu = button("Paste a command instead"), QMenu(self)
-        self._source = Paragraph(role="info")
-        self._timer = QTimer(self, singleShot=True, interval=_PAUSE_MS)
+        self.text = code_box("Your present command")
         self.text.setReadOnly(False)
         self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextEditorInteraction)
         self.text.setPlaceholderText("llama-server -m model.gguf -ngl 99 -c 16384")
         self.text.setFixedHeight(84)
+        self.text.textChanged.connect(self._on_text_changed)
+        self._known_text = ""  # Asking the box for a long text at every change of state would be slow.
+        self._hint = Paragraph(_HINT, "small")
+        self._source = Paragraph(role="info")
+        self.none_running = Paragraph(role="info")
+        self.error = Paragraph(role="error")
+        self.facts = Facts()
+        self.remarks = Messages()
+        self.running_button = button("Use the llama-server that is running now")
+        self.paste_button = button("Paste a command instead")
         self.paste_button.hide()
+        self.servers_menu = QMenu(self)
+
         buttons = row(self.running_button, self.paste_button, STRETCH, gap=8)
-        self.setLayout(
-            column(self.text, self._hint, self._source, self.error, self.facts, self.remarks, buttons, gap=6)
-        )
-        self.running_button.clicked.connect(self.running_requested)
-        self.paste_button.clicked.connect(lambda: self._take_running(None))
-        self.text.textChanged.connect(self._timer.start)
-        self._timer.timeout.connect(self._announce)
+        reading = column(self._source, self.none_running, self.error, self.facts, self.remarks, gap=6)
+        self.setLayout(column(self.text, self._hint, reading, buttons, gap=6))
 
-    def command(self) -> OwnCommand | None:
-        """Of the text as it is now. Raises InputError if that cannot be used."""
-        if self.text.toPlainText() != self._read_text:
-            self._read()
-        if self.error.text():
-            raise InputError(f"Your command cannot be used. {self.error.text()}")
-        return self._command
+    def show_source(self, pasted_text: str, server: RunningServer | None) -> None:
+        """Show the pasted text, or else name the running server whose command stands in its place."""
+        if pasted_text != self._known_text:
+            self._known_text = pasted_text
+            with QSignalBlocker(self.text):
+                self.text.setPlainText(pasted_text)
+        self.text.setVisible(server is None)
+        self.running_button.setVisible(server is None)
+        self.paste_button.setVisible(server is not None)
+        self._source.set_message(_FROM_RUNNING.format(server.describe()) if server else "")
 
-    def show_model(self, path: str) -> None:
-        """It picks among several commands in the text."""
-        self._model = path
-        self._read()
+    def show_reading(self, command: PastedCommand | None, error: str) -> None:
+        """Show how the command was read, or why it could not be."""
+        self._hint.setVisible(command is None and not self.text.isHidden())
+        self.error.set_message(error)
+        self.facts.show_facts(_facts(command) if command else {})
+        remarks = command.remarks[:_MOST_REMARKS] if command else ()
+        self.remarks.show_messages((remark.text, "small") for remark in remarks)
 
-    def offer_running(self, servers: Sequence[RunningServer]) -> None:
-        """Takes the only one, or lets the user choose."""
+    def offer_servers(self, servers: Sequence[RunningServer]) -> None:
+        """Let the user choose among the running servers. If there is only one, it is chosen at once."""
+        self.none_running.set_message("")
         if len(servers) == 1:
-            self._take_running(servers[0])
+            self.server_chosen.emit(servers[0])
             return
         self.servers_menu.clear()
         for server in servers:
-            action = self.servers_menu.addAction(f"Process {server.describe()}".replace("&", "&&"))
-            action.triggered.connect(lambda _=False, server=server: self._take_running(server))
+            title = plain_menu_text(f"Process {server.describe()}")
+            self.servers_menu.addAction(title, functools.partial(self.server_chosen.emit, server))
         self.servers_menu.popup(self.running_button.mapToGlobal(self.running_button.rect().bottomLeft()))
 
-    def show_none_running(self, reason: str) -> None:
-        self._source.set_message(reason)
+    def _on_text_changed(self) -> None:
+        self._known_text = self.text.toPlainText()
+        self.none_running.set_message("")
+        self.text_edited.emit(self._known_text)
 
-    def _take_running(self, server: RunningServer | None) -> None:
-        self.running = server
-        self.text.setVisible(not server)
-        self.running_button.setVisible(not server)
-        self.paste_button.setVisible(bool(server))
-        self._source.set_message(_FROM_RUNNING.format(server.describe()) if server else "")
-        self._announce()
-        if server and server.program:
-            self.program_named.emit(server.program)
 
-    def _announce(self) -> None:
-        self._read()
-        before, self._named = self._named, self._command.model if self._command else ""
-        if self._named not in ("", before):
-            self.model_named.emit(self._command)
-        self.changed.emit()
-
-    def _read(self) -> None:
-        self._read_text, self._command = self.text.toPlainText(), None
-        facts, remarks, error = {}, [], ""
-        if self.running or self._read_text.strip():
-            try:
-                pasted = self.running.command if self.running else read_command(self._read_text, self._model)
-                self._command = pasted.for_tuning(self.running.folder if self.running else "")
-            except InputError as problem:
-                error = str(problem)
-            else:
-                settings = pasted.settings
-                facts = {
-                    "Model": str(settings.pop("model", "")),
-                    "Settings": ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in settings.items()),
-                    "Other flags": " ".join(pasted.kept),
-                    "Variables": " ".join(f"{name}={value}" for name, value in pasted.env.items()),
-                }
-                remarks = [remark.text for remark in pasted.remarks]
-        self._hint.setVisible(not (facts or self.running))
-        self.error.set_message(error)
-        self.facts.show_facts({name: _shortened(value) for name, value in facts.items() if value})
-        self.remarks.show_messages((remark, "small") for remark in remarks[:12])
+def _facts(command: PastedCommand) -> dict[str, str]:
+    settings = [f"{name.replace('_', ' ')} {value}" for name, value in command.settings.items() if name != "model"]
+    facts = {
+        "Model": str(command.settings.get("model", "")),
+        "Settings": ", ".join(settings),
+        "Other flags": " ".join(command.kept),
+        "Variables": " ".join(f"{name}={value}" for name, value in command.env.items()),
+    }
+    return {name: _shortened(value) for name, value in facts.items() if value}
 
 
 def _shortened(text: str) -> str:

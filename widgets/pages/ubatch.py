@@ -1,114 +1,131 @@
-"""The Micro-batch page: what a larger one costs and gains, and the handoff that offers both."""
+"""The Micro-batch page: what a larger micro-batch costs and gains, and the handoff that offers both."""
 
-from PySide6.QtCore import Signal
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QSizePolicy, QWidget
+from collections.abc import Sequence
 
-# isort: split
-# Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
+from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from tuner.features.ubatch import wording
 from tuner.features.ubatch.chain import Link, UbatchChain
 from tuner.records.trials import Phase
-from widgets.common.estimates import predicted_text
-from widgets.common.layout import STRETCH, Card, Label, Messages, Paragraph, column, holding, plain_tip, row, scrolling
-from widgets.common.run_bar import TextTable
+from widgets.common.layout import STRETCH, column, container, row, scrolling
+from widgets.common.text import Card, Label, Paragraph, plain_tip
+from widgets.common.theme import ORANGE
+from widgets.common.wording import predicted_text
 from widgets.pages.ubatch_handoff import HandoffCard
-from widgets.plots.marks import BLUE, MEASURED, MEASURED_ELSEWHERE, NO_ROOM, ORANGE, PREDICTED, Legend, Mark
+from widgets.plots.marks import INTERVAL_FILL, MEASURED, MEASURED_ELSEWHERE, NO_ROOM, PREDICTED, Legend, Mark
 from widgets.plots.plot import Plot, Spot
+from widgets.tables.text_table import LabelTable
 
 _BUFFER = Mark("Compute buffer; above it, the layers with weights in RAM", "s", 11, ORANGE)
 _HEADROOM = 1.18
 
 
 class UbatchPage(QWidget):
-    shown = Signal()
-
     def __init__(self) -> None:
         super().__init__()
-        self._chain: UbatchChain | None = None
-        self.absence, self.headline, self._details = Paragraph(role="muted"), Paragraph(role="title"), Messages()
-        self._subject, self._legend, self.handoff = Paragraph(role="small"), Legend(), HandoffCard()
-        self.table = TextTable("Each micro-batch")
-        self.plots = {
-            "1. The buffer grows": Plot(self._draw_buffers),
-            "2. Prompt speed": Plot(lambda: self._draw_speeds("pp")),
-            "3. Generation speed": Plot(lambda: self._draw_speeds("tg")),
+        self._links: Sequence[Link] = ()
+        self.placeholder = Paragraph(role="muted")
+        self.headline = Paragraph(role="title")
+        self._details = Paragraph()
+        self._buffer_plot = Plot(self._draw_buffers)
+        self._speed_plots: dict[Phase, Plot] = {
+            "pp": Plot(lambda: self._draw_speeds("pp")),
+            "tg": Plot(lambda: self._draw_speeds("tg")),
         }
-        self._buffers, pp, tg = self.plots.values()
-        self._speeds: dict[Phase, Plot] = {"pp": pp, "tg": tg}
-        panels = [holding(column(Label(title, "strong"), plot, gap=2)) for title, plot in self.plots.items()]
-        for panel, (title, plot) in zip(panels, self.plots.items(), strict=True):
-            panel.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)  # all get the same share
-            panel.setFixedHeight(180)
-            plot.setAccessibleName(f"Graph: {title}, against the micro-batch")
-            plot.setAccessibleDescription("The figures are in the table below.")
-        chain = Card("", self.headline, self._details, row(*panels), self._legend, self.table, self._subject)
-        self._answer = holding(column(chain, self.handoff))
-        self._waiting = Card("Why does a larger micro-batch slow generation, and can I have both?", self.absence)
-        self.setLayout(column(scrolling(column(self._waiting, self._answer, STRETCH))))
-        self._answer.hide()
+        self._legend = Legend()
+        self.table = LabelTable("Each micro-batch")
+        self._subject = Paragraph(role="small")
+        self.handoff = HandoffCard()
 
-    def showEvent(self, event: QShowEvent) -> None:
-        self.shown.emit()
-
-    def show_absence(self, why: str) -> None:
-        self.absence.set_message(why)
+        plots = row(
+            _panel("1. The buffer grows", self._buffer_plot),
+            _panel("2. Prompt speed", self._speed_plots["pp"]),
+            _panel("3. Generation speed", self._speed_plots["tg"]),
+        )
+        chain = Card("", self.headline, self._details, plots, self._legend, self.table, self._subject)
+        self._answer = container(column(chain, self.handoff))
         self._answer.hide()
-        self._waiting.show()
+        self._question = Card("Why does a larger micro-batch slow generation, and can I have both?", self.placeholder)
+        self.setLayout(column(scrolling(column(self._question, self._answer, STRETCH))))
+
+    def show_placeholder(self, text: str) -> None:
+        """Show the page's question and a neutral line in place of the answer."""
+        self.placeholder.set_message(text)
+        self._answer.hide()
+        self._question.show()
 
     def show_chain(self, chain: UbatchChain, session_name: str) -> None:
-        self._chain = chain
+        self._links = chain.links
         headline, *details = wording.answer(chain)
         self.headline.set_message(headline)
-        self._details.show_messages([(" ".join(details), "")])
+        self._details.set_message(" ".join(details))
         self.table.show_rows(wording.HEADINGS, wording.table(chain))
         self._subject.set_message(f"From the session {session_name}. {wording.LEGEND}")
-        marks = [_mark(link) for link in chain.links if link.measured and link.fits]
-        self._legend.show_marks([_BUFFER, PREDICTED, *marks, *(NO_ROOM for link in chain.links if not link.fits)])
-        self._waiting.hide()
+        marks = [_BUFFER, PREDICTED]
+        marks += [_measured_mark(link) for link in chain.links if link.measured and link.fits]
+        if not all(link.fits for link in chain.links):
+            marks.append(NO_ROOM)
+        self._legend.show_marks(marks)
+        self._question.hide()
         self._answer.show()
-        for plot in self.plots.values():
+        for plot in (self._buffer_plot, *self._speed_plots.values()):
             plot.redraw()
 
-    def _frame(self, plot: Plot, links: tuple[Link, ...], title: str, top: float) -> None:
-        labels = [f"{link.ubatch // 1024}k" if link.ubatch % 1024 == 0 else str(link.ubatch) for link in links]
-        plot.show_axis("bottom", "-ub (tokens)", -0.5, len(links) - 0.5, labels)
-        plot.show_axis("left", title, 0, _HEADROOM * top or 1)
-        for index, link in enumerate(links):
+    def _draw_axes(self, plot: Plot, unit: str, highest: float) -> None:
+        """Draw the axes, with a position for each micro-batch, and hatch the positions that do not fit."""
+        top = _HEADROOM * highest
+        labels = [_size_label(link.ubatch) for link in self._links]
+        plot.show_axis("bottom", "-ub (tokens)", -0.5, len(labels) - 0.5, labels)
+        plot.show_axis("left", unit, 0, top or 1)
+        for index, link in enumerate(self._links):
             if not link.fits:
-                plot.add_box((index - 0.5, index + 0.5), (0, _HEADROOM * top), NO_ROOM.brush())
+                plot.add_box((index - 0.5, index + 0.5), (0, top), NO_ROOM.brush())
 
     def _draw_buffers(self) -> None:
-        if self._chain:
-            links = self._chain.links
-            self._frame(self._buffers, links, "MiB", max(link.buffer_mib for link in links))
-            for index, link in enumerate(links):
-                tip = plain_tip(f"{link.buffer_mib:,.0f} MiB ({link.buffer_basis}) with {link.config.describe()}")
-                self._buffers.add_box((index - 0.3, index + 0.3), (0, link.buffer_mib), _BUFFER.brush(), tip)
-                if link.fits:
-                    self._buffers.add_text(index, link.buffer_mib, str(link.cpu_layers), (0, -8))
+        if not self._links:
+            return
+        plot = self._buffer_plot
+        self._draw_axes(plot, "MiB", max(link.buffer_mib for link in self._links))
+        for index, link in enumerate(self._links):
+            tip = plain_tip(f"{link.buffer_mib:,.0f} MiB ({link.buffer_basis}) with {link.config.describe()}")
+            plot.add_box((index - 0.3, index + 0.3), (0, link.buffer_mib), _BUFFER.brush(), tip)
+            if link.fits:
+                plot.add_text(index, link.buffer_mib, str(link.cpu_layers), offset=(0, -8))
 
     def _draw_speeds(self, phase: Phase) -> None:
-        if not self._chain:
+        if not self._links:
             return
-        plot, fitting = self._speeds[phase], [(i, link) for i, link in enumerate(self._chain.links) if link.fits]
-        spots = []
-        for index, link in fitting:
+        plot = self._speed_plots[phase]
+        predicted = []
+        measured = []
+        for index, link in enumerate(self._links):
+            if not link.fits:
+                continue
             speed = getattr(link, phase)
-            plot.add_box((index - 0.1, index + 0.1), (speed.low, speed.high), pg.mkBrush(f"{BLUE}38"))
+            plot.add_box((index - 0.1, index + 0.1), (speed.low, speed.high), pg.mkBrush(INTERVAL_FILL))
             tip = plain_tip(f"Predicted for {link.config.describe()}: {predicted_text(phase, speed)}")
-            spots.append(Spot(index, speed.value, PREDICTED, tip))
-        plot.add_predicted_line([spot.x for spot in spots], [spot.y for spot in spots])
-        spots += [
-            Spot(index, getattr(seen, phase), _mark(link), plain_tip(f"Trial {seen.trial}: {seen.config.describe()}"))
-            for index, link in fitting
-            if (seen := link.measured)
-        ]
-        plot.add_spots(spots)
-        self._frame(plot, self._chain.links, "tokens/s", max((spot.y for spot in spots), default=0))
+            predicted.append(Spot(index, speed.value, PREDICTED, tip))
+            if link.measured:
+                tip = plain_tip(f"Trial {link.measured.trial}: {link.measured.config.describe()}")
+                measured.append(Spot(index, getattr(link.measured, phase), _measured_mark(link), tip))
+        plot.add_predicted_line([spot.x for spot in predicted], [spot.y for spot in predicted])
+        plot.add_spots(predicted + measured)
+        self._draw_axes(plot, "tokens/s", max((spot.y for spot in predicted + measured), default=0))
 
 
-def _mark(link: Link) -> Mark:
+def _panel(title: str, plot: Plot) -> QWidget:
+    plot.setAccessibleName(f"Graph: {title}, against the micro-batch")
+    plot.setAccessibleDescription("The figures are in the table below.")
+    panel = container(column(Label(title, "strong"), plot, gap=2))
+    panel.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)  # This makes all panels equally wide.
+    panel.setFixedHeight(180)
+    return panel
+
+
+def _size_label(ubatch: int) -> str:
+    return f"{ubatch // 1024}k" if ubatch % 1024 == 0 else str(ubatch)
+
+
+def _measured_mark(link: Link) -> Mark:
     return MEASURED if link.measured and link.measured.config == link.config else MEASURED_ELSEWHERE

@@ -1,151 +1,208 @@
-"""A small plot for each knob: what happens if only that one is turned."""
+"""A small plot for each knob, which shows what happens if only that knob is turned."""
 
 import itertools
-import statistics
-from dataclasses import astuple, replace
+import math
+from dataclasses import replace
 
-from PySide6.QtCore import QTimer
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QGridLayout, QSizePolicy, QWidget
-
-# isort: split
-# Only after PySide6, which tells pyqtgraph which Qt to use.
 import pyqtgraph as pg
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from tuner.core.estimate import MEASURES, Measure
 from tuner.core.knobs import KNOBS
 from tuner.features.explore.records import Curve
-from widgets.common.estimates import MEASURE_TITLES, MEASURE_UNITS, change_text, value_text
-from widgets.common.layout import STRETCH, Card, Label, Paragraph, column, holding, row, tab_bar
-from widgets.plots.marks import BLUE, MEASURED_ELSEWHERE, NO_ROOM, OFF_THE_SCALE, PREDICTED, Legend, Mark, mark_of
-from widgets.plots.plot import Plot, Spot, predicted_tip, tried_tip
+from widgets.common.controls import tab_bar
+from widgets.common.layout import STRETCH, column, grid_layout, row
+from widgets.common.text import Card, Label, Paragraph
+from widgets.common.theme import BLUE
+from widgets.common.wording import MEASURE_TITLES, MEASURE_UNITS, change_text, value_text
+from widgets.plots.marks import (
+    INTERVAL_FILL,
+    MEASURED_ELSEWHERE,
+    NO_ROOM,
+    OFF_THE_SCALE,
+    PREDICTED,
+    Legend,
+    Mark,
+    mark_of,
+    predicted_tip,
+    tried_tip,
+)
+from widgets.plots.plot import Plot, Spot
 
-_HOW = (
+_HELP = (
     "Each plot turns one knob and leaves the others as in the result (★). The dashes are the prediction, and the "
     "band is its 95% interval: wide where little was tried. {} is better; a flat line means that the knob hardly "
     "matters."
 )
-_NOTHING = "Every knob is fixed, or has only one value to take on this machine, so there is nothing to turn."
-_UNITS = {"ubatch": " (tokens)", "threads": " (threads)", "batch_threads": " (threads)"} | dict.fromkeys(
-    ("ngl", "ncmoe", "ncffn"), " (layers)"
-)
+_NOTHING_TO_TURN = "Every knob is fixed, or has only one value to take on this machine, so there is nothing to turn."
+_UNITS = {
+    "ubatch": "tokens",
+    "threads": "threads",
+    "batch_threads": "threads",
+    "ngl": "layers",
+    "ncmoe": "layers",
+    "ncffn": "layers",
+}
 _SHORT_TITLES = {"seconds": "Request time", "pp": "Prompt", "tg": "Generation"}
 _RING = replace(PREDICTED, size=7)
-_BAND = f"{BLUE}38"
-_MOST_COLUMNS = 4
 _MOST_LABELS = 9
 _MARGIN = 0.05
-_FURTHEST = 1.7  # times the result's figure; a taller scale would flatten what matters
+_FURTHEST = 1.7  # The scale ends at this many times the result's figure. A taller one would flatten what matters.
 
 
 class CurvesView(Card):
     def __init__(self) -> None:
-        measures, grid, legend, how = tab_bar(MEASURE_TITLES.values()), QGridLayout(), Legend(), Paragraph(role="muted")
-        heading = row(Label("What does each knob do?", "strong"), STRETCH, measures)
-        super().__init__("", column(heading, how, holding(grid), legend, gap=8, stretches=(0, 0, 1)))
-        grid.setContentsMargins(0, 0, 0, 0)
-        self.measures, self._grid, self._legend, self._how = measures, grid, legend, how
+        super().__init__()
         self._curves: tuple[Curve, ...] = ()
         self._panels: list[_Panel] = []
-        self._marks: list[list[Mark]] = []  # of the panels that are up to date
-        # Plots are slow to make, so they wait until they are seen, come one at a time, and are used again.
-        self._filling = QTimer(self, interval=0)
-        self._filling.timeout.connect(self._fill_next)
-        grid.setHorizontalSpacing(14)
-        measures.setAccessibleName("Figure to plot")
-        measures.currentChanged.connect(lambda: self.show_curves(self._curves))
+        self._filled = 0  # This many panels are up to date.
+        self._marks: list[Mark] = []
+        # Plots are slow to make. So they wait until they are seen, come one at a time, and are used again.
+        self._fill_timer = QTimer(self, interval=0)
+        self._fill_timer.timeout.connect(self._fill_next)
+        self.measures = tab_bar("Figure to plot", MEASURE_TITLES.values())
+        self.measures.currentChanged.connect(lambda: self.show_curves(self._curves))
+        self._help = Paragraph(role="muted")
+        self._legend = Legend()
+        panels = QWidget()
+        self._grid = grid_layout(panels, across=14, down=6)
+        heading = row(Label("What does each knob do?", "strong"), STRETCH, self.measures)
+        self.add(column(heading, self._help, panels, self._legend, gap=8, stretches=(0, 0, 1)))
 
     def show_curves(self, curves: tuple[Curve, ...]) -> None:
-        self._curves, self._marks = curves, []
+        self._curves = curves
+        self._filled = 0
+        self._marks = []
         better = "Lower" if self._measure() == "seconds" else "Higher"
-        self._how.set_message(_HOW.format(better) if curves else _NOTHING)
+        self._help.set_message(_HELP.format(better) if curves else _NOTHING_TO_TURN)
         self._legend.setVisible(bool(curves))
         self.measures.setVisible(bool(curves))
         for panel in self._panels:
             panel.hide()
             self._grid.removeWidget(panel)
-        for place in range(_MOST_COLUMNS):
-            self._grid.setColumnStretch(place, int(place < self._columns()))
+        columns = self._columns()
+        for place in range(max(columns, self._grid.columnCount())):
+            self._grid.setColumnStretch(place, 1 if place < columns else 0)
         self._grid.setRowStretch(0, 1)
-        self._grid.setRowStretch(1, int(len(curves) > self._columns()))
-        self._filling.start()
+        self._grid.setRowStretch(1, 1 if len(curves) > columns else 0)
+        if self.isVisible():
+            self._fill_timer.start()
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._filling.start()
+        self._fill_timer.start()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._fill_timer.stop()
 
     def _measure(self) -> Measure:
         return MEASURES[self.measures.currentIndex()]
 
     def _columns(self) -> int:
-        return max(2, (len(self._curves) + 1) // 2)
+        """Return how many columns put the panels in at most two rows."""
+        return max(2, math.ceil(len(self._curves) / 2))
 
     def _fill_next(self) -> None:
-        index, measure = len(self._marks), self._measure()
-        if index == len(self._curves) or not self.isVisible():
-            self._filling.stop()
+        index = self._filled
+        if index == len(self._curves):
+            self._fill_timer.stop()
             return
         if index == len(self._panels):
             self._panels.append(_Panel())
         panel = self._panels[index]
-        self._marks.append(panel.show_curve(self._curves[index], measure, _scale(self._curves, measure)))
-        self._grid.addWidget(panel, *divmod(index, self._columns()))
+        measure = self._measure()
+        panel.show_curve(self._curves[index], measure, _shared_scale(self._curves, measure))
+        line, place = divmod(index, self._columns())
+        self._grid.addWidget(panel, line, place)
         panel.show()
-        self._legend.show_marks(itertools.chain(*self._marks))
+        self._filled += 1
+        self._marks += panel.marks()
+        self._legend.show_marks(self._marks)
 
 
-def _scale(curves: tuple[Curve, ...], measure: Measure) -> tuple[float, float]:
-    """One for all plots, so that the knobs that matter stand out."""
-    fitting = [point.predicted[measure] for curve in curves for point in curve.points if point.fits]
+def _shared_scale(curves: tuple[Curve, ...], measure: Measure) -> tuple[float, float]:
+    """Return the bottom and the top of one scale for all plots, so that the knobs that matter stand out."""
+    predicted = [point.predicted[measure].value for curve in curves for point in curve.points if point.fits]
     measured = [getattr(tried.speeds, measure) for curve in curves for _, tried in curve.tried_on + curve.tried_off]
-    own = curves[0].points[curves[0].chosen].predicted[measure]
-    low = min(own.low, *(each.value for each in fitting), *measured)
-    high = max(own.high, min(max(each.value for each in fitting), _FURTHEST * own.value), *measured)
-    room = 3 * _MARGIN * (high - low)
-    return max(0, low - room), high + room
+    result = curves[0].points[curves[0].chosen].predicted[measure]
+    highest_predicted = min(max(predicted), _FURTHEST * result.value)
+    low = min(result.low, *predicted, *measured)
+    high = max(result.high, highest_predicted, *measured)
+    margin = 3 * _MARGIN * (high - low)
+    return max(0, low - margin), high + margin
 
 
 class _Panel(QWidget):
+    """One knob's title, explanation and plot. show_curve() must be called before it is shown."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._title, self._explanation, self._plot = Label(role="strong"), Paragraph(role="small"), Plot(self._draw)
-        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)  # all get the same share
+        self._title = Label(role="strong")
+        self._explanation = Paragraph(role="small")
+        self._plot = Plot(self._draw)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)  # This makes all panels one size.
         self.setLayout(column(self._title, self._explanation, self._plot, gap=1))
 
-    def show_curve(self, curve: Curve, measure: Measure, scale: tuple[float, float]) -> list[Mark]:
-        """Returns the marks that it uses."""
-        self._curve, self._measure, self._scale, knob = curve, measure, scale, KNOBS[curve.knob]
-        self._is_count = not knob.choices and curve.knob != "ubatch"
-        self._xs = [
-            knob.as_number(point.value) if self._is_count else index for index, point in enumerate(curve.points)
-        ]
-        self._title.setText(knob.label)
-        self._explanation.set_message(knob.explanation)
-        self._plot.setAccessibleName(f"Graph: {MEASURE_TITLES[measure]} against {knob.label}")
-        self._plot.setAccessibleDescription(_in_words(curve, measure))
+    def show_curve(self, curve: Curve, measure: Measure, scale: tuple[float, float]) -> None:
+        self._curve = curve
+        self._knob = KNOBS[curve.knob]
+        self._measure = measure
+        self._scale = scale
+        # Counts of layers or threads lie on a scale. Choices, and micro-batches, which double, are evenly spaced.
+        self._is_on_a_scale = not self._knob.choices and curve.knob != "ubatch"
+        if self._is_on_a_scale:
+            self._xs = [self._knob.as_number(point.value) for point in curve.points]
+        else:
+            self._xs = [float(index) for index in range(len(curve.points))]
+        self._title.setText(self._knob.label)
+        self._explanation.set_message(self._knob.explanation)
+        self._plot.setAccessibleName(f"Graph: {MEASURE_TITLES[measure]} against {self._knob.label}")
+        self._plot.setAccessibleDescription(_describe(curve, measure))
         self._plot.redraw()
-        return [*(spot.mark for spot in self._spots()), *(NO_ROOM for point in curve.points if not point.fits)]
+
+    def marks(self) -> list[Mark]:
+        """Return the marks that the plot uses, for the legend."""
+        marks = [spot.mark for spot in self._spots()]
+        if not all(point.fits for point in self._curve.points):
+            marks.append(NO_ROOM)
+        return marks
 
     def _spots(self) -> list[Spot]:
-        curve, measure, xs = self._curve, self._measure, self._xs
-        ceiling = self._scale[1] - _MARGIN * (self._scale[1] - self._scale[0])
-        above = [point.fits and point.predicted[measure].value > self._scale[1] for point in curve.points]
-        spots = []
-        for index, point in enumerate(curve.points):
-            # A whole row of arrows would read as a plateau.
-            if point.fits and not all(above[max(0, index - 1) : index + 2]):
-                y, mark = (ceiling, OFF_THE_SCALE) if above[index] else (point.predicted[measure].value, _RING)
-                spots.append(Spot(xs[index], y, mark, predicted_tip(point.config, point.predicted)))
-        marked = [(index, tried, MEASURED_ELSEWHERE) for index, tried in curve.tried_off]
-        marked += [(index, tried, mark_of(tried)) for index, tried in curve.tried_on]
-        return spots + [
-            Spot(xs[index], getattr(tried.speeds, measure), mark, tried_tip(tried)) for index, tried, mark in marked
+        marked = [(index, tried, MEASURED_ELSEWHERE) for index, tried in self._curve.tried_off]
+        marked += [(index, tried, mark_of(tried)) for index, tried in self._curve.tried_on]
+        measured = [
+            Spot(self._xs[index], getattr(tried.speeds, self._measure), mark, tried_tip(tried))
+            for index, tried, mark in marked
         ]
+        return self._predicted_spots() + measured
+
+    def _predicted_spots(self) -> list[Spot]:
+        """Return a ring for each point that fits, or an arrow at the top where the curve leaves the scale."""
+        points = self._curve.points
+        bottom, top = self._scale
+        arrow_height = top - _MARGIN * (top - bottom)
+        is_above = [point.fits and point.predicted[self._measure].value > top for point in points]
+        spots = []
+        for index, point in enumerate(points):
+            # Only the ends of a run above the scale get an arrow. A whole row of arrows would read as a plateau.
+            is_among_those_above = all(is_above[max(0, index - 1) : index + 2])
+            if not point.fits or is_among_those_above:
+                continue
+            tip = predicted_tip(point.config, point.predicted)
+            if is_above[index]:
+                spots.append(Spot(self._xs[index], arrow_height, OFF_THE_SCALE, tip))
+            else:
+                spots.append(Spot(self._xs[index], point.predicted[self._measure].value, _RING, tip))
+        return spots
 
     def _draw(self) -> None:
-        room = max(0.5, (self._xs[-1] - self._xs[0]) * _MARGIN)
-        edges = [self._xs[0] - room, *map(statistics.fmean, itertools.pairwise(self._xs)), self._xs[-1] + room]
+        xs = self._xs
+        margin = max(0.5, (xs[-1] - xs[0]) * _MARGIN)
+        # Point i owns the part of the axis from edges[i] to edges[i + 1].
+        edges = [xs[0] - margin, *((left + right) / 2 for left, right in itertools.pairwise(xs)), xs[-1] + margin]
         self._draw_axes(edges[0], edges[-1])
-        for fits, run in itertools.groupby(range(len(self._xs)), key=lambda index: self._curve.points[index].fits):
+        for fits, run in itertools.groupby(range(len(xs)), key=lambda index: self._curve.points[index].fits):
             indices = list(run)
             if fits:
                 self._draw_prediction(indices)
@@ -154,42 +211,46 @@ class _Panel(QWidget):
         self._plot.add_spots(self._spots())
 
     def _draw_axes(self, left: float, right: float) -> None:
-        curve, plot, measure = self._curve, self._plot, self._measure
-        labels = [] if self._is_count else [value_text(curve.knob, point.value) for point in curve.points]
-        moved = "; layers move to fit" if curve.moves_layers else ""
-        plot.show_axis(
-            "bottom", f"{KNOBS[curve.knob].spelling}{_UNITS.get(curve.knob, '')}{moved}", left, right, labels
-        )
-        plot.show_axis("left", f"{_SHORT_TITLES[measure]}, {MEASURE_UNITS[measure]}", *self._scale)
-        if self._is_count:
-            counts = _round_counts(int(self._xs[0]), int(self._xs[-1]))
-            plot.view.getAxis("bottom").setTicks([[(count, str(count)) for count in counts]])
+        curve = self._curve
+        title = self._knob.spelling
+        if curve.knob in _UNITS:
+            title += f" ({_UNITS[curve.knob]})"
+        if curve.moves_layers:
+            title += "; layers move to fit"
+        if self._is_on_a_scale:
+            self._plot.show_axis("bottom", title, left, right)
+            self._plot.show_ticks("bottom", _round_counts(int(self._xs[0]), int(self._xs[-1])))
+        else:
+            labels = [value_text(curve.knob, point.value) for point in curve.points]
+            self._plot.show_axis("bottom", title, left, right, labels)
+        self._plot.show_axis("left", f"{_SHORT_TITLES[self._measure]}, {MEASURE_UNITS[self._measure]}", *self._scale)
 
     def _draw_prediction(self, indices: list[int]) -> None:
         xs = [self._xs[index] for index in indices]
-        values, lows, highs = zip(
-            *(astuple(self._curve.points[i].predicted[self._measure]) for i in indices), strict=True
-        )
-        if KNOBS[self._curve.knob].choices or len(xs) == 1:  # nothing lies between two choices
-            for x, low, high in zip(xs, lows, highs, strict=True):
-                self._plot.add_box((x - 0.12, x + 0.12), (low, high), pg.mkBrush(_BAND))
-        else:
-            ends = (pg.PlotCurveItem(xs, list(end)) for end in (lows, highs))
-            self._plot.view.addItem(pg.FillBetweenItem(*ends, _BAND))
-            self._plot.add_predicted_line(xs, values)
+        estimates = [self._curve.points[index].predicted[self._measure] for index in indices]
+        if self._knob.choices or len(xs) == 1:  # Nothing lies between two choices, so each gets a box.
+            for x, estimate in zip(xs, estimates, strict=True):
+                self._plot.add_box((x - 0.12, x + 0.12), (estimate.low, estimate.high), pg.mkBrush(INTERVAL_FILL))
+            return
+        lows = [estimate.low for estimate in estimates]
+        highs = [estimate.high for estimate in estimates]
+        self._plot.add_band(xs, lows, highs, BLUE, opacity=0.22)
+        self._plot.add_predicted_line(xs, [estimate.value for estimate in estimates])
 
 
-def _in_words(curve: Curve, measure: Measure) -> str:
-    """For those who cannot see the plot."""
-    changes = (
-        f"{value_text(curve.knob, point.value)}: "
-        f"{change_text(measure, point.against_result[measure]) if point.fits else 'does not fit'}"
-        for index, point in enumerate(curve.points)
-        if index != curve.chosen
-    )
+def _describe(curve: Curve, measure: Measure) -> str:
+    """Put the plot in words, for a screen reader."""
+    changes = []
+    for index, point in enumerate(curve.points):
+        if index != curve.chosen:
+            change = change_text(measure, point.against_result[measure]) if point.fits else "does not fit"
+            changes.append(f"{value_text(curve.knob, point.value)}: {change}")
     return f"Predicted against the result. {'; '.join(changes)}."
 
 
 def _round_counts(low: int, high: int) -> range:
-    step = next((step for step in (1, 2, 4, 8, 16, 32) if (high - low) / step < _MOST_LABELS), high)
-    return range(-(-low // step) * step, high + 1, step)
+    """Return the multiples of a power of two from `low` to `high`, few enough to label."""
+    step = 1
+    while (high - low) / step >= _MOST_LABELS:
+        step *= 2
+    return range(math.ceil(low / step) * step, high + 1, step)

@@ -1,17 +1,21 @@
-"""The chart of one finding. What is predicted is shaded, not solid."""
+"""The chart of one finding on the page "A log or command". What is predicted is shaded, and not solid."""
+
+import math
+from dataclasses import replace
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from tuner.core.units import figure_text
 from tuner.features.explain.findings import Chart, Series
-from widgets.common.layout import Paragraph, column, plain_tip
-from widgets.common.theme import SERIES_COLOURS, current_theme
-from widgets.plots.marks import VERMILION, Legend, Mark
+from widgets.common.layout import column
+from widgets.common.text import Paragraph, plain_tip
+from widgets.common.theme import SERIES_COLOURS, VERMILION, current_theme
+from widgets.plots.marks import Legend, Mark
 from widgets.plots.plot import Plot, Spot
 
 _HALF_BAR = 0.3
-_LEAST_ROWS = 3  # so that a lone bar is not a wall
+_FEWEST_ROWS = 3  # With room for fewer, a lone bar would fill the plot.
 _LONGEST_LABEL = 28
 _MOST_TICKS = 12
 
@@ -20,78 +24,102 @@ class FindingPlot(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.chart: Chart | None = None
-        self._plot, self._legend, self._basis = Plot(self._draw), Legend(), Paragraph(role="small")
+        self._plot = Plot(self._draw)
+        self._legend = Legend()
+        self._basis = Paragraph(role="small")
         self.setLayout(column(self._plot, self._legend, self._basis, gap=4))
 
     def show_chart(self, chart: Chart) -> None:
         self.chart = chart
-        self._legend.show_marks(_mark(*each) for each in enumerate(chart.series))
+        self._legend.show_marks(_mark(number, series) for number, series in enumerate(chart.series))
         self._basis.set_message(_basis_text(chart))
         self.setAccessibleName(f"Chart: {chart.title}")
-        rows = (
-            f"{label}: {', '.join(_value_text(chart, series, index) for series in chart.series)}."
-            for index, label in enumerate(chart.labels)
-        )
-        self.setAccessibleDescription(" ".join(rows))
+        self.setAccessibleDescription(_describe(chart))
         self._plot.redraw()
 
     def _draw(self) -> None:
-        if self.chart:
-            (self._draw_bars if self.chart.kind == "bars" else self._draw_lines)(self.chart)
+        if self.chart is None:
+            return
+        if self.chart.kind == "bars":
+            self._draw_bars(self.chart)
+        else:
+            self._draw_lines(self.chart)
 
     def _draw_bars(self, chart: Chart) -> None:
-        plot, count = self._plot, len(chart.labels)
-        ends = [0.0] * count
-        for number, series in enumerate(chart.series):
-            brush = _mark(number, series).brush()
-            for index, value in enumerate(series.values):
-                y, tip = count - 1 - index, plain_tip(chart.labels[index], _value_text(chart, series, index))
-                plot.add_box((ends[index], ends[index] + value), (y - _HALF_BAR, y + _HALF_BAR), brush, tip)
-                ends[index] += value
-        limit = chart.limit[1] if chart.limit else 0
-        longest = max(*ends, limit) or 1
-        for index, end in enumerate(ends):
-            text, is_by_the_line = _number_text(end), 0 < limit - end < longest / 6
-            plot.add_text(limit if is_by_the_line else end, count - 1 - index, text, (6 + 3 * len(text), 0))
-        margin = max(0, _LEAST_ROWS - count) / 2 + 0.5
+        """Draw a horizontal bar for each label, with the first at the top, and the limit as a dashed line."""
+        plot = self._plot
+        count = len(chart.labels)
+        totals = [self._draw_stacked_bar(chart, index, y=count - 1 - index) for index in range(count)]
+        limit_name, limit = chart.limit or ("", 0)
+        longest = max(*totals, limit) or 1
+        for index, total in enumerate(totals):
+            text = _number_text(total)
+            would_cross_the_limit = 0 < limit - total < longest / 6
+            x = limit if would_cross_the_limit else total
+            plot.add_text(x, count - 1 - index, text, offset=(6 + 3 * len(text), 0))
+
+        margin = max(0, _FEWEST_ROWS - count) / 2 + 0.5
         top = count - 1 + margin
         if chart.limit:
-            name, value = chart.limit
-            plot.add_line([value, value], [-margin, top], current_theme().muted, 1.2, dashed=True)
-            plot.add_text(value, top, f"{name} {_number_text(value)}", (0, -8))
-            top += max(count, _LEAST_ROWS) * 0.14
+            plot.add_line([limit, limit], [-margin, top], current_theme().muted, 1.2, dashed=True)
+            plot.add_text(limit, top, f"{limit_name} {_number_text(limit)}", offset=(0, -8))
+            top += max(count, _FEWEST_ROWS) * 0.14  # This makes room for the limit's name.
         labels = [_shortened(label) for label in reversed(chart.labels)]
+        widest_label = max((self.fontMetrics().horizontalAdvance(label) for label in labels), default=0)
         plot.show_axis("left", "", -margin, top, labels)
-        plot.view.getAxis("left").setWidth(max(map(self.fontMetrics().horizontalAdvance, labels), default=0) + 8)
+        plot.view.getAxis("left").setWidth(widest_label + 8)
         plot.show_axis("bottom", chart.unit, 0, longest * 1.2)
 
+    def _draw_stacked_bar(self, chart: Chart, index: int, y: int) -> float:
+        """Draw each series' value for one label end to end, and return their total."""
+        left = 0.0
+        for number, series in enumerate(chart.series):
+            right = left + series.values[index]
+            tip = plain_tip(chart.labels[index], _value_text(chart, series, index))
+            self._plot.add_box((left, right), (y - _HALF_BAR, y + _HALF_BAR), _mark(number, series).brush(), tip)
+            left = right
+        return left
+
     def _draw_lines(self, chart: Chart) -> None:
-        plot, count = self._plot, len(chart.labels)
-        for number, series in reversed(list(enumerate(chart.series))):
-            mark = _mark(number, series, "o")
-            plot.add_line(range(count), series.values, mark.colour, dashed=number > 0)
-            if not number:  # the others are there to compare with
-                tips = (plain_tip(_value_text(chart, series, index)) for index in range(count))
-                plot.add_spots([Spot(x, series.values[x], mark, tip) for x, tip in enumerate(tips)])
-                plot.add_text(count - 1, series.values[-1], _number_text(series.values[-1]), (0, -14))
-        step = -(-count // _MOST_TICKS)
-        labels = [label * (index % step == 0) for index, label in enumerate(chart.labels)]
+        """Draw the first series with its points. The others are only there to compare with, so they are dashed."""
+        plot = self._plot
+        count = len(chart.labels)
+        first, *others = chart.series
+        for number, series in enumerate(others, 1):
+            plot.add_line(range(count), series.values, _mark(number, series).colour, dashed=True)
+        mark = replace(_mark(0, first), symbol="o", size=9)
+        plot.add_line(range(count), first.values, mark.colour)
+        plot.add_spots([Spot(x, y, mark, plain_tip(_value_text(chart, first, x))) for x, y in enumerate(first.values)])
+        plot.add_text(count - 1, first.values[-1], _number_text(first.values[-1]), offset=(0, -14))
+
+        step = math.ceil(count / _MOST_TICKS)
+        labels = [label if index % step == 0 else "" for index, label in enumerate(chart.labels)]
         plot.show_axis("bottom", chart.across, -0.4, count - 0.6, labels)
         plot.show_axis("left", chart.unit, 0, max(max(series.values) for series in chart.series) * 1.25)
         plot.view.getAxis("left").setWidth(None)
 
 
-def _mark(number: int, series: Series, symbol: str = "s") -> Mark:
+def _mark(number: int, series: Series) -> Mark:
     fill = Qt.BrushStyle.Dense4Pattern if series.basis == "predicted" else Qt.BrushStyle.SolidPattern
     colour = VERMILION if series.is_lacking else SERIES_COLOURS[number % len(SERIES_COLOURS)]
-    return Mark(series.name, symbol, 11 if symbol == "s" else 9, colour, fill)
+    return Mark(series.name, "s", 11, colour, fill)
 
 
 def _basis_text(chart: Chart) -> str:
-    names: dict[str, list[str]] = {}
+    """Say which series are measured, which calculated and which predicted."""
+    names_by_basis: dict[str, list[str]] = {}
     for series in chart.series:
-        names.setdefault(series.basis, []).append(series.name.lower())
-    return " ".join(f"{basis.capitalize()}: {', '.join(each)}." for basis, each in names.items())
+        names_by_basis.setdefault(series.basis, []).append(series.name.lower())
+    return " ".join(f"{basis.capitalize()}: {', '.join(names)}." for basis, names in names_by_basis.items())
+
+
+def _describe(chart: Chart) -> str:
+    """Put the chart in words, for a screen reader."""
+    sentences = []
+    for index, label in enumerate(chart.labels):
+        values = [_value_text(chart, series, index) for series in chart.series]
+        sentences.append(f"{label}: {', '.join(values)}.")
+    return " ".join(sentences)
 
 
 def _value_text(chart: Chart, series: Series, index: int) -> str:
@@ -103,4 +131,7 @@ def _number_text(value: float) -> str:
 
 
 def _shortened(label: str) -> str:
-    return label if len(label) <= _LONGEST_LABEL else f"…{label[1 - _LONGEST_LABEL :]}"
+    """Cut a long label at its start, since labels mostly differ at their ends."""
+    if len(label) <= _LONGEST_LABEL:
+        return label
+    return "…" + label[-(_LONGEST_LABEL - 1) :]

@@ -1,44 +1,48 @@
-"""The symbols of the plots, and their legend. Filled ones were measured; hollow ones and dashes are predicted."""
+"""The symbols of the plots, and their legend. Filled symbols were measured. Hollow ones and dashes are predicted."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import pyqtgraph as pg
+from pyqtgraph.graphicsItems.ScatterPlotItem import drawSymbol
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QBrush, QColor, QGuiApplication, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-# isort: split
-# Only after PySide6, which tells pyqtgraph which Qt to use.
-import pyqtgraph as pg
-from pyqtgraph.graphicsItems.ScatterPlotItem import drawSymbol
-
+from tuner.core.estimate import MEASURES, Estimates
+from tuner.core.knobs import Config
 from tuner.features.explore.records import Tried
-from widgets.common.layout import Label, clear, holding, row
-from widgets.common.theme import SERIES_COLOURS, current_theme
+from tuner.records.trials import OUTCOME_TEXT
+from widgets.common.layout import clear_layout, container, row
+from widgets.common.text import Label, plain_tip
+from widgets.common.theme import BLUE, GREEN, ORANGE, VERMILION, current_theme
+from widgets.common.wording import MEASURE_TITLES, measured_text, predicted_text
 
-BLUE, ORANGE, GREEN, _, VERMILION, _ = SERIES_COLOURS
 HOLLOW = Qt.BrushStyle.NoBrush
+INTERVAL_FILL = f"{BLUE}38"  # This is the blue of predictions, mostly transparent.
+_LARGEST_IN_A_LEGEND = 15
 
 
 def line_pen(colour: QColor | str, width: float, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
-    """pyqtgraph counts a pen's width in device pixels, which would make hairlines on a dense screen."""
-    return QPen(pg.mkPen(colour, width=width * QGuiApplication.primaryScreen().devicePixelRatio(), style=style))
+    """Return a pen whose width is scaled for the screen. pyqtgraph's own would be a hairline on a dense one."""
+    scale = QGuiApplication.primaryScreen().devicePixelRatio()
+    return QPen(pg.mkPen(colour, width=width * scale, style=style))
 
 
 @dataclass(frozen=True)
 class Mark:
     name: str
-    symbol: str  # pyqtgraph's
+    symbol: str  # This is pyqtgraph's name for the shape: "o" is a circle, "s" a square and "d" a diamond.
     size: int
-    colour: str  # or the name of one of the theme's
+    colour: str  # This is a colour, or the name of a field of Theme.
     fill: Qt.BrushStyle = Qt.BrushStyle.SolidPattern
 
     def brush(self) -> QBrush:
         return QBrush(self._colour(), self.fill)
 
     def style(self) -> dict[str, Any]:
-        """As ScatterPlotItem takes it."""
+        """Return the mark's look as pyqtgraph's ScatterPlotItem takes it."""
         pen = line_pen(self._colour(), 1.6) if self.fill == HOLLOW else line_pen(current_theme().card, 0.8)
         return {"symbol": self.symbol, "size": self.size, "pen": pen, "brush": self.brush()}
 
@@ -60,7 +64,26 @@ NO_ROOM = Mark("Does not fit", "s", 15, "faint", Qt.BrushStyle.BDiagPattern)
 def mark_of(tried: Tried) -> Mark:
     if tried.outcome != "ok":
         return FAILED
-    return RESULT if tried.is_result else DEFAULTS if tried.is_defaults else MEASURED
+    if tried.is_result:
+        return RESULT
+    if tried.is_defaults:
+        return DEFAULTS
+    return MEASURED
+
+
+def tried_tip(tried: Tried) -> str:
+    flags = tried.config.describe()
+    if tried.is_defaults:
+        flags = f"the defaults, which ran as {flags}"
+    if tried.speeds:
+        return plain_tip(f"Measured for {flags}\n{measured_text(tried.speeds)}")
+    return plain_tip(f"Tried {flags}: {OUTCOME_TEXT[tried.outcome]}")
+
+
+def predicted_tip(config: Config, predicted: Estimates) -> str:
+    lines = [f"Predicted for {config.describe()}"]
+    lines += [f"{MEASURE_TITLES[measure]}: {predicted_text(measure, predicted[measure])}" for measure in MEASURES]
+    return plain_tip("\n".join(lines))
 
 
 class Legend(QWidget):
@@ -70,10 +93,11 @@ class Legend(QWidget):
         self.setLayout(self._row)
 
     def show_marks(self, marks: Iterable[Mark]) -> None:
-        """Each once, in order of appearance."""
-        clear(self._row)
-        for mark in {mark.name: mark for mark in marks}.values():
-            self._row.addWidget(holding(row(_Swatch(mark), Label(mark.name, "small"), gap=3)))
+        """Show each mark once, in the order of its first appearance."""
+        clear_layout(self._row)
+        marks_by_name = {mark.name: mark for mark in marks}
+        for name, mark in marks_by_name.items():
+            self._row.addWidget(container(row(_Swatch(mark), Label(name, "small"), gap=3)))
         self._row.addStretch(1)
 
 
@@ -85,7 +109,8 @@ class _Swatch(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         style = self._mark.style()
+        size = min(self._mark.size, _LARGEST_IN_A_LEGEND)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.translate(self.rect().toRectF().center())
-            drawSymbol(painter, style["symbol"], min(style["size"], 15), style["pen"], style["brush"])
+            drawSymbol(painter, self._mark.symbol, size, style["pen"], style["brush"])

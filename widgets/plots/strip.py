@@ -1,112 +1,111 @@
-"""One graph over time, with its readings at the side."""
+"""One graph of the timeline, with its readings at the side."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from PySide6.QtCore import QEvent, Qt, Signal
-from PySide6.QtWidgets import QGraphicsRectItem, QGridLayout, QSizePolicy, QWidget
-
-# isort: split
-# Only after PySide6, which tells pyqtgraph which Qt to use.
 import numpy as np
 import pyqtgraph as pg
+from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtWidgets import QGraphicsRectItem, QWidget
 
 from tuner.core.units import figure_text
-from widgets.common.layout import STRETCH, Label, Line, Paragraph, clear, column, holding, row
+from widgets.common.layout import STRETCH, clear_layout, column, container, grid_layout, row
+from widgets.common.text import Label, Line, Paragraph, small_font
 from widgets.common.theme import SERIES_COLOURS, current_theme
-from widgets.plots.traces import Trace
+from widgets.plots.plot import fixed_plot_widget
+from widgets.plots.traces import Series
 
-_READINGS_WIDTH, _SCALE_WIDTH, _AXIS_HEIGHT, _GAP = 180, 42, 18, 6
-PLOT_LEFT = _READINGS_WIDTH + _GAP + _SCALE_WIDTH  # where time begins
+_READINGS_WIDTH = 180
+_SCALE_WIDTH = 42
+_AXIS_HEIGHT = 18
+_GAP = 6
+PLOT_LEFT = _READINGS_WIDTH + _GAP + _SCALE_WIDTH  # The time axis begins this many pixels from the left.
 _HEADROOM = 1.12
 _FILL_ALPHA = "48"
+_ROUND_MULTIPLES = (1, 2, 3, 4, 6, 8, 10, 20)  # A scale ends at one of these times a power of ten.
 
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    trace: Trace
-    total: float | None = None
-    limit: float | None = None  # where the reserve begins
+Ticks = Sequence[tuple[float, str]]
 
 
 @dataclass(frozen=True)
 class Band:
-    """The stretch of time that one trial took."""
+    """The time that one trial took."""
 
     start: float
     end: float
-    fill: str  # a field of Theme
+    fill: str  # This is the name of a field of Theme.
 
 
-Ticks = Sequence[tuple[float, str]]
+class _SeriesItems(NamedTuple):
+    curve: pg.PlotCurveItem
+    total_line: pg.InfiniteLine
+    limit_line: pg.InfiniteLine
 
 
 class Strip(QWidget):
     time_clicked = Signal(float)
 
-    def __init__(self, title: str, unit: str = "", first_colour: int = 0, filled: bool = False) -> None:
+    def __init__(
+        self, title: str, unit: str = "", colours: Sequence[str] = SERIES_COLOURS, filled: bool = False
+    ) -> None:
         super().__init__()
-        self._unit, self._colours = unit, SERIES_COLOURS[first_colour:]
-        self._fill_level = 0 if filled else None
+        self._unit = unit
+        self._colours = colours
+        self._is_filled = filled
         self._series: Sequence[Series] = ()
-        self._figures: list[Label] = []
+        self._readings: list[Label] = []
         self._bands: Sequence[Band] = ()
-        self._range = (0.0, 0.0)
+        self._seconds = 0.0
+        self._top = 0.0
         self._ticks: dict[str, Ticks] = {}
-        # Kept for reuse: the garbage collector may run in a worker thread, where it must find no Qt object to free.
-        self._items: list[tuple[pg.PlotCurveItem, pg.InfiniteLine, pg.InfiniteLine]] = []
+        # Items are used again and never dropped, so that the garbage collector has no Qt object to free in a worker.
+        self._items: list[_SeriesItems] = []
 
-        self.plot = pg.PlotWidget(background=None, enableMenu=False)
+        self._make_plot(title)
+        self._placeholder = Paragraph(role="muted")
+        self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._caption = Paragraph(role="small")
+        self._readings_column = column(gap=0)
+        side = container(column(STRETCH, Label(title, "strong"), self._readings_column, self._caption, STRETCH, gap=0))
+        side.setFixedWidth(_READINGS_WIDTH)
+        grid = grid_layout(self, across=_GAP, down=_GAP)
+        grid.addWidget(side, 0, 0)
+        grid.addWidget(self.plot, 0, 1)
+        grid.addWidget(self._placeholder, 0, 1)
+        self._apply_theme()
+
+    def _make_plot(self, title: str) -> None:
+        self.plot = fixed_plot_widget()
         self.plot.setAccessibleName(f"Graph: {title}")
-        self.plot.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.plot.setMinimumHeight(48)
-        self.plot.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.plot.getPlotItem().layout.setContentsMargins(0, 0, 0, 6)  # room for the lower half of the zero
-        self.plot.setMouseEnabled(False, False)
-        self.plot.disableAutoRange()
-        self.plot.hideButtons()
-        self.plot.scene().sigMouseClicked.connect(self._tell_time)
+        self.plot.getPlotItem().layout.setContentsMargins(0, 0, 0, 6)  # The lower half of the label "0" needs room.
+        self.plot.scene().sigMouseClicked.connect(self._emit_clicked_time)
         self.plot.hideAxis("bottom")
         self.plot.getAxis("left").setWidth(_SCALE_WIDTH)
         self._band_bars = pg.BarGraphItem(x0=[], x1=[], height=0, pen=pg.mkPen(None))
-        self._band_bars.setZValue(-1)
-        self.plot.addItem(self._band_bars)
         self._running_band = QGraphicsRectItem()
         self._running_band.setPen(Qt.PenStyle.NoPen)
-        self._running_band.setZValue(-1)
-        self.plot.addItem(self._running_band)
+        for background in (self._band_bars, self._running_band):
+            background.setZValue(-1)
+            self.plot.addItem(background)
 
-        self._absence, self._caption = Paragraph(role="muted"), Paragraph(role="small")
-        self._absence.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._readings = column(gap=0)
-        side = holding(column(STRETCH, Label(title, "strong"), self._readings, self._caption, STRETCH, gap=0))
-        side.setFixedWidth(_READINGS_WIDTH)
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setSpacing(_GAP)
-        grid.addWidget(side, 0, 0)
-        grid.addWidget(self.plot, 0, 1)
-        grid.addWidget(self._absence, 0, 1)
-        self._restyle()
-
-    def show_series(self, series: Sequence[Series], caption: str = "", absence: str = "") -> None:
-        """`absence` says why there is nothing to draw."""
-        self._series, self._range = series, (0.0, 0.0)
+    def show_series(self, series: Sequence[Series], caption: str = "", placeholder: str = "") -> None:
+        """Choose the curves that redraw() draws. `placeholder` says why there are none."""
+        self._series = series
+        self._seconds = 0.0  # This makes the next redraw set the scales.
         self._caption.set_message(caption)
-        self._absence.set_message(absence)
+        self._placeholder.set_message(placeholder)
         while len(self._items) < len(series):
             self._add_items()
-        clear(self._readings)
-        self._figures = [self._add_reading(index, each.name) for index, each in enumerate(series)]
-        for index, (curve, *lines) in enumerate(self._items):
-            curve.setData([], [])
-            levels = (series[index].total, series[index].limit) if index < len(series) else (None, None)
-            for line, level in zip(lines, levels, strict=True):
-                line.setVisible(level is not None)
-                line.setValue(level or 0)
+        clear_layout(self._readings_column)
+        self._readings = [self._add_reading(index, each.name) for index, each in enumerate(series)]
+        for items, each in itertools.zip_longest(self._items, series):
+            items.curve.setData([], [])
+            _show_level(items.total_line, each.total if each else None)
+            _show_level(items.limit_line, each.limit if each else None)
 
     def show_ticks(self, side: str, ticks: Ticks) -> None:
         if ticks != self._ticks.get(side):
@@ -116,61 +115,75 @@ class Strip(QWidget):
             self.plot.getAxis(side).setTicks([ticks])
 
     def redraw(self, seconds: float, bands: Sequence[Band], running: tuple[float, float], live: bool) -> None:
-        """`running`: start and length of the trial under way. Readings are the latest while `live`, else peaks."""
-        top = self._top()
-        if (seconds, top, bands) != (*self._range, self._bands):
-            self._range, self._bands = (seconds, top), bands
-            self.plot.setRange(xRange=(0, seconds), yRange=(0, top * _HEADROOM), padding=0)
-            levels = (0, top / 2, top) if any(each.trace.peak for each in self._series) else ()
-            self.plot.getAxis("left").setTicks([[(level, _level_text(level)) for level in levels]])
+        """Draw the curves from time 0 to `seconds`. `running` is the start and the length of the trial under way.
+
+        The readings are the latest values while `live`, and otherwise the peaks.
+        """
+        top = self._top_of_scale()
+        if (seconds, top, bands) != (self._seconds, self._top, self._bands):
+            self._seconds = seconds
+            self._top = top
+            self._bands = bands
+            self._draw_scales()
             self._draw_bands()
-        self._running_band.setRect(running[0], 0, running[1], top * _HEADROOM)
-        for series, (curve, _, _), figure in zip(self._series, self._items, self._figures, strict=False):
+        running_start, running_seconds = running
+        self._running_band.setRect(running_start, 0, running_seconds, top * _HEADROOM)
+        for series, items, reading in zip(self._series, self._items, self._readings, strict=False):
             trace = series.trace
-            if len(curve.xData) != len(trace.times):
-                curve.setData(np.array(trace.times), np.array(trace.values), connect="finite")
+            if len(items.curve.xData) != len(trace.times):
+                items.curve.setData(np.array(trace.times), np.array(trace.values), connect="finite")
             value = trace.latest if live else trace.peak
-            figure.setText("–" if value is None else f"{figure_text(value)}{self._unit}")
+            reading.setText("–" if value is None else f"{figure_text(value)}{self._unit}")
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange:
-            self._restyle()
+            self._apply_theme()
         super().changeEvent(event)
 
-    def _tell_time(self, click: Any) -> None:
+    def _emit_clicked_time(self, click: Any) -> None:
         self.time_clicked.emit(self.plot.getViewBox().mapSceneToView(click.scenePos()).x())
 
-    def _top(self) -> float:
-        """The total, unless it is far off and no limit depends on it; else a round figure, which seldom moves."""
+    def _top_of_scale(self) -> float:
+        """Return the memory's total where that is near or has a limit, and otherwise a round figure above the peak."""
         peak = max((each.trace.peak or 0 for each in self._series), default=0) or 1
         total = max((each.total or 0 for each in self._series), default=0)
-        decade: float = 10.0 ** math.floor(math.log10(peak))
-        if peak <= total and (peak > total / 4 or any(each.limit for each in self._series)):
+        has_limit = any(each.limit for each in self._series)
+        if peak <= total and (peak > total / 4 or has_limit):
             return total
-        return min(k * decade for k in (1, 2, 3, 4, 6, 8, 10, 20) if k * decade >= peak)
+        power_of_ten: float = 10.0 ** math.floor(math.log10(peak))
+        return min(multiple * power_of_ten for multiple in _ROUND_MULTIPLES if multiple * power_of_ten >= peak)
 
     def _colour(self, index: int) -> str:
         return self._colours[index % len(self._colours)]
 
     def _add_items(self) -> None:
         colour = self._colour(len(self._items))
-        total, limit = (
-            pg.InfiniteLine(angle=0, pen=pg.mkPen(colour, style=style))
-            for style in (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine)
+        fill_level = 0 if self._is_filled else None
+        items = _SeriesItems(
+            curve=pg.PlotCurveItem(pen=pg.mkPen(colour, width=2), fillLevel=fill_level, brush=colour + _FILL_ALPHA),
+            total_line=pg.InfiniteLine(angle=0, pen=pg.mkPen(colour)),
+            limit_line=pg.InfiniteLine(angle=0, pen=pg.mkPen(colour, style=Qt.PenStyle.DashLine)),
         )
-        curve = pg.PlotCurveItem(pen=pg.mkPen(colour, width=2), fillLevel=self._fill_level, brush=colour + _FILL_ALPHA)
-        self._items.append((curve, total, limit))
-        for item in self._items[-1]:
+        self._items.append(items)
+        for item in items:
             self.plot.addItem(item)
 
     def _add_reading(self, index: int, name: str) -> Label:
-        swatch, figure = Label(), Label()
+        """Add a line for one curve at the side, and return the label of its figure."""
+        swatch = Label()
         swatch.setFixedSize(8, 8)
         swatch.setStyleSheet(f"background: {self._colour(index)}; border-radius: 4px")
+        figure = Label()
         figure.setFixedWidth(58)
         figure.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self._readings.addWidget(holding(row(swatch, Line(name, "small"), figure, gap=4, stretches=(0, 1))))
+        self._readings_column.addWidget(container(row(swatch, Line(name, "small"), figure, gap=4, stretches=(0, 1))))
         return figure
+
+    def _draw_scales(self) -> None:
+        self.plot.setRange(xRange=(0, self._seconds), yRange=(0, self._top * _HEADROOM), padding=0)
+        has_values = any(each.trace.peak for each in self._series)
+        levels = (0, self._top / 2, self._top) if has_values else ()
+        self.plot.getAxis("left").setTicks([[(level, _level_text(level)) for level in levels]])
 
     def _draw_bands(self) -> None:
         self._band_bars.setVisible(bool(self._bands))
@@ -179,21 +192,27 @@ class Strip(QWidget):
             self._band_bars.setOpts(
                 x0=[band.start for band in self._bands],
                 x1=[band.end for band in self._bands],
-                height=self._range[1] * _HEADROOM,
+                height=self._top * _HEADROOM,
                 brushes=[getattr(theme, band.fill) for band in self._bands],
             )
 
-    def _restyle(self) -> None:
-        theme, font = current_theme(), self.font()
-        font.setPixelSize(11)
+    def _apply_theme(self) -> None:
+        theme = current_theme()
+        font = small_font(self.font())
         self._running_band.setBrush(pg.mkBrush(theme.selected))
         for side in ("left", "top", "bottom"):
             axis = self.plot.getAxis(side)
-            axis.setPen(theme.outline if side != "top" else theme.card)
+            axis.setPen(theme.card if side == "top" else theme.outline)  # The trials' numbers have no line.
             axis.setTextPen(theme.muted)
             axis.setStyle(tickFont=font, tickLength=0, tickTextOffset=3, hideOverlappingLabels=False)
         self._draw_bands()
 
 
+def _show_level(line: pg.InfiniteLine, level: float | None) -> None:
+    line.setVisible(level is not None)
+    line.setValue(level or 0)
+
+
 def _level_text(level: float) -> str:
-    return f"{round(level, 1 if level >= 1 else 3):,g}"
+    digits = 1 if level >= 1 else 3
+    return f"{round(level, digits):,g}"

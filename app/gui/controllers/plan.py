@@ -1,11 +1,12 @@
-"""Behind the pages that show a plan: it is worked out anew when the form, the model or the sessions change."""
+"""The controllers of the two Plan pages. A plan is worked out again when the form, model or sessions change."""
 
+import functools
 from collections.abc import Generator
 from dataclasses import replace
 
-from PySide6.QtCore import QObject, QTimer
-
-from app.gui.pages import QuestionPages
+from app.gui.context import Context, PageController
+from app.gui.state.jobs import SERVING
+from app.gui.workers import errors_only
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.core.options import Options
@@ -14,73 +15,99 @@ from tuner.features.plan.what_if import WhatIf
 from tuner.llamacpp.flags import last_values, parse
 from tuner.models.model import Model
 from tuner.records.setup import Survey
+from widgets.common import dialogs
 from widgets.pages.plan import PlanPage
+from widgets.pages.plan_memory import MemoryPage
+from widgets.pages.plan_prompt_length import PromptLengthPage
 
 _TYPING_MS = 250
 
 
-class Planner(QObject):
-    def __init__(self, desk: QuestionPages, page: PlanPage) -> None:
-        super().__init__(page)
-        self._desk, self._page, self._job, self._control = desk, page, type(page).__name__, Control()
-        self._is_stale = True
-        self._pause = QTimer(self, singleShot=True, interval=_TYPING_MS)
-        self._pause.timeout.connect(self._refresh)
-        for signal in (page.changed, desk.setting_up.changed, desk.running.changed, desk.workspace.session_shown):
-            signal.connect(self._outdate)
-        page.shown.connect(self._refresh)
-        page.model_browse_requested.connect(lambda: desk.setting_up.browse_model_in_place(page.show_problem))
-        desk.closing.connect(self._give_up)
+class _PlanController(PageController):
+    def __init__(self, context: Context, page: PlanPage) -> None:
+        super().__init__(context, page)
+        self.page = page
+        self._job = f"plan for {type(page).__name__}"
+        self._planned: tuple[object, ...] | None = None  # The plan is worked out again only when this changes.
+        page.edited.connect(self._wait_for_a_pause)
+        page.open_button.clicked.connect(lambda: dialogs.choose_model(page, self._state.model.open))
+        self._state.model.opened.connect(lambda: page.model_error.set_message(""))
+        self._state.model.open_failed.connect(self._show_model_error)
 
-    def _outdate(self) -> None:
-        self._is_stale = True
-        self._give_up()
-        self._pause.start()
-
-    def _give_up(self) -> None:
-        self._pause.stop()
-        self._control.stop()
-        self._desk.bridge.forget(self._job)
-
-    def _refresh(self) -> None:
-        desk, page = self._desk, self._page
-        if not (self._is_stale and page.isVisible()):
+    def refresh(self) -> None:
+        model = self._model()
+        if model is None:
+            self._cancel_plan()
+            self.page.show_placeholder("Open a model. Only its header is read, so it need not fit this machine.")
             return
-        self._is_stale, session = False, desk.workspace.session
-        model = desk.setting_up.model or (session.setup.model if session and not session.imported else None)
-        if not model:
-            page.show_absence("Open a model. Only its header is read, so it need not fit this machine.")
-            return
-        page.show_model(model.name)
+        self.page.show_model(model.name)
         try:
-            options, what_if = page.question(model.path)
+            options, what_if = self.page.question(model.path)
         except InputError as error:
-            page.show_problem(str(error))
+            self._cancel_plan()
+            self.page.show_error(str(error))
             return
-        if not page.plan:
-            page.show_absence("Calculating…")
-        engine, server = desk.workspace.setup_page.form.engine_choice()
-        options, found = replace(options, engine=engine, server=server), desk.setting_up.found
-        control = self._control = Control()
-        dry_runs = None if desk.running.is_busy else control
-        desk.bridge.stream(
-            self._job, lambda: _plans(options, model, found, what_if, dry_runs), page.show_plan, self._end
+        chosen = self._state.setup.value.options
+        self._plan(replace(options, engine=chosen.engine, server=chosen.server), model, what_if)
+
+    def _model(self) -> Model | None:
+        """Return the open model, or else that of the shown session. An imported session's file is not trusted."""
+        if self._state.model.value.model:
+            return self._state.model.value.model
+        session = self._state.sessions.value.shown
+        return session.setup.model if session and not session.imported else None
+
+    def _plan(self, options: Options, model: Model, what_if: WhatIf) -> None:
+        survey = self._state.machine.value.survey
+        # Saved sessions sharpen the predicted speeds, and no dry run is made while a server holds the VRAM.
+        is_serving = SERVING in self._state.jobs.value.activities
+        question = (options, model, what_if, survey, self._state.sessions.value.entries, is_serving)
+        if question == self._planned:
+            return
+        self._planned = question
+        if not self.page.plan:
+            self.page.show_placeholder("Calculating…")
+        self._state.jobs.analyse_in_steps(
+            self._job,
+            functools.partial(_plans, options, model, survey, what_if),
+            self.page.show_plan,
+            errors_only(self.page.show_error),
+            self.page.show_placeholder,
         )
 
-    def _end(self, problem: str) -> None:
-        if problem:
-            self._page.show_problem(problem)
+    def _cancel_plan(self) -> None:
+        self._planned = None
+        self._state.jobs.cancel(self._job)
+
+    def _wait_for_a_pause(self) -> None:
+        self._planned = None
+        self._state.jobs.debounce(self._job, _TYPING_MS, self.refresh)
+
+    def _show_model_error(self, message: str) -> None:
+        if self.page.isVisible():
+            self.page.model_error.set_message(message)
+
+
+class MemoryController(_PlanController):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, MemoryPage())
+
+
+class PromptLengthController(_PlanController):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, PromptLengthPage())
 
 
 def _plans(
-    options: Options, model: Model, found: Survey | None, what_if: WhatIf, dry_runs: Control | None
+    options: Options, model: Model, survey: Survey | None, what_if: WhatIf, control: Control
 ) -> Generator[Plan, None, None]:
-    """The formula's at once, and then the one that the engine has checked."""
-    from tuner.features.plan.planning import plan_for, survey_for_plan  # brings scipy
+    """Yield the plan that the formula gives at once, and then the one that the engine's dry runs have checked."""
+    from tuner.features.plan.planning import plan_for, survey_for_plan  # It brings scipy, so the worker imports it.
 
-    if "--rpc" in last_values(parse(options.fixed_flags)):  # a half-typed address must not be called
+    # The form is read as the user types, and a half-typed address must not be called.
+    if "--rpc" in last_values(parse(options.fixed_flags)):
         raise InputError("This page plans for one machine. For RPC servers, use gguf-tuner plan --rpc.")
-    found = found or survey_for_plan(options)
-    yield plan_for(options, model, found, what_if, None)
-    if dry_runs and not dry_runs.stopped:
-        yield plan_for(options, model, found, what_if, dry_runs)
+    survey = survey or survey_for_plan(options)
+    yield plan_for(options, model, survey, what_if, None)
+    if not control.stopped:
+        yield plan_for(options, model, survey, what_if, control)

@@ -1,121 +1,136 @@
-"""Behind the Result and Explore pages: what a session's trials add up to, and its exports as files."""
+"""The controller of the Result page."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import QObject
-
-from app.gui.workers import Bridge
-from tuner.core.errors import TunerError
+import tuner
+from app.gui.context import Context, PageController
+from app.gui.starting import resume_session
+from app.gui.state.jobs import SERVING
+from tuner.core.control import Control
 from tuner.core.files import save
-from tuner.exports.formats import FORMATS, Format, export_file
+from tuner.exports.formats import FORMATS, export_file
 from tuner.features.explore.records import Exploration
 from tuner.sessions.session import Session
 from tuner.tuning.attribution_records import Attribution
 from widgets.common import dialogs
-from widgets.pages.workspace import Step, Workspace
-from widgets.plots.sheet import plots_png
+from widgets.common.controls import bind_button
+from widgets.pages.result import ResultPage
 
-_MEASURING = "A measurement is under way, and this work would spoil it. The page is filled when it ends."
+_ATTRIBUTION_JOB = "attribution"
 
 
-class Findings(QObject):
-    def __init__(self, workspace: Workspace, bridge: Bridge) -> None:
-        super().__init__(workspace)
-        self._workspace, self._bridge = workspace, bridge
-        self._asked: set[Step] = set()
-        workspace.session_shown.connect(self._start_afresh)
-        workspace.steps.currentChanged.connect(self._analyse)
-        workspace.result_page.command.export_requested.connect(self._export)
-        workspace.result_page.command.plots_requested.connect(self._export_plots)
+class ResultController(PageController):
+    def __init__(self, context: Context) -> None:
+        self.page = ResultPage()
+        self._card = self.page.command
+        actions = context.actions
+        buttons = {
+            actions.copy_command: self._card.copy_button,
+            actions.export_config: self._card.export_button,
+            actions.save_plots: self._card.plots_button,
+            actions.run_server: self._card.run_button,
+        }
+        super().__init__(context, self.page, list(buttons))
+        self._shown: tuple[object, ...] = ()  # The page is filled again only when this changes.
+        for action, action_button in buttons.items():
+            bind_button(action_button, action)
+        actions.copy_command.triggered.connect(self._card.copy)
+        actions.export_config.triggered.connect(self._export_config)
+        actions.save_plots.triggered.connect(self._save_plots)
+        self._card.format_changed.connect(self._update_buttons)
+        self.page.measure_on.clicked.connect(self._measure_on)
 
-    def _start_afresh(self) -> None:
-        for step in self._asked:
-            self._bridge.forget(step.name)
-        self._asked.clear()
-        self._analyse()
-
-    def _analyse(self) -> None:
-        """Only for the page in sight, and not for a live run, whose trials are still coming."""
-        workspace = self._workspace
-        session, step, on_error = workspace.session, workspace.step, workspace.error.set_message
-        if not session or workspace.live or step in self._asked:
+    def refresh(self) -> None:
+        sessions = self._state.sessions.value
+        session = sessions.shown
+        if session is None:
             return
-        self._asked.add(step)
-        if step == Step.RESULT:
-            show = workspace.result_page.show_attribution
-            self._bridge.analyse(step.name, lambda: _attribute(session), show, on_error)
-        elif step == Step.EXPLORE:
-            self._bridge.analyse(
-                step.name, lambda: _explore(session), self._show_exploration, self._fail_to_explore, self._explain_delay
-            )
+        shown = (session, session.result, session.best, sessions.is_live)
+        if shown != self._shown:
+            self._shown = shown
+            self.page.show_session(session)
+            self._attribute(session, sessions.is_live)
+        self._update_buttons()
 
-    def _explain_delay(self) -> None:
-        self._workspace.error.set_message(_MEASURING)
+    def _update_buttons(self) -> None:
+        jobs = self._state.jobs.value
+        self._actions.copy_command.setEnabled(self._card.has_text)
+        self._actions.export_config.setEnabled(True)
+        self._actions.save_plots.setEnabled(True)
+        self._actions.run_server.setEnabled(not jobs.obstacle_to(SERVING))
+        self._card.show_obstacle_to_running(jobs.obstacle_to(SERVING))
+        self.page.show_obstacle_to_measuring(self._state.obstacle_to_continuing())
 
-    def _show_exploration(self, exploration: Exploration | None) -> None:
-        if self._workspace.error.text() == _MEASURING:
-            self._workspace.error.set_message("")
-        self._workspace.show_exploration(exploration)
+    def _attribute(self, session: Session, is_live: bool) -> None:
+        """Work out what each flag bought, unless the session's trials are still coming."""
 
-    def _fail_to_explore(self, message: str) -> None:
-        self._workspace.show_exploration(None)
-        self._workspace.error.set_message(message)
+        def attribute(_: Control) -> Attribution | None:
+            return tuner.attribute(session)
 
-    def _export(self, form: Format) -> None:
-        def export(session: Session, path: Path, force: bool) -> None:
-            self._save(path, lambda: export_file(session, form, path, force=force))
+        def fail(message: str) -> None:
+            self.page.show_attribution(None)
+            self._state.navigation.set_error(message)
 
-        self._ask_where("Export config", FORMATS[form].title, FORMATS[form].suffix, export)
-
-    def _export_plots(self) -> None:
-        card = self._workspace.result_page.command
-
-        def export(session: Session, path: Path, force: bool) -> None:
-            def draw(exploration: Exploration | None) -> None:
-                self._save(path, lambda: save(plots_png(session, exploration), path, force=force))
-
-            if self._workspace.live:
-                draw(None)
-            else:
-                card.show_outcome("Drawing…")
-                self._bridge.analyse(
-                    f"plots to {path}",
-                    lambda: _explore(session),
-                    draw,
-                    lambda why: card.show_outcome(error=why),
-                    lambda: card.show_outcome("The plots are drawn when the measurement ends."),
-                )
-
-        self._ask_where("Save plots", "PNG", ".png", export)
-
-    def _ask_where(self, title: str, kind: str, suffix: str, export: Callable[[Session, Path, bool], None]) -> None:
-        if session := self._workspace.session:
-            name = dialogs.file_name(Path(session.setup.model.path).stem, suffix)
-            dialogs.choose_new(
-                self._workspace, title, name, f"{kind} (*{suffix})", lambda to, force: export(session, Path(to), force)
-            )
-
-    def _save(self, path: Path, write: Callable[[], None]) -> None:
-        card = self._workspace.result_page.command
-        try:
-            write()
-        except TunerError as error:
-            card.show_outcome(error=str(error))
+        if is_live:
+            self._state.jobs.cancel(_ATTRIBUTION_JOB)
         else:
-            card.show_outcome(f"Saved to {path}")
+            self._state.jobs.analyse(
+                _ATTRIBUTION_JOB, attribute, self.page.show_attribution, fail, self.page.delay.set_message
+            )
 
+    def _measure_on(self) -> None:
+        session = self._state.sessions.value.shown
+        if session:
+            resume_session(self._state, self.page, session.id)
 
-# Imported in the worker, because these bring scipy.
+    def _export_config(self) -> None:
+        session = self._state.sessions.value.shown
+        if session is None:
+            return
+        export_format = self._card.chosen_format()
 
+        def export(path: str, force: bool) -> None:
+            self._save(path, lambda: export_file(session, export_format, path, force=force))
 
-def _attribute(session: Session) -> Attribution | None:
-    from tuner.tuning.attribution import attribute
+        kind = FORMATS[export_format]
+        self._ask_where("Export config", session, kind.title, kind.suffix, export)
 
-    return attribute(session)
+    def _save_plots(self) -> None:
+        session = self._state.sessions.value.shown
+        if session:
+            self._ask_where("Save plots", session, "PNG", ".png", functools.partial(self._draw_plots, session))
 
+    def _draw_plots(self, session: Session, path: str, force: bool) -> None:
+        def draw(exploration: Exploration | None) -> None:
+            from widgets.plots.sheet import plots_png  # It brings all the plots, which this page does not need.
 
-def _explore(session: Session) -> Exploration | None:
-    from tuner.features.explore.exploration import explore
+            image = plots_png(session, exploration)
+            self._save(path, lambda: save(image, path, force=force))
 
-    return explore(session)
+        if session is self._state.sessions.value.running:
+            draw(None)
+            return
+        self._card.show_status("Drawing…")
+        self._state.jobs.analyse(
+            f"plots for {path}",
+            lambda _: tuner.explore(session),
+            draw,
+            self._card.show_error,
+            lambda _: self._card.show_status("The plots are drawn when the measurement ends."),
+        )
+
+    def _ask_where(
+        self, title: str, session: Session, kind: str, suffix: str, then: Callable[[str, bool], None]
+    ) -> None:
+        name = dialogs.file_name(Path(session.setup.model.path).stem, suffix)
+        dialogs.choose_new(self.page, title, name, f"{kind} (*{suffix})", then)
+
+    def _save(self, path: str, write: Callable[[], None]) -> None:
+        self._bridge.call(
+            f"save {path}",
+            lambda _: write(),
+            lambda _: self._card.show_status(f"Saved to {path}"),
+            self._card.show_error,
+        )

@@ -1,209 +1,143 @@
-"""Behind the session list: opening, resuming, naming, deleting, comparing and carrying sessions."""
+"""The controller of the session list."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 from PySide6.QtCore import QObject
 
-import tuner
-from app.gui.controllers.tune import ONE_AT_A_TIME, RunController, Start
-from app.gui.workers import Bridge
-from tuner.core.errors import TunerError
-from tuner.core.knobs import Config
-from tuner.records.setup import Survey
-from tuner.sessions.acceptance import needs_acceptance
+from app.gui.context import Context
+from app.gui.starting import resume_session
+from app.gui.state.jobs import TUNING
 from tuner.sessions.archive import SUFFIX
-from tuner.sessions.compatibility import changes_since
 from tuner.sessions.session import Session
-from tuner.sessions.store import Store
+from tuner.sessions.store import SessionEntry
 from widgets.common import dialogs
+from widgets.common.controls import bind_button
 from widgets.pages.sessions import SessionList
 from widgets.pages.sessions_comparison import SessionComparison
-from widgets.pages.workspace import Step, Workspace
+from widgets.tables.sessions import SessionRow
 
-_FILE_KINDS = f"GGUF Tuner sessions (*{SUFFIX})"
-_MARKED_AT_ONCE = 30  # the newest; an older session gets its mark when it is opened
+_FILE_FILTER = f"GGUF Tuner sessions (*{SUFFIX})"
 
 
-class Library(QObject):
-    def __init__(self, view: SessionList, workspace: Workspace, running: RunController, bridge: Bridge) -> None:
-        super().__init__(view)
-        self._view, self._workspace, self._running, self._bridge = view, workspace, running, bridge
-        self._store = Store()
-        self._selected = ""  # the shown session's id, or that of one that is deleted or too damaged to show
-        self._deleted: list[tuple[str, str]] = []  # ids and names, for undoing
-        self._survey: Survey | None = None
-        self._changes: dict[str, list[str]] = {}  # by id: what is not as it was
-        view.new_action.triggered.connect(lambda: workspace.show_session(None, False, Step.SET_UP))
-        view.open_requested.connect(self._open)
-        view.deleted_chosen.connect(self._select_unopened)
-        view.search.textChanged.connect(self.refresh)
-        for action, handle in (
-            (view.resume_action, self._resume),
-            (view.rename_action, self._ask_for_name),
-            (view.compare_action, self._compare),
-            (view.export_action, self._ask_where_to_export),
-            (view.import_action, self._ask_what_to_import),
-            (view.delete_action, self._delete),
-            (view.restore_action, lambda: self._restore(self._selected)),
-            (view.undo_action, self._undo_delete),
-        ):
-            action.triggered.connect(handle)
-        workspace.session_shown.connect(self._follow_workspace)
-        workspace.explore_page.prove_requested.connect(self._prove)
-        workspace.result_page.measure_on_requested.connect(self._resume)
-        running.changed.connect(self.refresh)
+class SessionsController(QObject):
+    def __init__(self, context: Context) -> None:
+        self.view = SessionList()
+        super().__init__(self.view)
+        self._state = context.state
+        self._sessions = context.state.sessions
+        self._actions = context.actions
+        self._bind_buttons()
+        self._connect_actions()
+        self.view.entry_chosen.connect(self._open)
+        self._sessions.imported.connect(self.view.search.clear)  # The search might hide the new session.
+        self._sessions.changed.connect(self._refresh)
+        self._state.jobs.changed.connect(self._refresh)
+        self._refresh()
 
-    def refresh(self) -> None:
-        entries, live = [], self._running.session
-        with self._reporting():
-            search = self._view.search.text().strip()
-            entries = self._store.entries(search) + self._store.entries(search, deleted=True)
-        if notice := self._store.take_notice():
-            self._workspace.error.set_message(notice)
-        running = live.id if live else "" if self._running.is_busy else None
-        self._view.show_entries(entries, self._selected, running, self._changes)
-        obstacle = ONE_AT_A_TIME if self._running.is_busy else " ".join(self._changes.get(self._selected, ()))
-        self._workspace.explore_page.forbid_proving(obstacle)
-        self._workspace.result_page.measure_on.setEnabled(not obstacle)
-        self._view.offer_undo(self._deleted[-1][1] if self._deleted else None)
+    def _bind_buttons(self) -> None:
+        view = self.view
+        actions = self._actions
+        bind_button(view.new_button, actions.new_tuning)
+        bind_button(view.resume_button, actions.resume)
+        bind_button(view.restore_button, actions.restore)
+        bind_button(view.undo_button, actions.undo_delete)
+        more = [actions.rename, actions.compare, actions.export_session, actions.delete]
+        view.more_menu.addActions(more)
+        view.list.addActions([actions.resume, actions.restore, *more])
 
-    def mark_unlike(self, survey: Survey) -> None:
-        """Marks the sessions that were measured on something other than what the survey found."""
+    def _connect_actions(self) -> None:
+        actions = self._actions
+        actions.new_tuning.triggered.connect(lambda: self._sessions.show_none())
+        actions.resume.triggered.connect(self._on_selected(self._resume))
+        actions.rename.triggered.connect(self._on_selected(self._rename))
+        actions.compare.triggered.connect(self._on_selected(self._compare))
+        actions.export_session.triggered.connect(self._on_selected(self._export))
+        actions.delete.triggered.connect(self._on_selected(self._sessions.delete))
+        actions.restore.triggered.connect(self._on_selected(self._restore))
+        actions.undo_delete.triggered.connect(lambda: self._restore(self._sessions.value.deleted_here[-1]))
+        actions.import_session.triggered.connect(self._import)
+        actions.search_sessions.triggered.connect(self._start_search)
+        actions.show_session_list.toggled.connect(self.view.setVisible)
 
-        def compare() -> dict[str, list[str]]:
-            changes = {}
-            for entry in self._store.entries()[:_MARKED_AT_ONCE]:
-                with contextlib.suppress(TunerError):  # a damaged session says so when it is opened
-                    changes[entry.id] = changes_since(self._store.load(entry.id, telemetry=False), survey)
-            return changes
+    def _on_selected(self, handle: Callable[[SessionEntry], None]) -> Callable[[], None]:
+        """Return a slot that calls `handle` with the selected session."""
 
-        def take(changes: dict[str, list[str]]) -> None:
-            self._changes = changes
-            self._show_heading()
+        def slot() -> None:
+            entry = self._sessions.value.selected
+            if entry:
+                handle(entry)
 
-        self._survey = survey
-        self._bridge.analyse("marks", compare, take, self._workspace.error.set_message)
+        return slot
 
-    def import_file(self, path: str) -> None:
-        def take(session_id: str) -> None:
-            self._view.search.clear()
-            self._open(session_id, Step.RESULT)
+    def _refresh(self) -> None:
+        sessions = self._sessions.value
+        running_id = sessions.running.id if sessions.running else None
+        rows = [_row(entry, entry.id == running_id, sessions.changes) for entry in sessions.entries]
+        self.view.show_rows(rows, sessions.selected_id)
+        self.view.show_undo(sessions.deleted_here[-1].name if sessions.deleted_here else None)
 
-        self._bridge.call("import", lambda: tuner.import_session(path), take, self._workspace.error.set_message)
+        entry = sessions.selected
+        is_deleted = entry is not None and entry.deleted
+        is_usable = entry is not None and not entry.deleted
+        is_finished = entry is not None and entry.status == "finished"
+        actions = self._actions
+        self.view.show_buttons(is_deleted=is_deleted, has_more=is_usable)
+        for action in (actions.rename, actions.compare, actions.export_session):
+            action.setEnabled(is_usable)
+        actions.delete.setEnabled(is_usable and sessions.selected_id != running_id)
+        actions.resume.setEnabled(is_usable and not is_finished and not self._state.jobs.value.obstacle_to(TUNING))
+        actions.restore.setEnabled(is_deleted)
+        actions.undo_delete.setEnabled(bool(sessions.deleted_here))
 
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except TunerError as error:
-            self._workspace.error.set_message(str(error))
-
-    def _follow_workspace(self) -> None:
-        self._selected = self._workspace.session.id if self._workspace.session else ""
-        self._show_heading()
-
-    def _show_heading(self) -> None:
-        session, changes = self._workspace.session, []
-        if session:
-            changes = self._changes[session.id] = [] if self._workspace.live else changes_since(session, self._survey)
-        self._workspace.show_heading(" ".join([*changes, "Its figures may not hold here."]) if changes else "")
-        self.refresh()
-
-    def _open(self, session_id: str, step: Step | None = None) -> None:
-        workspace, live = self._workspace, self._running.session
-        at_hand = next((each for each in (live, workspace.session) if each and each.id == session_id), None)
-        try:
-            session = at_hand or self._store.load(session_id)
-        except TunerError as error:
-            notice = self._store.take_notice()
-            self._select_unopened(session_id)
-            workspace.error.set_message(notice or str(error))
+    def _open(self, entry: SessionEntry) -> None:
+        if entry.deleted:
+            self._sessions.show_none(entry.id)
         else:
-            workspace.show_session(session, session is live, step or max(workspace.step, Step.TUNE))
+            self._sessions.open(entry.id)
 
-    def _select_unopened(self, session_id: str) -> None:
-        self._workspace.show_session(None, False, Step.SET_UP)
-        self._selected = session_id
-        self.refresh()
+    def _resume(self, entry: SessionEntry) -> None:
+        resume_session(self._state, self.view, entry.id)
 
-    def _resume(self) -> None:
-        session_id = self._selected
-        self._go_on(lambda accept: lambda control: tuner.resume(session_id, control, accept=accept))
+    def _rename(self, entry: SessionEntry) -> None:
+        rename = functools.partial(self._sessions.rename, entry.id)
+        dialogs.ask_for_name(self.view, "Rename session", entry.name, rename)
 
-    def _prove(self, config: Config) -> None:
-        session_id = self._selected
-        self._go_on(lambda accept: lambda control: tuner.prove(session_id, config, control, accept=accept))
+    def _restore(self, entry: SessionEntry) -> None:
+        self._sessions.restore(entry.id)
 
-    def _go_on(self, starter: Callable[[bool], Start]) -> None:
-        """`starter` is told whether the user has accepted what an imported session would run."""
-        with self._reporting():
-            session = self._store.load(self._selected)  # afresh, because another instance may have added to it
+    def _compare(self, entry: SessionEntry) -> None:
+        show_error = self._state.navigation.set_error
+        others = [other for other in self._sessions.value.entries if other.id != entry.id and not other.deleted]
+        if not others:
+            show_error("There is no other session to compare with. Tune again, or import one.")
+            return
+        self._sessions.load(entry.id, functools.partial(self._show_comparison, others), show_error, telemetry=False)
 
-            def start(accept: bool) -> None:
-                self._running.start(starter(accept), self._workspace.error.set_message, session)
+    def _show_comparison(self, others: Sequence[SessionEntry], session: Session) -> None:
+        dialog = SessionComparison(self.view, session, others)
 
-            dialogs.once_accepted(self._view, needs_acceptance(session), start)
+        def load_other(session_id: str) -> None:
+            self._sessions.load(session_id, dialog.show_other, dialog.show_error, telemetry=False)
 
-    def _ask_for_name(self) -> None:
-        session_id = self._selected
-        dialogs.ask_text(
-            self._view, "Rename session", self._view.selected_name, lambda to: self._rename(session_id, to)
-        )
+        dialog.other_chosen.connect(load_other)
+        dialog.finished.connect(self._sessions.cancel_load)  # Nothing may be delivered to a deleted dialog.
+        dialog.finished.connect(dialog.deleteLater)
+        load_other(others[0].id)
+        dialog.show()
 
-    def _rename(self, session_id: str, name: str) -> None:
-        with self._reporting():
-            self._store.rename(session_id, name)
-            for session in (self._workspace.session, self._running.session):
-                if session and session.id == session_id:
-                    session.name = next(entry.name for entry in self._store.entries() if entry.id == session_id)
-            self._show_heading()
+    def _export(self, entry: SessionEntry) -> None:
+        export = functools.partial(self._sessions.export_file, entry.id)
+        dialogs.choose_new(self.view, "Export session", dialogs.file_name(entry.name, SUFFIX), _FILE_FILTER, export)
 
-    def _delete(self) -> None:
-        with self._reporting():
-            name = self._view.selected_name
-            self._deleted.append((self._store.delete(self._selected), name))
-            self._workspace.show_session(None, False, Step.SET_UP)
+    def _import(self) -> None:
+        name_filter = f"{_FILE_FILTER};;All files (*)"
+        dialogs.choose_existing(self.view, "Import a session", self._sessions.import_file, name_filter)
 
-    def _undo_delete(self) -> None:
-        session_id, _ = self._deleted[-1]
-        self._restore(session_id)
+    def _start_search(self) -> None:
+        self._actions.show_session_list.setChecked(True)
+        self.view.search.setFocus()
 
-    def _restore(self, session_id: str) -> None:
-        self._deleted = [(other, name) for other, name in self._deleted if other != session_id]
-        with self._reporting():
-            self._store.restore(session_id)
-            self._open(session_id)
-        self.refresh()
 
-    def _compare(self) -> None:
-        def load(session_id: str) -> Session:
-            return self._store.load(session_id, telemetry=False)
-
-        def show_other(session_id: str) -> None:
-            try:
-                dialog.show_other(load(session_id))
-            except TunerError as error:
-                dialog.show_problem(str(error))
-
-        with self._reporting():
-            others = [entry for entry in self._store.entries() if entry.id != self._selected]
-            if not others:
-                raise tuner.InputError("There is no other session to compare with. Tune again, or import one.")
-            dialog = SessionComparison(self._view, load(self._selected), others)
-            dialog.other_chosen.connect(show_other)
-            dialog.finished.connect(dialog.deleteLater)
-            show_other(others[0].id)
-            dialog.show()
-
-    def _ask_where_to_export(self) -> None:
-        session_id, name = self._selected, dialogs.file_name(self._view.selected_name, SUFFIX)
-
-        def export(path: str, force: bool) -> None:
-            with self._reporting():
-                tuner.export_session(session_id, path, force=force)
-
-        dialogs.choose_new(self._view, "Export session", name, _FILE_KINDS, export)
-
-    def _ask_what_to_import(self) -> None:
-        dialogs.choose_existing(self._view, "Import a session", f"{_FILE_KINDS};;All files (*)", self.import_file)
+def _row(entry: SessionEntry, is_running: bool, changes: Mapping[str, Sequence[str]]) -> SessionRow:
+    return SessionRow(entry, is_running, () if is_running else tuple(changes.get(entry.id, ())))

@@ -1,20 +1,17 @@
-"""Behind the Set up page: reading the model, surveying the machine, fetching llama-server, calculating what fits."""
+"""The controller of the Set up page."""
 
-from collections.abc import Callable, Generator
-
-from PySide6.QtCore import QObject, QTimer, Signal
+import functools
+from collections.abc import Generator
+from dataclasses import replace
 
 import tuner
-from app.gui.controllers.found_models import FindingModels
-from app.gui.settings import Preferences
-from app.gui.workers import Bridge, OnError
+from app.gui.context import Context, PageController
+from app.gui.state.jobs import AWAITING_SERVER, FETCHING, TUNING
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.core.options import Options, OwnCommand
-from tuner.engines.first_launch import SLOW_SECONDS
 from tuner.features.fetch.progress import Fetched, Fetching
-from tuner.llamacpp.context_size import is_left_to_the_server
-from tuner.llamacpp.file_paths import locate_model
+from tuner.llamacpp.context_size import is_left_to_the_server, workload_for
 from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.running_servers import RunningServer, running_server, running_servers, wait_until_stopped
 from tuner.llamacpp.variables import selects_devices
@@ -22,183 +19,260 @@ from tuner.models.model import Model
 from tuner.records.setup import Survey
 from tuner.tuning.preview import Preview, preview
 from widgets.common import dialogs
+from widgets.common.controls import bind_button
 from widgets.pages.setup import SetupPage
 
+_PREVIEW_JOB = "preview"
 
-class SetupController(QObject):
-    opening = Signal()
-    surveyed = Signal(Survey)
-    changed = Signal()  # the model, what was found, or the form
 
-    def __init__(self, page: SetupPage, bridge: Bridge, preferences: Preferences) -> None:
-        super().__init__(page)
-        self._page, self._bridge, self._preferences = page, bridge, preferences
-        self.model: Model | None = None
-        self.found: Survey | None = None
-        self._models = FindingModels(page.found_models, bridge, preferences, page.error.set_message)
-        self._surveying, self._fetching, self._waiting = Control(), Control(), Control()
-        self._slow = QTimer(self, singleShot=True, interval=SLOW_SECONDS * 1000)
-        self._slow.timeout.connect(page.explain_the_wait)
-        page.form.server.setText(preferences.server())
-        page.model_browse_requested.connect(self.browse_model)
-        page.model_chosen.connect(self.open_model)
-        page.sample_requested.connect(self.open_sample)
-        page.server_browse_requested.connect(self._browse_server)
-        page.offer.fetch_button.clicked.connect(self._fetch)
-        page.offer.stop_button.clicked.connect(lambda: self._fetching.stop())
-        page.tune_requested.connect(self._models.stop)  # it would disturb the first trial
-        page.wait_requested.connect(self._tune_once_stopped)
-        page.stop_waiting_button.clicked.connect(lambda: self._waiting.stop())
-        page.form.command.running_requested.connect(self._find_running)
-        page.form.engine_changed.connect(self.survey)
-        page.form.model_named.connect(self._open_named_model)
-        page.form.changed.connect(self._calculate)
-        self._calculate()
+class SetupController(PageController):
+    def __init__(self, context: Context) -> None:
+        self.page = SetupPage()
+        super().__init__(context, self.page, [context.actions.tune])
+        self._previewed: tuple[Options, Model, Survey] | None = None
+        self._is_fetch_stopped = False
+        self._is_wait_stopped = False
+        self._connect_model()
+        self._connect_form()
+        self.page.fetch.choose_button.clicked.connect(self._browse_for_server)
+        self.page.fetch.fetch_button.clicked.connect(self._fetch)
+        self.page.fetch.stop_button.clicked.connect(self._stop_fetching)
+        self.page.stop_waiting_button.clicked.connect(self._stop_waiting)
+        bind_button(self.page.tune_button, self._actions.tune)
+        self._actions.tune.triggered.connect(self._on_tune)
 
-    def open_model(self, path: str) -> None:
-        self._open(lambda: tuner.open_model(path), is_sample=False)
-
-    def open_sample(self) -> None:
-        self._open(lambda: tuner.open_model(tuner.sample_model()), is_sample=True)
-
-    def browse_model(self) -> None:
-        self._ask_for_model(self.open_model)
-
-    def browse_model_in_place(self, on_error: OnError) -> None:
-        """For another page, which stays in sight."""
-
-        def read(path: str) -> None:
-            self._bridge.call("model", lambda: tuner.open_model(path), self._take_model, on_error)
-
-        self._ask_for_model(read)
-
-    def find_models(self) -> None:
-        self._models.find()
-
-    def survey(self) -> None:
-        choice, self.found = self._page.form.engine_choice(), None
-        self._page.show_surveying()
-        self._surveying.stop()
-        control = self._surveying = Control()
-        self._slow.start()
-        self._bridge.call("survey", lambda: tuner.survey(*choice, control), self._take_survey, self._take_survey_error)
-
-    def abandon(self) -> None:
-        self._surveying.stop()
-        self._fetching.stop()
-        self._waiting.stop()
-        self._models.stop()
-
-    def _find_running(self) -> None:
-        box = self._page.form.command
-        # Where there is none, running_server() raises with the reason.
-        self._bridge.call(
-            "running", lambda: running_servers() or [running_server()], box.offer_running, box.show_none_running
+    def _connect_model(self) -> None:
+        page = self.page
+        model = self._state.model
+        model_list = self._state.model_list
+        bind_button(page.open_button, self._actions.open_model)
+        bind_button(page.sample_button, self._actions.open_sample)
+        model.opened.connect(lambda: page.error.set_message(""))
+        model.open_failed.connect(page.error.set_message)
+        model_list.search_failed.connect(page.error.set_message)
+        page.found_models.chosen.connect(model.open)
+        page.found_models.forget_folder_requested.connect(model_list.forget_folder)
+        page.found_models.add_folder_requested.connect(
+            lambda: dialogs.choose_folder(page, "Look for models in a folder", model_list.add_folder)
         )
 
-    def _tune_once_stopped(self, server: RunningServer, options: Options) -> None:
-        page = self._page
-        control = self._waiting = Control()
+    def _connect_form(self) -> None:
+        form = self.page.form
+        setup = self._state.setup
+        form.option_edited.connect(setup.set_option)
+        form.option_refused.connect(setup.set_field_error)
+        form.engine_chosen.connect(self._state.machine.survey)
+        form.browse_button.clicked.connect(self._browse_for_server)
+        form.command.text_edited.connect(setup.set_pasted_text)
+        form.command.running_button.clicked.connect(self._find_running_servers)
+        form.command.server_chosen.connect(self._use_running_server)
+        form.command.paste_button.clicked.connect(lambda: setup.use_running_server(None))
 
-        def end(problem: str) -> None:
-            page.wait_for("")
-            page.show_awaited(None)
-            if control.stopped:
-                return
-            if problem:
-                page.error.set_message(problem)
-            else:
-                page.tune_requested.emit(options)
+    # Showing the state
 
-        page.wait_for("Waiting…")
-        self._bridge.stream("waiting", lambda: _wait(server, options, control), page.show_awaited, end)
+    def refresh(self) -> None:
+        state = self._state
+        page = self.page
+        model_list = state.model_list.value
+        if state.model.value.model:
+            page.show_model(state.model.value.model, state.model.value.is_sample)
+        if model_list.models is not None:
+            page.found_models.show_models(model_list.models, model_list.fits, model_list.are_fits_delayed)
+            page.found_models.show_folders(model_list.folders)
+        page.other_instance.set_message(state.jobs.value.other_instance)
+        self._show_machine()
+        self._show_form()
+        self._show_preview()
+        obstacle = self._obstacle_to_tuning()
+        page.hint.setText(obstacle)
+        self._actions.tune.setEnabled(not obstacle)
+
+    def _show_machine(self) -> None:
+        machine = self._state.machine.value
+        if machine.survey:
+            self.page.show_survey(machine.survey)
+        elif machine.error:
+            self.page.show_survey_error(machine.error)
+        else:
+            self.page.show_surveying(machine.wait_reason)
+        has_trouble = bool(machine.error or (machine.survey and machine.survey.warnings))
+        self.page.fetch.offer(may_fetch=machine.needs_fetching, may_choose=has_trouble)
+        self.page.fetch.fetch_button.setEnabled(not self._state.jobs.value.obstacle_to(FETCHING))
+
+    def _show_form(self) -> None:
+        form = self.page.form
+        choices = self._state.setup.value
+        is_cpu_implied = self._state.is_cpu_implied
+        options = replace(choices.options, cpu_only=True) if is_cpu_implied else choices.options
+        form.show_options(options, keep=choices.field_errors)
+        form.cpu_only.setEnabled(not is_cpu_implied)
+        form.command.show_source(choices.pasted_text, choices.running_server)
+        form.command.show_reading(choices.command.pasted, choices.command.error)
+        model = self._state.model.value.model
+        try:
+            asked = self._state.tuning_options()
+            form.show_workload(workload_for(asked, model), is_left_to_the_server(asked, model))
+        except InputError:  # It may be half typed. The memory card reports it.
+            form.show_workload(None)
+
+    def _show_preview(self) -> None:
+        card = self.page.memory
+        question = None
+        try:
+            question = self._preview_question()
+        except _NoPreview as reason:
+            card.show_placeholder(str(reason))
+        except InputError as error:
+            card.show_error(str(error))
+        if question == self._previewed:
+            return
+        self._previewed = question
+        if question is None:
+            self._state.jobs.cancel(_PREVIEW_JOB)
+        else:
+            self._state.jobs.analyse(
+                _PREVIEW_JOB, lambda _: _preview(*question), card.show_preview, card.show_error, card.show_placeholder
+            )
+
+    def _preview_question(self) -> tuple[Options, Model, Survey]:
+        """Return what the memory bars are calculated from. Raise _NoPreview or InputError if they cannot be."""
+        model = self._state.model.value.model
+        survey = self._state.machine.value.survey
+        if not model:
+            raise _NoPreview("Open a model to see where it would go.")
+        if not survey:
+            raise _NoPreview("That depends on the engine.")
+        options = self._state.tuning_options()
+        if options.command and _chooses_its_own_devices(options.command):
+            raise _NoPreview("Your command hides GPUs or adds remote ones, so that is known once tuning starts.")
+        if self._state.setup.value.running_server:
+            raise _NoPreview("Your server holds its memory, so that is known once you have stopped it.")
+        if is_left_to_the_server(options, model):
+            raise _NoPreview("llama-server chooses your command's context, so that is known once tuning starts.")
+        return options, model, survey
+
+    def _obstacle_to_tuning(self) -> str:
+        state = self._state
+        jobs = state.jobs.value
+        if TUNING in jobs.activities and not state.sessions.value.running:
+            return "Starting…"
+        if jobs.activities:
+            return jobs.obstacle_to(TUNING)
+        if not state.model.value.model:
+            return "Open a model first."
+        if state.machine.value.is_surveying:  # Its warnings must be seen before tuning starts.
+            return "Checking the engine…"
+        if state.setup.value.is_reading_command:
+            return "Reading your command…"
+        return ""
+
+    # Choosing the engine
+
+    def _browse_for_server(self) -> None:
+        def use(path: str) -> None:
+            self.page.form.engine_fold.toggle.setChecked(True)
+            self._use_server(path)
+
+        dialogs.choose_existing(self.page, "Choose llama-server", use)
+
+    def _use_server(self, path: str | None) -> None:
+        self._state.setup.set_option("server", path)
+        self._state.machine.survey()
 
     def _fetch(self) -> None:
-        control = self._fetching = Control()
-        self._page.show_fetching(Fetching("Starting…"))
-        self._bridge.stream("fetch", lambda: _fetch(control), self._take_fetching, self._end_fetching)
+        self._is_fetch_stopped = False
+        self.page.fetch.show_progress(Fetching("Starting…"))
+        self._state.jobs.start(FETCHING, _fetch, self._take_fetch_step, self._end_fetching)
 
-    def _take_fetching(self, news: Fetching | Fetched) -> None:
-        self._page.show_fetching(news)
-        if isinstance(news, Fetched):  # it is the first to be found, here as on the command line
-            form = self._page.form
-            form.server.clear()
-            form.engine.setCurrentIndex(form.engine.findData("auto"))
-            self.survey()
-
-    def _end_fetching(self, problem: str) -> None:
-        if problem:
-            self._page.show_fetch_failure(problem, self._fetching.stopped)
-
-    def _open_named_model(self, command: OwnCommand) -> None:
-        self._open(lambda: tuner.open_model(locate_model(command)), is_sample=False)
-
-    def _open(self, read: Callable[[], Model], is_sample: bool) -> None:
-        self.opening.emit()
-        self._bridge.call("model", read, lambda model: self._take_model(model, is_sample), self._page.error.set_message)
-
-    def _ask_for_model(self, then: Callable[[str], None]) -> None:
-        dialogs.choose_existing(self._page.window(), "Open a model", "GGUF models (*.gguf);;All files (*)", then)
-
-    def _browse_server(self) -> None:
-        dialogs.choose_existing(self._page, "Choose llama-server", "All files (*)", self._page.form.show_server)
-
-    def _take_model(self, model: Model, is_sample: bool = False) -> None:
-        self.model = model
-        self._page.show_model(model, is_sample)
-        self._calculate()
-        if not is_sample:
-            self._preferences.remember_model(model.path)
-            self.find_models()
-
-    def _take_survey(self, survey: Survey) -> None:
-        from tuner.engines.surveying import needs_fetching  # loaded by now; at the top it would delay the window
-
-        self.found = survey
-        self._preferences.remember_server(self._page.form.engine_choice()[1] or "")
-        self._page.show_survey(survey, needs_fetching(survey))
-        self._calculate()
-        self.surveyed.emit(survey)
-
-    def _take_survey_error(self, message: str) -> None:
-        self._page.show_survey_error(message)
-        self._calculate()
-
-    def _calculate(self) -> None:
-        model, survey, card = self.model, self.found, self._page.memory
-        self._bridge.forget("preview")
-        self.changed.emit()
-        try:
-            self._models.judge_by((survey, self._page.form.options("")) if survey else None)
-        except InputError:
-            self._models.judge_by(None)
-        if not model or not survey:
-            card.show_absence("That depends on the engine." if model else "Open a model to see where it would go.")
+    def _take_fetch_step(self, step: Fetching | Fetched) -> None:
+        if isinstance(step, Fetching):
+            self.page.fetch.show_progress(step)
             return
+        self.page.fetch.show_fetched(step)
+        # With no engine named, the fetched build is the first to be found, as it is on the command line.
+        self._state.setup.set_option("engine", "auto")
+        self._use_server(None)
+
+    def _stop_fetching(self) -> None:
+        self._is_fetch_stopped = True
+        self._state.jobs.stop(FETCHING)
+
+    def _end_fetching(self, error_message: str) -> None:
+        if error_message:
+            self.page.fetch.show_failure(error_message, self._is_fetch_stopped)
+
+    # Starting from the server that is running
+
+    def _find_running_servers(self) -> None:
+        def find(_: Control) -> list[RunningServer]:
+            # Where there is none, running_server() raises an error that gives the reason.
+            return running_servers() or [running_server()]
+
+        box = self.page.form.command
+        self._bridge.call("find running servers", find, box.offer_servers, box.none_running.set_message)
+
+    def _use_running_server(self, server: RunningServer) -> None:
+        self._state.setup.use_running_server(server)
+        if server.program:
+            self._use_server(server.program)
+
+    # Tuning
+
+    def _on_tune(self) -> None:
         try:
-            options = self._page.form.options(model.path)
+            options = self._state.tuning_options()
         except InputError as error:
-            card.show_refusal(str(error))
+            self.page.error.set_message(str(error))
             return
-        if (own := options.command) and (selects_devices(own.environment) or "--rpc" in last_values(own.flags)):
-            card.show_absence("Your command hides GPUs or adds remote ones, so that is known once tuning starts.")
-        elif self._page.form.command.running:
-            card.show_absence("Your server holds its memory, so that is known once you have stopped it.")
-        elif is_left_to_the_server(options, model):
-            card.show_absence("llama-server chooses your command's context, so that is known once tuning starts.")
+        self.page.error.set_message("")
+        server = self._state.setup.value.running_server
+        if server:
+            self._tune_once_stopped(server, options)
         else:
-            self._bridge.call("preview", lambda: _preview(options, model, survey), card.show_preview, card.show_refusal)
+            self._tune(options)
+
+    def _tune(self, options: Options) -> None:
+        self._state.tuning.start(lambda control: tuner.tune(options, control), self.page.error.set_message)
+
+    def _tune_once_stopped(self, server: RunningServer, options: Options) -> None:
+        def end(error_message: str) -> None:
+            self.page.show_awaited(None)
+            if self._is_wait_stopped:
+                return
+            if error_message:
+                self.page.error.set_message(error_message)
+            else:
+                self._tune(options)
+
+        self._is_wait_stopped = False
+        wait = functools.partial(_wait_for_server, server, options)
+        self._state.jobs.start(AWAITING_SERVER, wait, self.page.show_awaited, end)
+
+    def _stop_waiting(self) -> None:
+        self._is_wait_stopped = True
+        self._state.jobs.stop(AWAITING_SERVER)
+
+
+class _NoPreview(Exception):
+    """Nothing is wrong, but the memory bars cannot be calculated yet. The message says why."""
+
+
+def _chooses_its_own_devices(command: OwnCommand) -> bool:
+    return selects_devices(command.environment) or "--rpc" in last_values(command.flags)
+
+
+# These run in workers. Their imports are slow, and at the top they would delay the window's start.
 
 
 def _fetch(control: Control) -> Generator[Fetching | Fetched, None, None]:
-    from tuner.features.fetch.fetching import fetch  # slow to import
+    from tuner.features.fetch.fetching import fetch
 
     return fetch(control=control)
 
 
-def _wait(server: RunningServer, options: Options, control: Control) -> Generator[RunningServer, None, None]:
-    """Yields the server once nothing else stands in the way, so that nobody stops it for nothing."""
-    from tuner.search.preparation import checked  # at the top it would delay the window
+def _wait_for_server(server: RunningServer, options: Options, control: Control) -> Generator[RunningServer, None, None]:
+    """Check the options, yield the server and wait until it has stopped. So nobody stops a server for nothing."""
+    from tuner.search.preparation import checked
 
     checked(options, control)
     yield server
@@ -206,6 +280,6 @@ def _wait(server: RunningServer, options: Options, control: Control) -> Generato
 
 
 def _preview(options: Options, model: Model, survey: Survey) -> Preview:
-    from tuner.search.preparation import assemble  # at the top it would delay the window
+    from tuner.search.preparation import assemble
 
     return preview(assemble(options, model, survey))

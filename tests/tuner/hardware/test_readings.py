@@ -19,8 +19,7 @@ from tuner.measure.clock import Clock
 from tuner.measure.runner import Runner, TrialRequest
 from tuner.records.engine_info import Device
 from widgets.plots.timeline import Timeline
-from widgets.plots.traces import Traces
-from widgets.plots.vram_series import vram_series
+from widgets.plots.traces import Traces, vram_series
 
 ARC = Device("SYCL0", "Intel(R) Arc(TM) A770 Graphics", 16384, 16384)
 APU = Device("Vulkan0", "AMD Radeon 780M Graphics (RADV PHOENIX)", 16512, 15000)

@@ -1,0 +1,1 @@
+"""What the window knows. Each part is a frozen value with a signal, and none of it imports a widget."""

@@ -1,0 +1,72 @@
+"""What was found of this machine's hardware, and of the engine that the user has chosen."""
+
+import functools
+from dataclasses import dataclass
+
+import tuner
+from app.gui.settings import Preferences
+from app.gui.state.base import State
+from app.gui.state.jobs import JobManager
+from app.gui.state.setup import SetupState
+from app.gui.workers import Bridge
+from tuner.core.control import Control
+from tuner.core.options import Options
+from tuner.engines.first_launch import FIRST_LAUNCH, SLOW_SECONDS
+from tuner.records.setup import Survey
+
+_SURVEY_JOB = "survey"
+_SLOW_TIMER = "slow survey"
+
+
+@dataclass(frozen=True)
+class MachineInfo:
+    survey: Survey | None = None
+    error: str = ""  # It says why the survey found no engine that works.
+    needs_fetching: bool = False  # Fetching llama-server would help.
+    wait_reason: str = ""  # It says why the survey takes so long.
+
+    @property
+    def is_surveying(self) -> bool:
+        return self.survey is None and not self.error
+
+
+class MachineState(State[MachineInfo]):
+    def __init__(self, bridge: Bridge, preferences: Preferences, jobs: JobManager, setup: SetupState) -> None:
+        super().__init__(MachineInfo())
+        self._bridge = bridge
+        self._preferences = preferences
+        self._jobs = jobs
+        self._setup = setup
+
+    def survey(self) -> None:
+        """Look at the machine again. This starts the chosen engine, so a half-typed path must not lead here."""
+        options = self._setup.value.options
+
+        def take(found: tuple[Survey, bool]) -> None:
+            survey, needs_fetching = found
+            self._bridge.cancel(_SLOW_TIMER)
+            self._preferences.remember_server(options.server or "")
+            self._update(survey=survey, needs_fetching=needs_fetching, wait_reason="")
+
+        self._update(survey=None, error="", needs_fetching=False, wait_reason="")
+        self._bridge.debounce(_SLOW_TIMER, SLOW_SECONDS * 1000, self._explain_slow_launch)
+        self._jobs.analyse(_SURVEY_JOB, functools.partial(_survey, options), take, self._fail, self._explain_delay)
+
+    def _fail(self, message: str) -> None:
+        self._bridge.cancel(_SLOW_TIMER)
+        self._update(error=message, needs_fetching=True, wait_reason="")
+
+    def _explain_slow_launch(self) -> None:
+        self._update(wait_reason=f"Still waiting for the engine. {FIRST_LAUNCH}")
+
+    def _explain_delay(self, reason: str) -> None:
+        self._bridge.cancel(_SLOW_TIMER)
+        self._update(wait_reason=reason)
+
+
+def _survey(options: Options, control: Control) -> tuple[Survey, bool]:
+    """Return the survey, and whether fetching llama-server would help."""
+    from tuner.engines.surveying import needs_fetching  # At the top it would delay the window's start.
+
+    survey = tuner.survey(options.engine, options.server, control)
+    return survey, needs_fetching(survey)

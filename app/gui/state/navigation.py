@@ -1,0 +1,27 @@
+"""Which page is in sight, and the error that is shown above it."""
+
+from dataclasses import dataclass
+
+from app.gui.state.base import State
+
+# These are the titles of the pages that the window turns to by itself. app.gui.pages lists all the pages.
+SET_UP_PAGE = "Set up"
+TUNE_PAGE = "Tune"
+RESULT_PAGE = "Result"
+
+
+@dataclass(frozen=True)
+class Navigation:
+    page: str = SET_UP_PAGE
+    error: str = ""
+
+
+class NavigationState(State[Navigation]):
+    def __init__(self) -> None:
+        super().__init__(Navigation())
+
+    def turn_to(self, page: str) -> None:
+        self._update(page=page)
+
+    def set_error(self, message: str) -> None:
+        self._update(error=message)

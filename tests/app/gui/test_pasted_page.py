@@ -1,0 +1,44 @@
+import pytest
+from PySide6.QtGui import QGuiApplication
+
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS, choose_file, drop, turn_to
+from tests.tuner.features.explain.texts import BATCHES, SLOW_CPU
+
+
+@pytest.fixture
+def page(open_window, imagined_pc):
+    return turn_to(open_window(), "A log or command")
+
+
+@OFFSCREEN
+def test_paste_open_and_drop(qtbot, page, tmp_path):
+    def shows(words):
+        qtbot.waitUntil(lambda: words in visible_text(page), timeout=RUN_MS)
+
+    shows("What you can paste")
+    QGuiApplication.clipboard().setText(SLOW_CPU)
+    page.box.paste()
+    qtbot.keyClicks(page.target_seconds, "100")
+    shows("1 min 40 s would need about 554 prompt tokens/s")
+    assert page.plot.isVisible() and "Prompt 364 seconds (measured)" in page.plot.accessibleDescription()
+    page.charts.setCurrentIndex(1)
+    assert page.plot.chart.limit == ("Target", 100)
+    qtbot.keyClicks(page.target_seconds, "x")
+    shows("Target time cannot be")
+    click(page.clear_button)
+
+    (tmp_path / "times.csv").write_bytes(BATCHES.encode("utf-16"))
+    click(page.open_button)
+    choose_file(page, tmp_path / "times.csv")
+    shows("6.4 times")
+    assert page.plot.chart.kind == "lines" and page.box.text() == BATCHES
+
+    (tmp_path / "long.log").write_text("srv  update_slots: all slots are idle\n" * 9000 + SLOW_CPU)
+    drop(page, str(tmp_path / "long.log"))
+    qtbot.keyClicks(page.target_seconds, "9")  # while the file is being read
+    shows("84.5%")
+    assert "363534" not in page.box.toPlainText()
+    drop(page, str(tmp_path))
+    shows("cannot be read")
+    assert not page.plot.isVisible()

@@ -1,0 +1,55 @@
+"""Running the server from the Result page."""
+
+import httpx
+import pytest
+from PySide6.QtWidgets import QPlainTextEdit
+
+from tests.support.exported_sessions import session_of
+from tests.support.runs import linux_only
+from tests.support.scenes import OFFSCREEN, click, visible_text
+from tests.support.windows import RUN_MS, answer, open_newest_session, page_of, shown_dialog, turn_to
+from tuner.engines.binary import inspect_server
+from tuner.engines.loopback import free_port
+
+pytestmark = OFFSCREEN
+
+
+def open_result(qtbot, open_window):
+    window = open_window()
+    open_newest_session(qtbot, window)
+    return window, turn_to(window, "Result").command
+
+
+def run_until_ready(qtbot, window):
+    card = window.server_card
+    click(page_of(window, "Result").command.run_button)
+    assert not card.isVisible() and "--top-k 7" in shown_dialog(window).findChild(QPlainTextEdit).toPlainText()
+    answer(window, "Accept and run")
+    qtbot.waitUntil(lambda: card.state.text() == "Serving at", timeout=RUN_MS)
+    return f"{card.address.text()}/health"
+
+
+@linux_only
+def test_run_serves_until_it_is_stopped_or_the_window_closes(qtbot, open_window, sample, real_server):
+    port = free_port()
+    session_of(sample, inspect_server(str(real_server)), f"--top-k 7 --port {port}")
+    window, command = open_result(qtbot, open_window)
+    window.state.sessions.value.shown.imported = True
+    card, health = window.server_card, run_until_ready(qtbot, window)
+    assert health == f"http://127.0.0.1:{port}/health" and httpx.get(health, trust_env=False).is_success
+    qtbot.waitUntil(lambda: f"listening on http://127.0.0.1:{port}" in card.log.toPlainText(), timeout=RUN_MS)
+    assert not command.run_button.isEnabled() and "Stop the server" in visible_text(turn_to(window, "Set up"))
+    turn_to(window, "Result")
+
+    click(card.stop_button)
+    qtbot.waitUntil(command.run_button.isEnabled, timeout=RUN_MS)
+    assert "Stop the server" not in visible_text(turn_to(window, "Set up")) and not card.error.text()
+    turn_to(window, "Result")
+    click(card.close_button)
+
+    assert run_until_ready(qtbot, window) == health
+    assert not window.close()
+    answer(window, "Stop and close")
+    assert not window.isVisible()
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(health, trust_env=False)

@@ -1,0 +1,78 @@
+"""The window, really tuning the sample."""
+
+import shlex
+
+import psutil
+
+from tests.support.scenes import OFFSCREEN, click, click_tab, visible_text
+from tests.support.windows import (
+    RUN_MS,
+    answer,
+    choose_file,
+    open_newest_session,
+    page_of,
+    press_tune,
+    turn_to,
+    wait_for_page,
+    wait_for_text,
+)
+from tuner import Store
+
+pytestmark = OFFSCREEN
+
+
+def test_open_tune_export_and_reopen(qtbot, open_window, sample, tmp_path):
+    window = open_window()
+    click(page_of(window, "Set up").open_button)
+    choose_file(window, sample)
+    press_tune(qtbot, window, budget="40")
+    wait_for_page(qtbot, window, "Tune")
+    result = wait_for_page(qtbot, window, "Result")
+    (entry,) = Store().entries()
+    session = Store().load(entry.id)
+    assert result.headline.text() == session.result.headline
+
+    click_tab(result.command.formats, "bash")
+    click(result.command.export_button)
+    choose_file(window, tmp_path / "serve")
+    wait_for_text(qtbot, result, "Saved to")
+    assert shlex.join(session.argv) in (tmp_path / "serve.sh").read_text()
+    assert window.close()
+
+    window = open_window()
+    page = open_newest_session(qtbot, window)
+    assert page.table.model().rowCount() == len(session.trials)
+    for strip in (page.timeline.ram, page.timeline.pp, page.timeline.tg):
+        assert len(strip.plot.getPlotItem().listDataItems()[-1].getData()[0])
+    assert turn_to(window, "Result").headline.text() == session.result.headline
+    qtbot.waitUntil(turn_to(window, "Explore").front.isVisible, timeout=RUN_MS)
+
+
+def test_stop_keeps_the_best_and_measuring_on_pauses_and_asks_before_closing(qtbot, open_window):
+    children = set(psutil.Process().children())
+    window = open_window()
+    click(page_of(window, "Set up").sample_button)
+    press_tune(qtbot, window, budget="300")
+    page = wait_for_page(qtbot, window, "Tune")
+    wait_for_text(qtbot, page, "Defaults")
+    click(page.stop_button)
+    result = wait_for_page(qtbot, window, "Result")
+    (entry,) = Store().entries()
+    click_tab(result.command.formats, "bash")
+    assert entry.status == "stopped" and "Inconclusive" in visible_text(result)
+    assert tuple(shlex.split(result.command.text.toPlainText())) == Store().load(entry.id).argv
+
+    click(result.measure_on)
+    qtbot.waitUntil(lambda: Store().entries()[0].trials > entry.trials, timeout=RUN_MS)
+    qtbot.waitUntil(page.stop_button.isVisible, timeout=RUN_MS)
+    assert page.table.model().rowCount() >= entry.trials
+    click(page.pause_button)
+    wait_for_text(qtbot, page, "Paused")
+    assert set(psutil.Process().children()) <= children
+    click(page.pause_button)
+    qtbot.waitUntil(lambda: not window.state.sessions.value.shown.paused, timeout=RUN_MS)
+    window.close()
+    answer(window, "Stop and close")
+    assert not window.isVisible()
+    assert set(psutil.Process().children()) <= children
+    assert [entry.status for entry in Store().entries()] == ["stopped"]
