@@ -33,7 +33,8 @@ def test_tune_export_and_serve(sample, real_server, tmp_path):
     assert gain["verdict"] != "none" or report["settings"] == {}
 
     trials = cli_json("sessions", "show", report["session"])["trial_list"]
-    assert report["argv"] in [trial["argv"] for trial in trials if trial["role"] == "proof"]
+    proved = [trial["argv"] for trial in trials if trial["role"] == "proof"]
+    assert report["argv"] in [[*argv, "--cors-origins", "localhost"] for argv in proved]
     assert all(trial["argv"][-2:] == ["--top-k", "20"] for trial in trials)
     assert [entry["id"] for entry in cli_json("sessions", "list")["sessions"]] == [report["session"]]
     assert cli("export", report["session"]).stdout == report["command"] + "\n"
@@ -85,7 +86,7 @@ def test_after_sigkill_no_child_is_left_and_the_run_resumes(sample, real_server,
     wait_for(lambda: not any(map(is_alive, children)), seconds=5)
 
     before = Store().load(Store().entries()[0].id)
-    assert cli("export", before.id).stdout.startswith(str(real_server))
+    assert f"{real_server} -m {sample} " in cli("export", before.id).stdout
     assert cli_json("sessions", "resume", before.id, *AMPLE)["proved_tokens"] >= 496
     trials = Store().load(before.id).trials
     assert trials[: len(before.trials)] == before.trials
