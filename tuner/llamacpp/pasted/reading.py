@@ -1,28 +1,34 @@
-"""What is known at each point of a pasted text: its variables, and which values it leaves open."""
+"""What is known at each point of a pasted text: its variables, and which values it leaves open.
+
+A value that is not known stays in the words as a placeholder. There are two kinds:
+- An unknown one is something that the text does not define, such as $MODEL or $(hostname). It stays as it is written.
+- An undecided one depends on a branch that only running the script would choose. It is a name in angle quotes.
+"""
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.core.errors import InputError
 from tuner.core.text import read_text
-from tuner.llamacpp.shells import Shell
+from tuner.llamacpp.pasted.paths import joined
 
-MOST_EXPANDED = 1_000_000  # characters, since variables can double each other, and functions can call each other
 FOLDER = "PWD"  # the working folder is kept as a variable, so that branches treat it like any other
+ARGUMENTS = "@"  # so are the arguments of the script or function, where they are known
+UNDECIDED_START = "\u2039"
 SECRET_NAME = re.compile(r"key|token(?!s|i)|secret|passw|auth|bearer|credential", re.IGNORECASE)
+
+_MOST_EFFORT = 1_000_000
 _LARGEST_FILE_BYTES = 100_000
-_ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:|\$\{?HOME\b|%USERPROFILE%|\$env:", re.IGNORECASE)
+_ACCOUNT_VARIABLES = ("USER", "USERNAME", "APPDATA", "LOCALAPPDATA")
+_POSITIONAL_ARGUMENT = re.compile(r"\$\{?[1-9]\}?|%~?[a-z]*[1-9]|\$args\[\d\]")
 _TESTED_NAME = re.compile(r"(?:[$%!]\{?(?:env:)?|defined +|-v +|env:\\?)(\w+)", re.IGNORECASE)
-_POSITIONAL = re.compile(r"\$\{?[1-9]\}?|%~?[a-z]*[1-9]|\$args\[\d\]")
-_BRACKET_OR_QUOTE = re.compile(r"""[(){}\[\]"'\\`#]""")
-_PARTNERS = {"(": ")", "{": "}", "[": "]"}
+_MOST_TESTED_NAMES = 9
 
 
 class Array(list[str]):
-    """A variable's words. A plain list stands for one string."""
+    """The value of a variable that holds several words. A plain list stands for one string."""
 
 
 @dataclass
@@ -32,51 +38,68 @@ class Scope:
     variables: dict[str, list[str]] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
     unread_files: tuple[str, ...] = ()  # files of variables that were loaded, but that we could not look into
-    decider: str = ""  # the last condition on this path that could have gone either way
+    open_condition: str = ""  # the last condition on this path that could have gone either way
     started: frozenset[int] = frozenset()  # the launches on this path, by number
 
     def copy(self) -> "Scope":
         return replace(self, variables=dict(self.variables), exported=set(self.exported))
 
     def text(self, name: str) -> str:
+        """Returns a variable's value as one string, which is empty if it is not set."""
         return " ".join(self.variables.get(name, ()))
 
+    def arguments(self) -> list[str]:
+        return self.variables.get(ARGUMENTS, [])
+
     def environment(self) -> dict[str, str]:
+        """Returns the variables that a program started here would get."""
         return {name.removeprefix("ENV:"): self.text(name) for name in self.variables if name in self.exported}
+
+    def export_unless_empty(self, name: str) -> None:
+        """On Windows, giving an environment variable an empty value removes it."""
+        if self.text(name):
+            self.exported.add(name)
+        else:
+            self.exported.discard(name)
 
 
 @dataclass
 class Reading:
-    # None while the text is only explained. For tuning, it is the text's folder, and this machine is looked at.
+    """The state of one pass over a pasted text."""
+
+    # This is None while the text is only explained. For tuning it is the text's folder, and this machine is looked at.
     folder: str | None = None
     scope: Scope = field(default_factory=Scope)
-    unknown: set[str] = field(default_factory=set)  # what stands in the words for a value that is not known
-    outside: set[str] = field(default_factory=set)  # those that are variables or arguments which the text never sets
-    deciders: dict[str, str] = field(default_factory=dict)  # for those that only running could settle, the line
-    unset_is_default: bool = False  # while a condition is read; see gives_default()
-    broken_lines: set[str] = field(default_factory=set)  # the causes for which a real shell would stop early
-    expanded: int = 0
+    placeholders: set[str] = field(default_factory=set)  # of both kinds
+    never_set: set[str] = field(default_factory=set)  # the placeholders for variables that the text does not set
+    undecided: dict[str, str] = field(default_factory=dict)  # each undecided placeholder, and the line that decides it
+    unset_is_default: bool = False  # true while a condition is read for which gives_default() holds
+    broken_lines: set[str] = field(default_factory=set)  # the causes for which a real shell would stop a command early
+    effort: int = 0
 
     def spend(self, characters: int) -> None:
-        self.expanded += characters
-        if self.expanded > MOST_EXPANDED:
-            raise InputError(f"The script expands to over {MOST_EXPANDED:,} characters. Paste less.")
+        """Counts work against a limit, because variables can double each other and functions can call each other."""
+        self.effort += characters
+        if self.effort > _MOST_EFFORT:
+            raise InputError(f"The script expands to over {_MOST_EFFORT:,} characters. Paste less.")
 
-    def as_unknown(self, written: str) -> list[str]:
-        self.unknown.add(written)
-        return [written]
+    def as_unknown(self, written: str) -> str:
+        """Records the text as a placeholder for a value that is not known, and returns it."""
+        self.placeholders.add(written)
+        return written
 
     def as_undecided(self, name: str, line: str) -> str:
-        """What stands for a value that `line` decides when the script runs."""
-        marker = f"\u2039{name.removeprefix('ENV:')}\u203a"
-        self.unknown.add(marker)
-        self.deciders[marker] = line
-        return marker
+        """Returns a placeholder for a value that `line` decides when the script runs."""
+        placeholder = f"{UNDECIDED_START}{name.removeprefix('ENV:')}\u203a"
+        self.placeholders.add(placeholder)
+        self.undecided[placeholder] = line
+        return placeholder
 
     def value_of(self, key: str, written: str) -> list[str]:
+        """Returns a variable's value. If that is not known, the reference stays as it is `written`."""
         if key in self.scope.variables:
             values = self.scope.variables[key]
-            self.spend(sum(map(len, values)) + len(values))
+            self.spend(sum(len(value) + 1 for value in values))
             return values
         name = key.removeprefix("ENV:")
         if name in (FOLDER, "CD"):
@@ -84,49 +107,60 @@ class Reading:
         if name in ("HOME", "USERPROFILE"):
             return [written if self.folder is None else os.path.expanduser("~")]  # noqa: PTH111 (never raises)
         if name == "NUMBER_OF_PROCESSORS":
-            return self.cpu_count(written)
-        if name in ("USER", "USERNAME", "APPDATA", "LOCALAPPDATA") and self.folder is not None and name in os.environ:
+            return [self.cpu_count(written)]
+        if name in _ACCOUNT_VARIABLES and self.folder is not None and name in os.environ:
             return [os.environ[name]]
         for path in self.scope.unread_files:
             if not self.is_known(path):  # we cannot even tell whether that file is there, so no default is safe
                 return [self.as_undecided(name, f"source {path}")]
-        self.outside.add(written)
-        return self.as_unknown(written)
+        self.never_set.add(written)
+        return [self.as_unknown(written)]
 
-    def cpu_count(self, written: str) -> list[str]:
-        return self.as_unknown(written) if self.folder is None else [str(os.cpu_count() or 1)]
+    def argument(self, number: str, written: str) -> list[str]:
+        """Returns the value of a numbered argument, such as $1."""
+        if ARGUMENTS not in self.scope.variables:
+            return self.value_of(number, written)
+        index = int(number) - 1
+        return self.scope.arguments()[index : index + 1] or [""]
+
+    def cpu_count(self, written: str) -> str:
+        if self.folder is None:
+            return self.as_unknown(written)
+        return str(os.cpu_count() or 1)
 
     def script_path(self, separator: str = "/") -> str:
-        """Only its folder is known, which is all that launchers ask of it."""
+        """Returns a path for the script itself. Only its folder is true, which is all that launchers ask of it."""
         return f"{self.folder or '.'}{separator}script"
 
     def is_known(self, text: str) -> bool:
-        self.spend(len(self.unknown))
-        return not any(written in text for written in self.unknown)
+        """Returns whether the text holds no placeholder."""
+        self.spend(len(self.placeholders))
+        return not any(placeholder in text for placeholder in self.placeholders)
 
     def is_unset(self, text: str) -> bool:
-        """Where a default is given, the script is read as if started with no arguments and no variables of its own."""
-        return not text or text in self.outside
+        """Returns whether a default applies. A script is read as if started with no arguments and no variables."""
+        return not text or text in self.never_set
 
     def is_empty(self, text: str) -> bool | None:
-        """For a condition. None if it cannot be known."""
-        if text in self.outside:
-            return True if self.unset_is_default or _POSITIONAL.fullmatch(text) else None
-        rest = text
-        for written in sorted(self.unknown, key=len, reverse=True):
-            rest = rest.replace(written, "")
-        self.spend(len(self.unknown))
-        if rest:
-            return False
-        return None if text else True
+        """Returns whether a condition would find the text empty, or None if that cannot be known."""
+        if not text:
+            return True
+        if text in self.never_set:
+            return True if self.unset_is_default or _POSITIONAL_ARGUMENT.fullmatch(text) else None
+        self.spend(len(self.placeholders))
+        known_part = text
+        for placeholder in sorted(self.placeholders, key=len, reverse=True):
+            known_part = known_part.replace(placeholder, "")
+        return False if known_part else None
 
     def are_equal(self, left: str, right: str) -> bool | None:
+        """Returns None if that cannot be known."""
         if not left or not right:
             return self.is_empty(left or right)
         return left == right if self.is_known(f"{left} {right}") else None
 
     def load(self, path: str) -> str | None:
-        """The text of a file that the pasted text names. None unless it is to be tuned and the file is here."""
+        """Returns the text of a file that the pasted text names, if that is to be tuned and the file is here."""
         if self.folder is None or not self.is_known(path):
             return None
         file = Path(self.folder, os.path.expanduser(joined(self.scope.text(FOLDER), path)))  # noqa: PTH111
@@ -143,80 +177,16 @@ class Reading:
         """Forgets the secrets that a file has set, so that no flag can carry one into a saved session."""
         for name, value in self.scope.variables.items():
             if SECRET_NAME.search(name) and any(value) and value != before.variables.get(name):
-                self.scope.variables[name] = self.as_unknown(f"${name}")
-
-
-def key_of(name: str, shell: Shell) -> str:
-    return name if shell == "bash" else name.upper()
+                self.scope.variables[name] = [self.as_unknown(f"${name}")]
 
 
 def gives_default(condition: str, statement: str) -> bool:
-    """Whether the statement sets or uses the variable that it tests, as in `[ -z "$CTX" ] && CTX=4096`.
+    """Returns whether the statement sets or uses the variable that it tests, as in `[ -z "$CTX" ] && CTX=4096`.
 
     That is a default written out. Any other variable from outside is a switch, and we cannot know its position.
     """
-    for name in _TESTED_NAME.findall(condition)[:9]:
+    for name in _TESTED_NAME.findall(condition)[:_MOST_TESTED_NAMES]:
         mention = re.compile(rf"(?<![\w-]){name}\b", re.IGNORECASE)
         if len(mention.findall(statement)) > len(mention.findall(condition)):
             return True
     return False
-
-
-def negated(truth: bool | None) -> bool | None:
-    return None if truth is None else not truth
-
-
-def all_hold(truths: Sequence[bool | None]) -> bool | None:
-    if False in truths:
-        return False
-    return None if None in truths else True
-
-
-def any_holds(truths: Sequence[bool | None]) -> bool | None:
-    return negated(all_hold([negated(truth) for truth in truths]))
-
-
-def is_absolute(path: str) -> bool:
-    return bool(_ABSOLUTE.match(path))
-
-
-def joined(folder: str, path: str) -> str:
-    if not folder or is_absolute(path):
-        return path
-    return folder if path == "." else f"{folder.rstrip('/')}/{path.removeprefix('./')}"
-
-
-def split_path(path: str) -> tuple[str, str]:
-    """Its folder and its name, with either kind of slash."""
-    found = re.fullmatch(r"(?:(.*)([/\\]))?([^/\\]*)", path.rstrip("/\\"), re.DOTALL)
-    assert found
-    folder, slash, name = found.groups()
-    if name in (".", ".."):
-        return (f"{path}/.." if name == ".." else path.rstrip("/\\") + "."), name
-    return folder or slash or ".", name
-
-
-def closing(text: str, start: int, escape: str, reading: Reading) -> int | None:
-    """The index just past the partner of the bracket or quote at `start`."""
-    expected: list[str] = []
-    at = start
-    while found := _BRACKET_OR_QUOTE.search(text, at, start + 20_000):
-        char, before, at = found[0], text[found.start() - 1 : found.start()], found.end()
-        inside = expected[-1] if expected else ""
-        if char == inside:
-            expected.pop()
-            if not expected:
-                return at
-        elif inside == "'":
-            continue
-        elif char == escape:
-            at += 1
-        elif inside == '"':
-            if before == "$" and char in "({":
-                expected.append(_PARTNERS[char])
-        elif char == "#" and before.isspace() and "\n" in text[at : at + 500]:
-            at = text.index("\n", at)
-        elif char in "\"'({" or (char == "[" and not expected):
-            expected.append(_PARTNERS.get(char, char))
-    reading.spend(min(20_000, len(text) - start))
-    return None
