@@ -1,6 +1,7 @@
 """How often a small true gain is claimed on the rig, at 3% noise. It fails under 4 runs in 5.
 
-The case is moe-chat with its knobs narrowed, so that the best command that is left scores about 8% over the defaults.
+The case is moe-chat with a longer reply and its knobs narrowed, so that the best command scores about 8% over the
+defaults.
 """
 
 import argparse
@@ -10,15 +11,18 @@ import sys
 
 from benchmarks import harness
 
+REPLY_TOKENS = 700
 NARROWING = "--range", "ubatch=512:1024", "--", "--load-mode", "mmap"
 
 
 def run(seed: int) -> tuple[bool, float]:
     """Whether a gain was claimed, and the true gain of the command that was exported."""
     (case,) = harness.cases_named(["moe-chat"])
+    case = case | {"gen": REPLY_TOKENS}
     noisy = case | {"machine": f"{case['machine']},noise=0.03"}
     report = harness.tune_case(noisy, "--seed", seed, "--budget", 300, *NARROWING).report
-    truth = case["default_seconds"] / harness.score(case, report["argv"][1:])["seconds"]
+    defaults = harness.score(case, ["-m", harness.model_of(case), "-c", case["ctx"]])
+    truth = defaults["seconds"] / harness.score(case, report["argv"][1:])["seconds"]
     print(f"seed {seed}: {report['elapsed_s']} s, true gain {truth:.3f}. {report['headline']}", flush=True)
     return report["gain"]["verdict"] == "gain", truth
 
