@@ -28,34 +28,35 @@ from tuner.hardware.cpu import find_cpu
 from tuner.hardware.telemetry import Usage
 from tuner.models.sample import write_sample
 
-STARTS, PAIRS = 5, 5
-TUNING_SECONDS, PAIR_SECONDS = 60, 14
-LONG_TRIALS, LONG_SECONDS, SAMPLES_PER_SECOND = 300, 3600, 5
+STARTS = 5
+TUNING_SECONDS = 60
+PAIRS = 5
+PAIR_SECONDS = 14
+LONG_TRIALS = 300
+LONG_SECONDS = 3600
+SAMPLES_PER_SECOND = 5
 BYTECODE = Path(tempfile.gettempdir()) / "gguf-tuner-bytecode"
 Figures = dict[str, Any]
 
 
 def in_window(job: str, home: str, model: object = None, env: Mapping[str, str] = os.environ, **asked: Any) -> Figures:
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.window_driver",
-        job,
-        json.dumps(asked),
-        *([str(model)] if model else []),
-    ]
+    """Run one of the driver's jobs in a fresh app, and return the figures that it prints."""
+    command = [sys.executable, "-m", "benchmarks.window_driver", job, json.dumps(asked)]
+    if model:
+        command.append(str(model))
     env = {**env, "GGUF_TUNER_HOME": home, "SPAWNED_AT": str(time.time())}
     return dict(json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout))
 
 
 def start(home: str) -> Figures:
-    """Medians."""
-    starts = [in_window("start", home) for _ in range(1 + STARTS)][1:]  # the first compiles
+    """Return the medians of several starts."""
+    in_window("start", home)  # The first start compiles the bytecode, so it does not count.
+    starts = [in_window("start", home) for _ in range(STARTS)]
     return {key: round(statistics.median(each[key] for each in starts), 2) for key in starts[0]} | {"target_s": 1.5}
 
 
 def tuning(home: str) -> Figures:
-    """On the rig, where a large model makes the search's own arithmetic as heavy as it gets."""
+    """Tune on the virtual PC, where a large model makes the search's own arithmetic as heavy as it gets."""
     rig.build()
     with rig.powered_on(rig.machine_named("desktop-12g")) as env:
         figures = in_window("tune", home, rig.MODELS_DIR / "qwen3-30b-a3b.gguf", env, budget=TUNING_SECONDS)
@@ -69,7 +70,8 @@ def opening(home: str) -> Figures:
 
 
 def _long_session(model: Path) -> Generator[events.Event, None, None]:
-    setup, length = make_setup(model), LONG_SECONDS / LONG_TRIALS
+    setup = make_setup(model)
+    length = LONG_SECONDS / LONG_TRIALS
     yield events.Started(0, "long", setup)
     for index in range(LONG_TRIALS):
         began = index * length
@@ -77,15 +79,19 @@ def _long_session(model: Path) -> Generator[events.Event, None, None]:
         ended = trial_events(index + 1, setup, started=began, ended=began + length, outcome=outcome)[-1]
         assert isinstance(ended, events.TrialEnded)
         for tick in range(1, round(length * SAMPLES_PER_SECOND)):
-            since, at = began + (tick - 1) / SAMPLES_PER_SECOND, began + tick / SAMPLES_PER_SECOND
+            at = began + tick / SAMPLES_PER_SECOND
+            since = at - 1 / SAMPLES_PER_SECOND
             yield events.Sampled(at, Usage((min(11000, 700 * tick),), 4000 + tick, 500 + tick))
-            if tick > 15:
-                yield events.SpeedSeen(at, since, *(("pp", 900 + 9 * tick) if tick < 35 else ("tg", 30 + tick % 3)))
+            # Each trial loads the model, then reads a prompt, and then generates.
+            if tick >= 35:
+                yield events.SpeedSeen(at, since, "tg", 30 + tick % 3)
+            elif tick > 15:
+                yield events.SpeedSeen(at, since, "pp", 900 + 9 * tick)
         yield events.TrialEnded(began + length, ended.trial)
 
 
 def speeds(model: str, server: str | None) -> Figures:
-    """The same pinned setting from the window and the command line by turns, so that drift cancels."""
+    """Run the same pinned setting from the window and from the command line by turns, so that drift cancels."""
     cores = find_cpu().fast_cores
     pins = {"threads": cores, "batch_threads": cores, "ubatch": 512}
     numbers = {"ctx": 512, "prompt_tokens": 256, "gen_tokens": 128, "budget": PAIR_SECONDS}
@@ -99,11 +105,15 @@ def speeds(model: str, server: str | None) -> Figures:
     def from_command_line() -> Session:
         words = [f"--{name.replace('_', '-')}={value}" for name, value in numbers.items()]
         words += [f"--range={knob}={value}" for knob, value in pins.items()]
-        return harness.tune([model, *words, *(["--server", server] if server else [])]).session
+        if server:
+            words += ["--server", server]
+        return harness.tune([model, *words]).session
 
     log_ratios: dict[str, list[float]] = {"pp": [], "tg": []}
     for pair in range(PAIRS):
-        order = (from_window, from_command_line)[:: -1 if pair % 2 else 1]
+        order = [from_window, from_command_line]
+        if pair % 2:
+            order.reverse()
         sessions = {run: run() for run in order}
         for phase, found in log_ratios.items():
             found.append(math.log(_rate(sessions[from_window], phase) / _rate(sessions[from_command_line], phase)))
@@ -112,13 +122,16 @@ def speeds(model: str, server: str | None) -> Figures:
 
 def _rate(session: Session, phase: str) -> float:
     alike = [trial for trial in session.trials if trial.role != "proof" and trial.effective.flash_attn != "off"]
-    return float(statistics.median(rate for trial in alike if (rate := getattr(trial, phase))))
+    rates = [getattr(trial, phase) for trial in alike]
+    return float(statistics.median(rate for rate in rates if rate))
 
 
 def _ratio(logs: list[float]) -> Figures:
-    """Window over command line, with a 95% interval."""
-    mean, half = statistics.mean(logs), stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
-    return {name: round(math.exp(mean + k * half), 3) for name, k in (("ratio", 0), ("low", -1), ("high", 1))}
+    """Return the window's speed over the command line's, with its 95% interval."""
+    mean = statistics.mean(logs)
+    margin = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs)
+    figures = {"ratio": mean, "low": mean - margin, "high": mean + margin}
+    return {name: round(math.exp(log), 3) for name, log in figures.items()}
 
 
 def main() -> None:
@@ -130,7 +143,8 @@ def main() -> None:
     asked = parser.parse_args()
     if asked.model:
         measures["speeds"] = lambda _: speeds(asked.model, asked.server)
-    if unknown := set(asked.parts) - set(measures):
+    unknown = set(asked.parts) - set(measures)
+    if unknown:
         parser.error(f"cannot run {', '.join(unknown)}: choose from {', '.join(measures)}")
     # An installed app has its bytecode, whatever this shell says.
     os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(BYTECODE))

@@ -19,7 +19,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow
 from app.main import main
 
 TICK_MS = 25
-Steps = Generator[None, None, dict[str, float]]  # each yield lets the app run for a tick
+Steps = Generator[None, None, dict[str, float]]  # Each yield lets the app run for a tick.
 
 
 def _until(condition: Callable[[], object]) -> Generator[None, None, None]:
@@ -34,7 +34,8 @@ def _start(window: Any) -> Steps:
 
 def _open(window: Any) -> Steps:
     yield from _until(lambda: threading.active_count() == 1 and not window.state.machine.value.is_surveying)
-    began, own = time.monotonic(), time.process_time()
+    began = time.monotonic()
+    own = time.process_time()
     sessions = window.session_list.list
     sessions.setCurrentIndex(sessions.model().index(0, 0))
     yield from _until(lambda: window.state.navigation.value.page == "Tune")
@@ -76,7 +77,7 @@ def _tune(window: Any, pins: dict[str, int] | None = None, server: str | None = 
         "peak_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6),
         "press_ms": press_ms,  # Pressing Tune makes the Tune page, before the run starts.
         "longest_stall_ms": _longest_ms(ticks) - TICK_MS,
-        "longest_ui_work_ms": _longest_ms(drawing),  # CPU time, which a busy machine hardly stretches
+        "longest_ui_work_ms": _longest_ms(drawing),  # This is CPU time, which a busy machine hardly stretches.
     }
 
 

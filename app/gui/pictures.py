@@ -1,4 +1,4 @@
-"""A session's plots as a PNG file."""
+"""Saves a session's plots as a PNG file, for the command line."""
 
 import sys
 
@@ -14,7 +14,7 @@ from widgets.plots.sheet import plots_png
 def save_without_a_window(session: Session, path: str, force: bool) -> None:
     if not QApplication.instance():
         arguments = sys.argv[:1]
-        if sys.platform == "linux":  # elsewhere there is always a display, and only its platform has fonts
+        if sys.platform == "linux":  # Other systems always have a display, and only its platform has fonts.
             arguments += ["-platform", "offscreen"]
         follow_system(QApplication(arguments))
     save(plots_png(session, explore(session)), path, force=force)
