@@ -1,4 +1,4 @@
-"""Asking llama-server what it makes of a command: whether it takes the values, and what context it gives."""
+"""Asks llama-server what it makes of a command: whether it takes the values, and what context it gives."""
 
 import contextlib
 import re
@@ -22,79 +22,97 @@ from tuner.llamacpp.context_size import as_written, written_context, written_slo
 from tuner.llamacpp.fixed_flags import is_knob, reaches_trials
 from tuner.llamacpp.flag_table import look_up, name_of
 from tuner.llamacpp.flag_variables import variable_options
-from tuner.llamacpp.flags import CONTEXT_FLAGS, FALSE, Option, last_values, parse
+from tuner.llamacpp.flags import CONTEXT_FLAGS, FALSE, Option, last_values, parse, words_of
 from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.translation import translate
 from tuner.llamacpp.variables import command_variables
 from tuner.models.model import Model
 from tuner.records.engine_info import Dialect, EngineInfo
 
-_PATIENCE_SECONDS = 600  # a build without --fit answers only after it has loaded the weights
+_TIMEOUT_SECONDS = 600  # a build without --fit answers only after it has loaded the weights
 _LONGEST_QUOTE = 400
 _REFUSAL = re.compile(r'error while handling argument "(\S+)": (.*?)\n+usage:\n(.*?)\n+to show complete', re.DOTALL)
-_CHOICES = re.compile(r"^Available [\w ]+:(?:\n +\S.*)+", re.MULTILINE)  # printed apart, as for -ot
+_CHOICES = re.compile(r"^Available [\w ]+:(?:\n +\S.*)+", re.MULTILINE)  # -ot prints its choices like this
 
 
 def as_the_server_takes_it(
     options: Options, model: Model, engine: EngineInfo, control: Control | None, knobs: Collection[str] = KNOBS
 ) -> Options:
-    """With the context that llama-server gives the user's command. Raises InputError for a value that it refuses."""
-    flags, dialect = classify_flags(options, engine, len(model.layers), knobs), engine.dialect
+    """Returns the options with the context that llama-server gives the user's command.
+
+    Raises InputError for a value that llama-server refuses, and for a context that it would cut.
+    """
+    flags = classify_flags(options, engine, len(model.layers), knobs)
+    dialect = engine.dialect
     environment = command_variables(options)
     if dialect.is_at_hand:
-        # The embedded engine's devices need not be that llama-server's.
-        judged = [option for option in flags.given if engine.kind == "server" or not is_knob(option, flags.knobs)]
-        check_values(dialect, list(filter(_only_needs_parsing, judged)), control, environment)
-    is_stretched = (options.ctx or 0) > model.trained_context > 0
-    start = [*dialect.start, "-m", model.path]
+        to_check = [option for option in flags.given if _is_safe_to_parse(option)]
+        if engine.kind == "embedded":  # its devices need not be that llama-server's
+            to_check = [option for option in to_check if not is_knob(option, flags.knobs)]
+        check_values(dialect, to_check, control, environment)
+
+    exceeds_training = (options.ctx or 0) > model.trained_context > 0
     if not options.command:
-        if is_stretched and dialect.is_at_hand:
+        if exceeds_training and dialect.is_at_hand:
+            argv = [*dialect.start, "-m", model.path, "-c", str(options.ctx), *flags.fixed.kept]
             with contextlib.suppress(EngineFailure):  # the first trial will say why it fails
-                served = ask_context([*start, "-c", str(options.ctx), *flags.fixed.kept], control, environment)
+                served = ask_context(argv, control, environment)
                 require_within("With these flags, the context", options.ctx, MIN_CONTEXT, served.longest, " tokens")
         return options
-    if options.command.served or (options.ctx and options.users and not is_stretched):
+    user_has_chosen = options.ctx and options.users and not exceeds_training
+    if options.command.served or user_has_chosen:
         return options
+    command = _with_shell_context(options.command)
+    served = _served_context(replace(options, command=command), flags.own, model, engine, control)
+    return replace(options, command=replace(command, served=served))
 
-    options = replace(options, command=_with_shell_context(options.command))
+
+def _served_context(
+    options: Options, own: Sequence[Option], model: Model, engine: EngineInfo, control: Control | None
+) -> Served:
+    """Returns llama-server's answer, or else what the command's words tell. Raises InputError if neither does."""
     assert options.command
-    served, cause = as_written(options, model), "there is no llama-server here to ask"
-    if dialect.is_at_hand:
+    served = as_written(options, model)
+    cause = "there is no llama-server here to ask"
+    if engine.dialect.is_at_hand:
+        argv = [*engine.dialect.start, "-m", model.path, *_words_to_ask_with(options, served, own, engine)]
         try:
-            served = ask_context([*start, *_own_words(options, served, flags.own, engine)], control, environment)
+            served = ask_context(argv, control, command_variables(options))
         except EngineFailure as failure:
             cause = f"llama-server did not get as far as choosing one ({failure.detail})"
         else:
+            # llama.cpp rounds a written context up a little, and will do the same for the export.
             served = replace(served, tokens=_written_total(options.command) or served.tokens)
     if not served.tokens and options.ctx is None:
         raise InputError(f"Your command sets no context, and {cause}. Give the context that you need (--ctx).")
-    return replace(options, command=replace(options.command, served=served))
+    return served
 
 
-def _only_needs_parsing(option: Option) -> bool:
-    """The parser itself opens a log, reads a key or downloads for the other flags that trials leave out."""
-    name = name_of(option[0])
-    if reaches_trials(option) or look_up(name).acts_only_later:
+def _is_safe_to_parse(option: Option) -> bool:
+    """Returns False if llama-server's parser itself would open a log, read a key or download for this option."""
+    flag = look_up(option[0])
+    if reaches_trials(option) or flag.acts_only_later:
         return True
-    return look_up(name).effect == "serves" and not name.endswith(("-file", "-path"))
+    return flag.effect == "serves" and not flag.name.endswith(("-file", "-path"))
 
 
 def _with_shell_context(command: OwnCommand) -> OwnCommand:
-    """In the user's shell, the command would take its context and slots from these variables."""
-    given, of_shell = last_values([*written_context(command), *command.flags]), variable_options().values()
-    context = [option for option in of_shell if option[0] in CONTEXT_FLAGS and option[0] not in given]
-    slots = [option for option in of_shell if option[0] == "--parallel" and option[0] not in given]
+    """Adds the context and slots that the command would take from the LLAMA_ARG_ variables of the user's shell."""
+    given = last_values([*written_context(command), *command.flags])
+    from_shell = [option for option in variable_options().values() if option[0] not in given]
+    context = [option for option in from_shell if option[0] in CONTEXT_FLAGS]
+    slots = [option for option in from_shell if option[0] == "--parallel"]
     return replace(command, context_flags=(*context, *written_context(command)), flags=(*slots, *command.flags))
 
 
 def _written_total(command: OwnCommand) -> int:
-    """llama.cpp rounds it up a little, and will do the same for the export."""
+    """Returns the command's -c, or 0 if it has none."""
     written = last_values(command.context_flags).get("--ctx-size", "")
     return int(written) if written.isdecimal() else 0
 
 
-def _own_words(options: Options, written: Served, own: Sequence[Option], engine: EngineInfo) -> list[str]:
-    """The user's command as a trial may run it."""
+def _words_to_ask_with(options: Options, written: Served, own: Sequence[Option], engine: EngineInfo) -> list[str]:
+    """Returns the flags of the user's command that a trial may have, with its context and slots."""
     assert options.command
     asked = [*translate(options.command.context_flags, engine.dialect).options, *own]
     asked += [option for option in parse(options.fixed_flags) if look_up(option[0]).stretches_context]
@@ -103,19 +121,18 @@ def _own_words(options: Options, written: Served, own: Sequence[Option], engine:
     if engine.fits_itself and last_values(own).get("--fit") in FALSE:
         # Its dry run answers before the weights are loaded, and leaves a context alone that is spelt out.
         asked += [("--fit", "on"), ("-c", str(written.tokens))]
-    return [word for option in asked for word in option]
+    return words_of(asked)
 
 
 def check_values(
     dialect: Dialect, options: Sequence[Option], control: Control | None, environment: Environment
 ) -> None:
-    """Lets the server's own parser read them. With --help at the end, it then exits and loads nothing."""
+    """Raises InputError if llama-server's parser refuses a value. With --help at the end, it loads nothing."""
     if not options:
         return
-    ordered = sorted(options, key=lambda option: option[0] != "--rpc")  # it adds devices that others may name
-    code, log = run_to_end(
-        [*dialect.start, *(word for option in ordered for word in option), "--help"], control, environment
-    )
+    # --rpc goes first, because it adds devices that other flags may name.
+    ordered = sorted(options, key=lambda option: option[0] != "--rpc")
+    code, log = run_to_end([*dialect.start, *words_of(ordered), "--help"], control, environment)
     if code == 0:
         return
     refusal = _REFUSAL.search(log)
@@ -145,7 +162,7 @@ def ask_context(argv: Sequence[str], control: Control | None, environment: Envir
     def log() -> llama_log.LlamaLog:
         return llama_log.parse("\n".join(lines))
 
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     with contextlib.closing(LoopbackServer()) as server:
         child = server.spawn([*argv, "--verbose"], environment, on_line=lines.append)
         while not log().has_settled_context and child.wait(POLL_SECONDS / 2) is None and time.monotonic() < deadline:

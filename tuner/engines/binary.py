@@ -1,4 +1,4 @@
-"""Starting a llama-server, and asking it what it can do."""
+"""Starts a llama-server, and asks it what it can do."""
 
 import logging
 import os
@@ -15,16 +15,19 @@ from tuner.llamacpp.config_files import check_config_files
 from tuner.records.engine_info import Device, Dialect, EngineInfo
 
 _LOG = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 180  # enough for a first launch
-_OPTION = re.compile(r"^(-{1,2}[A-Za-z][\w.-]*(?:, +-{1,2}[A-Za-z][\w.-]*)*)( \S)?", re.MULTILINE)
+_TIMEOUT_SECONDS = 180  # this is enough for a first launch
+_POLL_SECONDS = 0.1
+_HELP_ENTRY = re.compile(r"^(?P<spellings>-{1,2}[A-Za-z][\w.-]*(?:, +-{1,2}[A-Za-z][\w.-]*)*)(?P<next> \S)?", re.M)
 _DEVICE = re.compile(r"^ +(\S+): (.*) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)$", re.MULTILINE)
 _VERSION = re.compile(r"^version: (.*)$", re.MULTILINE)
 _SERVE_COMMAND = re.compile(r"^ +serve +HTTP", re.MULTILINE)  # in the help of `llama`, which holds all the tools
-_HELP_COLUMN = 40
-_DLL_NOT_FOUND = 0xC0000135
+_HELP_COLUMN = 40  # where the descriptions start
+_DLL_NOT_FOUND = 0xC0000135  # an exit code of Windows
 
 
 class UnusableServer(InputError):
+    """The program does not start, does not answer, or is no llama-server."""
+
     def __init__(self, program: str, cause: str) -> None:
         super().__init__(f"{program} is not a working llama-server: {cause}. Choose another, or the embedded engine.")
         self.cause = cause
@@ -33,7 +36,10 @@ class UnusableServer(InputError):
 def start_server(
     argv: Sequence[str], environment: Environment | None = None, on_line: Callable[[str], None] | None = None
 ) -> Child:
-    """The one place where a llama-server starts. Even for --help, it acts on config.ini. Raises OSError too."""
+    """Starts a llama-server. Every start goes through here, because even for --help it acts on config.ini.
+
+    Raises ConfigRefused if that file is not safe, and OSError if the program cannot be started.
+    """
     check_config_files()
     # These variables set llama-server's flags unseen. They are unset, so that the command alone decides.
     unset = {name: "" for name in os.environ if name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY"))}
@@ -41,6 +47,7 @@ def start_server(
 
 
 def inspect_server(program: str, control: Control | None = None, environment: Environment | None = None) -> EngineInfo:
+    """Asks the program for its flags, version and devices. Raises UnusableServer if it is no llama-server."""
     start: tuple[str, ...] = (program,)
     usage = ask([program, "--help"], control, environment)
     if _SERVE_COMMAND.search(usage):
@@ -49,47 +56,55 @@ def inspect_server(program: str, control: Control | None = None, environment: En
     flags = read_flags(usage)
     if not {"--port", "--ubatch-size"} <= flags.keys():
         raise UnusableServer(program, llama_log.parse(usage).error_line or "its --help lacks llama-server's flags")
-    named = _VERSION.search(ask([*start, "--version"], control, environment))
+    found_version = _VERSION.search(ask([*start, "--version"], control, environment))
     devices = read_devices(ask([*start, "--list-devices"], control, environment))
-    return EngineInfo("server", named[1] if named else "unknown version", devices, Dialect(program, flags, start[1:]))
+    version = found_version[1] if found_version else "unknown version"
+    return EngineInfo("server", version, devices, Dialect(program, flags, subcommand=start[1:]))
 
 
 def read_flags(usage: str) -> dict[str, bool]:
+    """Returns each flag in the text of --help, and whether it takes a value."""
     flags: dict[str, bool] = {}
-    for option in _OPTION.finditer(usage):
-        # A value's name follows after one space; so does the description, if the flags just fill their column.
-        takes_value = bool(option[2]) and len(option[1]) + 1 != _HELP_COLUMN
-        flags |= dict.fromkeys(re.split(", +", option[1]), takes_value)
+    for entry in _HELP_ENTRY.finditer(usage):
+        # A value's name follows after one space. So does the description, if the flags just fill their column.
+        fills_column = len(entry["spellings"]) + 1 == _HELP_COLUMN
+        takes_value = bool(entry["next"]) and not fills_column
+        flags |= dict.fromkeys(re.split(", +", entry["spellings"]), takes_value)
     return flags
 
 
 def read_devices(listing: str) -> tuple[Device, ...]:
+    """Returns the GPUs in the text of --list-devices."""
     found = (Device(name, text, float(total), float(free)) for name, text, total, free in _DEVICE.findall(listing))
     return tuple(device for device in found if device.total_mib)  # BLAS and the like have no memory of their own
 
 
 def ask(argv: Sequence[str], control: Control | None = None, environment: Environment | None = None) -> str:
-    """What the program prints, and how it failed if it did."""
+    """Returns what the program prints, and a last line on how it failed if it did."""
     code, log = run_to_end(argv, control, environment)
-    ending = f"\nfailed with {describe_exit(code)}" if code else ""
-    return log + ending + (": a DLL that it needs is missing" if code == _DLL_NOT_FOUND else "")
+    if code != 0:
+        log += f"\nfailed with {describe_exit(code)}"
+    if code == _DLL_NOT_FOUND:
+        log += ": a DLL that it needs is missing"
+    return log
 
 
 def run_to_end(argv: Sequence[str], control: Control | None, environment: Environment | None = None) -> tuple[int, str]:
-    """The exit code and the log."""
+    """Runs a llama-server that exits by itself, and returns its exit code and its log."""
     try:
         child = start_server(argv, environment)
     except OSError as error:
         raise UnusableServer(argv[0], f"it cannot be started ({error.strerror})") from None
-    began, has_told = time.monotonic(), False
+    began = time.monotonic()
+    has_warned = False
     try:
-        while (code := child.wait(0.1)) is None:
+        while (code := child.wait(_POLL_SECONDS)) is None:
             waited = time.monotonic() - began
             stop_if_asked(control)
-            if waited > _PATIENCE_SECONDS:
+            if waited > _TIMEOUT_SECONDS:
                 raise UnusableServer(argv[0], f"it does not answer {argv[-1]}")
-            if waited > SLOW_SECONDS and not has_told:
-                has_told = True
+            if waited > SLOW_SECONDS and not has_warned:
+                has_warned = True
                 _LOG.warning("Waiting for %s. %s", argv[0], FIRST_LAUNCH)
     finally:
         child.kill()

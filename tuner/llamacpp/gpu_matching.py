@@ -1,7 +1,8 @@
-"""Which of the system's GPUs is which of llama.cpp's devices. Their orders and their names differ."""
+"""Works out which of the system's GPUs is which of llama.cpp's devices. Their orders and their names differ."""
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import Machine
@@ -9,33 +10,55 @@ from tuner.hardware.names import model_numbers, plain, sounds_integrated, vendor
 from tuner.llamacpp.placement import is_remote
 from tuner.records.engine_info import Device
 
-_SAME_SIZE, _LIKE_SIZE = 0.005, 0.15  # a back end may leave out what the driver keeps
+# These are relative differences in total memory. A back end may leave out what the driver keeps for itself.
+_SAME_SIZE = 0.005
+_SIMILAR_SIZE = 0.15
+
+
+class _Evidence(NamedTuple):
+    """The signs that a device is a certain GPU. The strongest comes first, so better evidence compares as greater."""
+
+    same_name: bool
+    same_model: bool
+    same_size: bool  # it is not counted where the names are the same, so that equal cards stay in their order
+    holds_name: bool  # "AMD Radeon Graphics" is any GPU that a driver's list lacks, so this ranks below the size
+    same_kind: bool  # both are integrated, or neither is
+    similar_size: bool
 
 
 def match_gpus(devices: Sequence[Device], gpus: Sequence[Gpu], pci: Mapping[str, str] | None = None) -> dict[str, Gpu]:
-    """By the PCI address that llama.cpp logs when it loads; before that, by name, size and order."""
-    local, by_address = [device for device in devices if not is_remote(device)], {gpu.pci: gpu for gpu in gpus}
+    """Returns the GPU of each local device that has one, by the device's name.
+
+    `pci` has the address of each device, which llama.cpp logs when it loads. Without it, name, size and order decide.
+    """
+    local = [device for device in devices if not is_remote(device)]
+    by_address = {gpu.pci: gpu for gpu in gpus}
     matched = {name: by_address[address] for name, address in (pci or {}).items() if address in by_address}
-    pairs = [(likeness, device, gpu) for device in local for gpu in gpus if (likeness := _likeness(device, gpu))]
-    for _, device, gpu in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+    candidates = []
+    for device in local:
+        for gpu in gpus:
+            if evidence := _evidence(device, gpu):
+                candidates.append((evidence, device, gpu))
+    for _, device, gpu in sorted(candidates, key=lambda candidate: candidate[0], reverse=True):
         if device.name not in matched and gpu not in matched.values():
             matched[device.name] = gpu
     return {device.name: matched[device.name] for device in local if device.name in matched}
 
 
 def watched_gpus(devices: Sequence[Device], gpus: Sequence[Gpu]) -> dict[str, Gpu]:
-    """Those whose free memory a trial measures."""
+    """Returns the GPUs whose free memory a trial can measure, by their devices' names."""
     return {name: gpu for name, gpu in match_gpus(devices, gpus).items() if gpu.tells_free}
 
 
 def shares_ram(device: Device, machine: Machine) -> bool:
-    """Whether its buffers come out of this machine's RAM, once they exceed `set_aside_mib`."""
-    gpu = _gpu_of(device, machine.gpus)
-    return gpu.unified if gpu else not is_remote(device) and sounds_integrated(device.description)
+    """Returns whether the device's buffers come out of this machine's RAM, once they exceed `set_aside_mib`."""
+    if gpu := _gpu_of(device, machine.gpus):
+        return gpu.unified
+    return not is_remote(device) and sounds_integrated(device.description)
 
 
 def set_aside_mib(device: Device, machine: Machine) -> float:
-    """What the firmware keeps for a device that shares RAM. It is not in Machine.ram_mib, and can be most of it."""
+    """Returns the RAM that the firmware keeps for an integrated GPU. Machine.ram_mib does not count it."""
     gpu = _gpu_of(device, machine.gpus)
     return gpu.set_aside_mib if gpu else 0.0
 
@@ -45,20 +68,28 @@ def _gpu_of(device: Device, gpus: tuple[Gpu, ...]) -> Gpu | None:
     return match_gpus([device], gpus).get(device.name)
 
 
-def _likeness(device: Device, gpu: Gpu) -> tuple[bool, ...] | None:
-    """The signs that they are one, the strongest first. None if they cannot be."""
-    theirs, ours = plain(device.description), plain(gpu.name)
-    named = f" {ours} " in f" {theirs} "
-    numbers = model_numbers(device.description), model_numbers(gpu.name)
-    same_model = bool(numbers[0] & numbers[1])
-    same_name = same_model and ours == theirs
+def _evidence(device: Device, gpu: Gpu) -> _Evidence | None:
+    """Returns None if the device cannot be that GPU."""
+    device_name = plain(device.description)
+    gpu_name = plain(gpu.name)
+    holds_name = f" {gpu_name} " in f" {device_name} "
+    device_numbers = model_numbers(device.description)
+    gpu_numbers = model_numbers(gpu.name)
+    same_model = bool(device_numbers & gpu_numbers)
+    same_name = same_model and device_name == gpu_name
+
     # Each back end counts unified memory in its own way, so there the size tells nothing.
-    off = abs(device.total_mib / gpu.total_mib - 1) if gpu.total_mib and not gpu.unified else None
+    same_size = similar_size = sizes_differ = False
+    if gpu.total_mib and not gpu.unified:
+        difference = abs(device.total_mib / gpu.total_mib - 1)
+        same_size = difference < _SAME_SIZE
+        similar_size = difference < _SIMILAR_SIZE
+        sizes_differ = not similar_size
+
     vendor = vendor_of(gpu.name)
-    may_be = vendor and vendor == vendor_of(device.description) and (same_model or not all(numbers))
-    if not named and not (may_be and (off or 0) < _LIKE_SIZE):
+    same_vendor = vendor and vendor == vendor_of(device.description)
+    models_differ = device_numbers and gpu_numbers and not same_model
+    if not holds_name and (not same_vendor or models_differ or sizes_differ):
         return None
-    same_size, like_size = (off is not None and off < most for most in (_SAME_SIZE, _LIKE_SIZE))
     same_kind = gpu.unified == sounds_integrated(device.description)
-    # "AMD Radeon Graphics" is any GPU that a driver's list lacks, so a name without a number ranks below the size.
-    return same_name, same_model, same_size and not same_name, named, same_kind, like_size
+    return _Evidence(same_name, same_model, same_size and not same_name, holds_name, same_kind, similar_size)

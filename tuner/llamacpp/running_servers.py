@@ -11,10 +11,11 @@ import psutil
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
-from tuner.llamacpp.flags import MODEL_SOURCES, Option, is_flag_variable, last_values
+from tuner.llamacpp.flags import MODEL_SOURCES, Option, is_flag_variable, last_values, words_of
 from tuner.llamacpp.pasted import PastedCommand, command_of
 from tuner.llamacpp.pasted.launch import Launch
 from tuner.llamacpp.pasted.options import launch_options
+from tuner.llamacpp.pasted.paths import file_name
 from tuner.llamacpp.pasted.routers import behind_router
 from tuner.llamacpp.variables import is_harmless
 
@@ -23,32 +24,52 @@ _ROUTER_VARIABLE = "LLAMA_SERVER_ROUTER_PORT"  # a router sets it for each model
 _INTERNAL_VARIABLES = ("LLAMA_SERVER_", "LLAMA_APP_")
 _FIRST_EPHEMERAL_PORT = 32768
 _POLL_SECONDS = 0.1
+_START_TIME_TOLERANCE_SECONDS = 2  # setting the clock moves the start times that Linux reports
 _PASTE_INSTEAD = "Paste the command or file that starts it instead."
 
 
 @dataclass(frozen=True)
 class RunningServer:
+    """A llama-server that is running on this machine.
+
+    Attributes:
+        pid: Its process id.
+        started: When it started, in seconds since 1970. With the id, that tells it from a later process.
+        program: The path of its program, which is empty if that is inside a container.
+        folder: Its working folder.
+        command: Its command, without secrets.
+    """
+
     pid: int
-    started: float  # seconds since 1970; with the pid, it tells this process from a later one
-    program: str  # empty if the program is inside a container
+    started: float
+    program: str
     folder: str
     command: PastedCommand
 
     def describe(self) -> str:
-        model = re.split(r"[/\\]", str(self.command.settings.get("model", "")))[-1]
+        """Returns its process id and the name of its model, for a list to choose from."""
+        model = file_name(str(self.command.settings.get("model", "")))
         return f"{self.pid} ({model})"
 
 
 def running_servers() -> list[RunningServer]:
-    """The user's own servers that have a model and can be read, the oldest first."""
-    return _read_all(list(filter(_is_the_users, _server_processes())))[0]
+    """Returns the user's own llama-servers that have a model loaded and can be read, the oldest first."""
+    servers, _ = _read_all([process for process in _server_processes() if _is_the_users(process)])
+    return servers
 
 
 def running_server(pid: int | None = None) -> RunningServer:
-    """The server with that process id, or else the only one. A router stands for the model that it has loaded."""
+    """Returns a llama-server that is running now. A router stands for the model that it has loaded.
+
+    Args:
+        pid: The server's process id. It can be left out if the user has only one server.
+
+    Raises:
+        InputError: There is no such server, it cannot be read, or there are several.
+    """
     if pid is None:
         found = _server_processes()
-        processes = list(filter(_is_the_users, found))
+        processes = [process for process in found if _is_the_users(process)]
         if found and not processes:
             raise _unreadable(found[0].pid)
     else:
@@ -65,7 +86,7 @@ def running_server(pid: int | None = None) -> RunningServer:
 
 
 def wait_until_stopped(server: RunningServer, control: Control) -> bool:
-    """Waits for the user to stop the server. False if `control` was stopped first."""
+    """Waits for the user to stop the server. Returns False if `control` was stopped first."""
     while is_running(server):
         if control.stopped:
             return False
@@ -76,8 +97,7 @@ def wait_until_stopped(server: RunningServer, control: Control) -> bool:
 def is_running(server: RunningServer) -> bool:
     try:
         process = psutil.Process(server.pid)
-        # Setting the clock moves the start times that Linux reports, so they are not compared exactly.
-        is_the_same = abs(process.create_time() - server.started) < 2
+        is_the_same = abs(process.create_time() - server.started) < _START_TIME_TOLERANCE_SECONDS
         return is_the_same and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
@@ -93,7 +113,7 @@ def _server_processes() -> list[psutil.Process]:
 
 
 def _named_by(pid: int) -> list[psutil.Process]:
-    """That process, and the servers that it has started."""
+    """Returns that process, and the servers that it has started."""
     try:
         process = psutil.Process(pid)
         if _arguments(process) is None:
@@ -108,7 +128,7 @@ def _named_by(pid: int) -> list[psutil.Process]:
 
 
 def _arguments(process: psutil.Process) -> list[str] | None:
-    """The words after the program. None if it is not a llama-server."""
+    """Returns the words after the program, or None if it is not a llama-server."""
     argv = process.cmdline()
     if not argv:
         return None
@@ -128,14 +148,16 @@ def _is_the_users(process: psutil.Process) -> bool:
 
 def _is_trial(process: psutil.Process) -> bool:
     """A trial ends in a free port on loopback, and has a random key in its environment: see LoopbackServer."""
-    *address, port = process.cmdline()[-4:] or [""]
-    if address != ["--host", "127.0.0.1", "--port"] or not port.isdecimal() or int(port) < _FIRST_EPHEMERAL_PORT:
-        return False
-    return bool(re.fullmatch("[0-9a-f]{32}", process.environ().get("LLAMA_API_KEY", "")))
+    match process.cmdline():
+        case [*_, "--host", "127.0.0.1", "--port", port] if port.isdecimal() and int(port) >= _FIRST_EPHEMERAL_PORT:
+            return bool(re.fullmatch("[0-9a-f]{32}", process.environ().get("LLAMA_API_KEY", "")))
+    return False
 
 
 def _read_all(processes: list[psutil.Process]) -> tuple[list[RunningServer], list[InputError]]:
-    servers, refusals = [], []
+    """Returns the servers that can be read, the oldest first, and the reason for each that cannot."""
+    servers = []
+    refusals = []
     for process in processes:
         try:
             servers.append(_read(process))
@@ -153,32 +175,35 @@ def _unreadable(pid: int) -> InputError:
 
 
 def _read(process: psutil.Process) -> RunningServer:
-    environment, folder, program = process.environ(), process.cwd(), process.exe()
+    environment = process.environ()
+    folder = process.cwd()
+    program = process.exe()
     options = _options(process)
     given = last_values(options)
     if not any(given.get(flag) for flag in MODEL_SOURCES):
         raise InputError(
             f"The llama-server with the id {process.pid} has no model loaded. If it is a router, load one first."
         )
-    words = [word for option in options for word in option]
+    words = words_of(options)
     if _ROUTER_VARIABLE in environment and (router := process.parent()):
         words = behind_router(options, _options(router))
     if _is_in_container(process.pid):
         _require_shared(process.pid, Path(folder, given.get("--model", "")))
-        program = program if _is_shared(process.pid, Path(program)) else ""
+        if not _is_shared(process.pid, Path(program)):
+            program = ""
     variables = {name: value for name, value in environment.items() if _bears_on_speed(name, value)}
     launch = Launch(words, program=program, environment=variables, folder=folder)
     return RunningServer(process.pid, process.create_time(), program, folder, command_of(launch))
 
 
 def _options(process: psutil.Process) -> list[Option]:
-    """With those that its variables set, and with the names of variables in place of secrets."""
+    """Returns the process's options, including those that its variables set, without secrets."""
     variables = {name: value for name, value in process.environ().items() if value}
     return launch_options(Launch(_arguments(process) or [], environment=variables))
 
 
 def _bears_on_speed(name: str, value: str) -> bool:
-    """Those that cannot be carried over are taken too, so that a remark names them."""
+    """Returns whether a variable is for a back end. One that cannot be carried over counts, so a remark names it."""
     if is_flag_variable(name) or name.startswith(_INTERNAL_VARIABLES):
         return False
     return is_harmless(name, value) or name.startswith("GGML_") or name.endswith("_VISIBLE_DEVICES")
@@ -189,7 +214,7 @@ def _is_in_container(pid: int) -> bool:
 
 
 def _is_shared(pid: int, path: Path) -> bool:
-    """Whether the path names the same file for that process as for this one."""
+    """Returns whether the path names the same file for that process as for this one."""
     try:
         return path.samefile(f"/proc/{pid}/root{path}")
     except OSError:

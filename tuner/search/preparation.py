@@ -1,4 +1,4 @@
-"""From what the user asks for to a checked Setup. All bad input is refused here, before anything is stored."""
+"""Turns the user's options into a checked Setup. All bad input is refused here, before anything is stored."""
 
 import math
 from collections.abc import Collection
@@ -10,6 +10,7 @@ from tuner.core.errors import InputError
 from tuner.core.knobs import KNOBS, Config
 from tuner.core.options import Options
 from tuner.core.units import size_text
+from tuner.core.workload import Workload
 from tuner.engines.asking import as_the_server_takes_it
 from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
@@ -19,10 +20,10 @@ from tuner.llamacpp.argv import build_has, can_vary
 from tuner.llamacpp.config_files import check_config_files, config_warning
 from tuner.llamacpp.context_size import longest_context, workload_for
 from tuner.llamacpp.file_paths import locate_model, with_absolute_paths, with_files_found
-from tuner.llamacpp.fixed_flags import checked_options
+from tuner.llamacpp.fixed_flags import checked_options, layer_limits
 from tuner.llamacpp.flag_table import FLAGS
 from tuner.llamacpp.flag_variables import variable_options, variables_to_unset
-from tuner.llamacpp.flags import last_values, parse
+from tuner.llamacpp.flags import last_values, parse, words_of
 from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.llamacpp.network_exposure import guarded
 from tuner.llamacpp.own_command import classify_flags
@@ -36,17 +37,22 @@ from tuner.records.setup import Setup, Survey
 from tuner.search.space import Space
 
 MIN_BUDGET_SECONDS = 5
-_SHARED_RESERVE_MIB, _OWN_RESERVE_MIB = 1024, 256
+# The VRAM that is left free by default. A GPU that the desktop or other programs use needs more.
+_SHARED_RESERVE_MIB = 1024
+_OWN_RESERVE_MIB = 256
 
 
 def prepare(
     options: Options, control: Control | None = None, needs_consent: bool = True, knobs: Collection[str] = KNOBS
 ) -> Setup:
-    """Without `needs_consent`, an engine that cannot use the GPU is taken as it is, for a run that exports nothing."""
+    """Looks at the model, the machine and the engine, and returns all that is settled before the first trial.
+
+    Without `needs_consent`, an engine that cannot use the GPU is taken as it is, for a run that exports nothing.
+    `knobs` names the knobs of this session. Raises InputError for options that cannot be tuned.
+    """
     options, model, found = checked(options, control, needs_consent)
-    options = as_the_server_takes_it(
-        with_paths_found(options, model, found.engine), model, found.engine, control, knobs
-    )
+    options = with_paths_found(options, model, found.engine)
+    options = as_the_server_takes_it(options, model, found.engine, control, knobs)
     setup = _with_surroundings(assemble(options, model, found, knobs))
     for knob in setup.options.ranges:
         if not can_vary(knob, setup):
@@ -71,13 +77,13 @@ def _too_full_warning(device: Device, machine: Machine) -> str:
 
 
 def checked(options: Options, control: Control | None, needs_consent: bool = True) -> tuple[Options, Model, Survey]:
-    """The first half of prepare(), which does not depend on how much memory is free."""
+    """Does the part of prepare() that does not depend on free memory. It opens the model and surveys the machine."""
     _check_numbers(options)
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)
     if not options.command:  # a command's context is not known yet
-        workload_for(options, model)
+        workload_for(options, model)  # this refuses an impossible workload before the slow survey
     on_cpu = _is_for_the_cpu(options)
     found = survey(options.engine, options.server, control, addresses_for(options), on_cpu, command_variables(options))
     if needs_consent and not on_cpu:
@@ -86,7 +92,7 @@ def checked(options: Options, control: Control | None, needs_consent: bool = Tru
 
 
 def _is_for_the_cpu(options: Options) -> bool:
-    """Whether the user has said that no GPU is to be used."""
+    """Returns whether the user has said that no GPU is to be used."""
     own = options.command.flags if options.command else ()
     fixed = parse(options.fixed_flags)
     has_no_device = last_values([*own, *fixed]).get("--device") == NO_DEVICES
@@ -103,57 +109,75 @@ def _require_gpu(found: Survey) -> None:
 
 
 def _with_surroundings(setup: Setup) -> Setup:
-    """With what the shell's variables and config.ini add to every command."""
-    cleared, warnings = variables_to_unset()
-    dialect = setup.engine.dialect
-    files = check_config_files() if setup.engine.kind == "server" else {}
-    warnings += [config_warning(path, options) for path, options in files.items()]
-    # The export leaves a variable alone whose flag our tables lack, as it might hold a key.
-    unknown = [name for name, (flag, *_) in variable_options().items() if flag in dialect.flags and flag not in FLAGS]
+    """Adds what the shell's variables and config.ini give every command, with warnings on it."""
+    to_unset, warnings = variables_to_unset()
+    config_files = check_config_files() if setup.engine.kind == "server" else {}
+    configured = []
+    for path, options in config_files.items():
+        configured += options
+        warnings.append(config_warning(path, options))
+    # The export leaves a variable alone whose flag the table lacks, as it might hold a key.
+    build_flags = setup.engine.dialect.flags
+    unlisted = [name for name, (flag, *_) in variable_options().items() if flag in build_flags and flag not in FLAGS]
     fixed = replace(
         setup.fixed,
-        environment=shell_variables() | setup.fixed.environment | cleared,
-        untested=(*setup.fixed.untested, *unknown),
+        environment=shell_variables() | setup.fixed.environment | to_unset,
+        untested=(*setup.fixed.untested, *unlisted),
     )
-    config_flags = tuple(word for options in files.values() for option in options for word in option)
-    setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *warnings), config_flags=config_flags)
-    return guarded(setup, [option for options in files.values() for option in options])
+    setup = replace(setup, fixed=fixed, warnings=(*setup.warnings, *warnings), config_flags=tuple(words_of(configured)))
+    return guarded(setup, configured)
 
 
 def assemble(options: Options, model: Model, found: Survey, knobs: Collection[str] = KNOBS) -> Setup:
-    """Starts no process, so a form can call it as the user types."""
+    """Returns the Setup for a model and a survey. It starts no process, so a form can call it as the user types."""
     _check_numbers(options)
-    workload, engine = workload_for(options, model), found.engine
+    engine = found.engine
+    workload = workload_for(options, model)
     options = with_paths_found(options, model, engine)
     flags = classify_flags(options, engine, len(model.layers), knobs)
-    fixed = flags.fixed
+    _check_devices(flags.fixed.pinned, engine)
+    options = replace(options, ranges=_usable_ranges(options, model, engine, flags.fixed.pinned))
+    setup = Setup(
+        options=options,
+        model=model,
+        machine=found.machine,
+        engine=engine,
+        workload=workload,
+        fixed=flags.fixed,
+        reserve_mib=_reserve(options, found),
+        warnings=(*found.warnings, *flags.warnings, *_model_warnings(options, model, workload)),
+        yours=flags.yours,
+        knobs=flags.knobs,
+    )
+    return with_companions(setup)
+
+
+def _check_devices(pinned: Config, engine: EngineInfo) -> None:
     names = [*(device.name for device in engine.devices), NO_DEVICES]
-    if fixed.pinned.devices and not set(fixed.pinned.devices.split(",")) <= set(names):
+    if pinned.devices and any(name not in names for name in pinned.devices.split(",")):
         raise InputError(f"-dev names a device that is not here. Choose from {', '.join(names)}.")
-    options = replace(options, ranges=_usable_ranges(options, model, engine, fixed.pinned))
-    asked = options.vram_reserve
-    reserve = _default_reserve(found.machine, engine.devices) if asked is None else (asked,) * len(engine.devices)
-    warnings = (*found.warnings, *flags.warnings)
+
+
+def _model_warnings(options: Options, model: Model, workload: Workload) -> list[str]:
+    warnings = []
     if options.command and options.ctx is None and (options.command.ctx or 0) > longest_context(options, model) > 0:
-        warnings += (
-            f"Your command asks for more context than the model allows. llama-server gives a conversation "
-            f"{workload.ctx:,} tokens.",
+        warnings.append(
+            "Your command asks for more context than the model allows. llama-server gives a conversation "
+            f"{workload.ctx:,} tokens."
         )
     if not model.is_known:
-        warnings += (
-            f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits.",
+        warnings.append(
+            f"The memory formula does not know {model.architecture}, so the engine's dry runs decide what fits."
         )
-    return with_companions(
-        Setup(options, model, found.machine, engine, workload, fixed, reserve, warnings, flags.yours, knobs=flags.knobs)
-    )
+    return warnings
 
 
 def with_paths_found(options: Options, model: Model, engine: EngineInfo) -> Options:
-    """With full paths, so that the export runs, and the session resumes, from any folder."""
+    """Returns the options with full paths, so that the export runs and the session resumes from any folder."""
     given = checked_options(options.fixed_flags, engine.dialect)
     located = with_absolute_paths(given, [str(Path.cwd())]) if given else given
     if located != given:
-        options = replace(options, fixed_flags=tuple(word for option in located for word in option))
+        options = replace(options, fixed_flags=tuple(words_of(located)))
     if options.command:
         options = replace(options, command=with_files_found(options.command, model.path))
     return options
@@ -162,13 +186,9 @@ def with_paths_found(options: Options, model: Model, engine: EngineInfo) -> Opti
 def _usable_ranges(
     options: Options, model: Model, engine: EngineInfo, pinned: Config
 ) -> dict[str, tuple[float, float]]:
-    """Without those that cannot matter here, and cut to the model's layers, as llama.cpp reads -ngl 99."""
-    layers = len(model.layers) if engine.devices else None
-    most = {
-        "ngl": layers and layers + 1,
-        "ncmoe": layers if model.is_moe else None,
-        "ncffn": None if model.is_moe else layers,
-    }
+    """Returns the ranges that can matter here. Counts of layers are cut to the model's, as llama.cpp cuts -ngl 99."""
+    limits = layer_limits(len(model.layers))
+    without_effect = ["ncffn" if model.is_moe else "ncmoe"] if engine.devices else list(limits)
     ranges = {}
     for knob, (low, high) in options.ranges.items():
         flag = KNOBS[knob].spelling
@@ -176,17 +196,23 @@ def _usable_ranges(
             raise InputError(f"{flag} is held fixed and has a range too. Leave one of them out.")
         if not build_has(knob, engine.dialect):
             raise InputError(f"{engine.dialect.program} has no {flag}. Leave its range out.")
-        if (limit := most.get(knob, KNOBS[knob].most)) is not None:
+        if knob not in without_effect:
+            limit = limits.get(knob, KNOBS[knob].most)
             ranges[knob] = KNOBS[knob].typed(min(low, limit)), KNOBS[knob].typed(min(high, limit))
     return ranges
 
 
-def _default_reserve(machine: Machine, devices: tuple[Device, ...]) -> tuple[int, ...]:
-    gpus = match_gpus(devices, machine.gpus)
-    return tuple(
-        _OWN_RESERVE_MIB if device.name in gpus and not gpus[device.name].shared else _SHARED_RESERVE_MIB
-        for device in devices
-    )
+def _reserve(options: Options, found: Survey) -> tuple[int, ...]:
+    """Returns the MiB to leave free on each device."""
+    devices = found.engine.devices
+    if options.vram_reserve is not None:
+        return (options.vram_reserve,) * len(devices)
+    gpus = match_gpus(devices, found.machine.gpus)
+    reserves = []
+    for device in devices:
+        may_be_shared = device.name not in gpus or gpus[device.name].shared
+        reserves.append(_SHARED_RESERVE_MIB if may_be_shared else _OWN_RESERVE_MIB)
+    return tuple(reserves)
 
 
 def _check_numbers(options: Options) -> None:

@@ -10,8 +10,7 @@ from tuner.core.files import save
 from tuner.core.paths import AnyPath, user_path
 from tuner.features.ubatch.handoff.records import Handoff
 from tuner.features.ubatch.handoff.wording import answer
-from tuner.llamacpp import preambles
-from tuner.llamacpp.shells import SCRIPT_SUFFIX, command_line, native_shell
+from tuner.llamacpp.shells import SCRIPT_SUFFIX, bash, command_line, native_shell, powershell
 
 ScriptShell = Literal["bash", "powershell"]
 
@@ -67,7 +66,7 @@ def _filled_in(template: str, found: Handoff, command_lines: list[str]) -> str:
 
 def _bash_commands(found: Handoff) -> list[str]:
     return [
-        *preambles.for_bash(found.environment, ()),
+        *bash.variable_statements(found.environment),
         f"reader=({command_line(found.reader.argv, 'bash')})",
         f"writer=({command_line(found.writer.argv, 'bash')})",
     ]
@@ -81,7 +80,7 @@ def _powershell_commands(found: Handoff) -> list[str]:
         "writer": subprocess.list2cmdline(found.writer.argv[1:]),
     }
     return [
-        *preambles.for_powershell(found.environment, ()),
+        *powershell.variable_statements(found.environment),
         f"$commands = @'\n{json.dumps(commands, indent=2)}\n'@ | ConvertFrom-Json",
     ]
 
