@@ -57,7 +57,9 @@ _CMD_LOOP_OVER_ONE_ITEM = re.compile(r'for\s+%+\w\s+in\s*\(("[^"]*"|\S*)\)', re.
 _HOLDS_FLAGS = re.compile(r"(^|\s)--?[A-Za-z]")
 _DEEPEST_CALL = 12
 _MOST_VISITS_OF_A_LABEL = 20
-_EFFORT_OF_A_STEP = 10  # as much as reading this many characters
+# These count as much towards the limit of a Reading as so many characters do.
+_EFFORT_OF_A_STEP = 10
+_EFFORT_OF_A_COMMAND = 50
 
 
 def read_script(text: str, reading: Reading) -> list[Launch]:
@@ -342,7 +344,7 @@ class _Script:
     def _command(self, command: Command, scope: Scope) -> Scope | None:
         text = command.text
         reading = self._reading
-        reading.spend(len(text))
+        reading.spend(_EFFORT_OF_A_COMMAND + len(text))
         self._succeeded = True
         if assignments.mark_unfollowed_change(text, reading, self._shell):
             self._succeeded = None
