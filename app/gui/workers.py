@@ -102,6 +102,9 @@ class Bridge(QObject):
         if name in self._timers:
             timer = self._timers.pop(name)
             timer.stop()
+            # The callback may hold the last reference to the bridge. Dropped during the timer's deletion, it would
+            # make the bridge delete the same timer again.
+            timer.timeout.disconnect()
             timer.deleteLater()
 
     def pending(self) -> set[str]:

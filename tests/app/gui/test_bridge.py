@@ -1,5 +1,6 @@
 import functools
 import threading
+import weakref
 
 import pytest
 
@@ -76,6 +77,20 @@ def test_debouncing_stops_the_job_and_keeps_only_the_last_request(qtbot, bridge)
     qtbot.waitUntil(lambda: not bridge.pending())
     qtbot.wait(40)
     assert calls == [2]
+
+
+def test_a_cancelled_delay_lets_go_of_its_callback_at_once(bridge):
+    """Were it dropped while Qt deletes the timer, a callback that alone keeps the bridge alive would crash Qt."""
+
+    def callback():
+        pass
+
+    watched = weakref.ref(callback)
+    bridge.debounce("job", 10_000, callback)
+    del callback
+    assert watched() is not None
+    bridge.cancel("job")
+    assert watched() is None
 
 
 def test_closing_stops_and_awaits_every_job_and_starts_no_more(qtbot, bridge):
