@@ -30,6 +30,11 @@ def fields_of(owner):
     return [field.name for field in dataclasses.fields(owner)]
 
 
+def is_documented(value):
+    """A dataclass without a docstring is given its signature as one."""
+    return bool(value.__doc__) and not value.__doc__.startswith(f"{getattr(value, '__name__', '')}(")
+
+
 def call_of(name, function):
     parameters = [each for each in inspect.signature(function).parameters if each != "self"]
     return f"`{name}({', '.join(parameters)})`"
@@ -44,6 +49,13 @@ def classes_in(annotation):
 def test_every_public_name_is_listed_and_is_what_it_says():
     assert [name for name in dir(tuner) if not name.startswith("_")] == tuner.__all__
     assert [value.__name__.rpartition(".")[2] for value in PUBLIC.values()] == tuner.__all__
+
+
+def test_every_public_name_and_method_has_a_docstring():
+    everything = PUBLIC | {event.__name__: event for event in EVENTS}
+    for name, owner in CLASSES.items():
+        everything |= {f"{name}.{method}": member for method, member in methods_of(owner).items()}
+    assert [name for name, value in everything.items() if not is_documented(value)] == []
 
 
 def test_what_a_public_call_takes_or_gives_is_public():
