@@ -16,9 +16,9 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)  # before -m deselects
 def pytest_collection_modifyitems(items):
-    """Marks as slow what needs the virtual PC or runs the whole app. Other slow tests carry the mark themselves."""
+    """Marks as slow what needs the virtual PC or a shell, or runs the whole app. Others carry the mark themselves."""
     for item in items:
-        if "rig" in item.fixturenames or "e2e" in item.path.parts:
+        if {"rig", "console"} & set(item.fixturenames) or "e2e" in item.path.parts:
             item.add_marker(pytest.mark.slow)
 
 

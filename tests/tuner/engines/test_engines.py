@@ -13,7 +13,7 @@ from tuner.search.preparation import prepare
 CONFIG = Config(ubatch=64, batch=128, threads=1, batch_threads=1)
 
 
-@pytest.fixture(params=["server", "embedded"])
+@pytest.fixture(params=[pytest.param("server", marks=pytest.mark.slow), "embedded"])
 def engine_for(request, sample):
     engines = []
 

@@ -47,6 +47,7 @@ def test_a_child_gets_our_variables_with_its_own_on_top(monkeypatch):
     assert os.environ["CHANGED"] == "ours" and "ADDED" not in os.environ
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["embedded", "server"])
 def test_a_survey_beside_a_run_does_not_get_the_runs_variables(request, sample, started, engine):
     server = str(request.getfixturevalue("real_server")) if engine == "server" else None

@@ -61,6 +61,7 @@ def test_noise_is_seldom_taken_for_a_better_count():
     assert judged(CLOUD, lambda n: {48: 10.15, 64: 10.3}.get(n, 10), noise=0).best_threads == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["server", "embedded"])
 def test_the_command_measures_and_judges_a_target(engine, sample, request, capsys):
     server = ["--server", str(request.getfixturevalue("real_server"))] if engine == "server" else []
