@@ -60,7 +60,7 @@ def rows_of(sweep: dict[str, Any], found: Survey) -> Iterator[dict[str, Any]]:
             model=model.path, ctx=min(depth + prompt + gen, 131072), users=users, fixed_flags=tuple(flags)
         )
         # llama-bench generates on an empty cache, and the others after their prompt.
-        spans = {"pp": (prompt, depth), "tg": (gen, depth + prompt * (row["tool"] != "llama-bench"))}
+        cached = {"pp": depth, "tg": depth if row["tool"] == "llama-bench" else depth + prompt}
         for knowing, what_if in (
             ("sizes", sizes),
             ("bandwidths", replace(sizes, vram_bandwidth=vram_gbs, ram_bandwidth=ram_gbs)),
@@ -69,8 +69,8 @@ def rows_of(sweep: dict[str, Any], found: Survey) -> Iterator[dict[str, Any]]:
             layout = MemoryPlanner(scenario.setup, True).lay_out()
             for phase in ("pp", "tg"):
                 if row.get(phase) and layout.fits:
-                    request = replace(scenario.setup.workload.requests[0], cached=spans[phase][1], share=1)
-                    request = replace(request, prompt=prompt * (phase == "pp"), gen=gen)
+                    request = replace(scenario.setup.workload.requests[0], cached=cached[phase], share=1)
+                    request = replace(request, prompt=prompt if phase == "pp" else 0, gen=gen)
                     setup = replace(scenario.setup, workload=replace(scenario.setup.workload, requests=(request,)))
                     rate = Speedometer(scenario, ()).rate(setup, layout.config, phase)[0]
                     yield {"id": sweep["id"], "knowing": knowing, "phase": phase, "true": row[phase] / users} | vars(

@@ -1,6 +1,7 @@
 """How long the user's request takes with the best threads, and what a target time would need."""
 
 import bisect
+from typing import Literal
 
 from tuner.core.knobs import Config
 from tuner.features.threads.records import Forecast, Target
@@ -22,9 +23,14 @@ def against_target(state: SearchState, config: Config, expected: Forecast, secon
         model = state.model
         return model.seconds(config, "pp", tokens, cached) + model.seconds(config, "tg", gen, cached + tokens)
 
+    reached: Literal["yes", "no", "unsure"] = "unsure"
+    if expected.seconds.high <= seconds:
+        reached = "yes"
+    elif expected.seconds.low > seconds:
+        reached = "no"
     return Target(
         seconds,
-        "yes" if expected.seconds.high <= seconds else "no" if expected.seconds.low > seconds else "unsure",
+        reached,
         prompt / left_to_read if left_to_read > 0 else None,
         gen / left_to_generate if left_to_generate > 0 else None,
         bisect.bisect_right(range(1, prompt + 1), seconds, key=request_seconds),
