@@ -1,5 +1,6 @@
 """The entry point: a command if the first word names one, and otherwise the window."""
 
+import errno
 import os
 import sys
 import time
@@ -26,14 +27,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.save_plots = _save_plots
         run = arguments.run or _open_window
         with logging_to_file(debug="debug" in arguments):
-            return int(run(arguments))
+            code = int(run(arguments))
+        if sys.stdout:  # An installed window has none.
+            sys.stdout.flush()  # A full disk would otherwise show only at exit, as a traceback.
+        return code
     except tuner.TunerError as error:
         print("gguf-tuner:", " ".join(str(error).splitlines()), file=sys.stderr)
         return 2 if isinstance(error, tuner.InputError) else 1
     except KeyboardInterrupt:
         print("gguf-tuner: Interrupted. Finished trials are saved.", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # The reader has seen enough, as with `| head`.
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            print("gguf-tuner: The output cannot be written, as the disk is full. Make room.", file=sys.stderr)
+        elif not isinstance(error, BrokenPipeError):  # With that, the reader has seen enough, as with `| head`.
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     finally:

@@ -6,8 +6,9 @@ import importlib.metadata
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from app.cli.common import add_model
+from app.cli.common import add_model, typed
 from tuner import InputError
+from tuner.core.typed import read_count
 
 _COMMANDS = {
     "tune": "search for the fastest llama-server command, without the window",
@@ -31,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        self.register("type", int, typed(read_count))  # Every option with type=int takes 8k and 8,192 too.
         # With a default, the parser of a verb such as `sessions list` would undo a --debug that came before it.
         self.add_argument(
             "--debug", action="store_true", default=argparse.SUPPRESS, help="log more, and show the log on stderr"

@@ -1,16 +1,30 @@
 """The options that several commands share, and the printing of JSON."""
 
 import json
-from argparse import ArgumentParser, Namespace, _ActionsContainer
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from collections.abc import Callable
 from pathlib import Path
 from typing import get_args
 
 import tuner
 from tuner.core.options import EngineChoice, OwnCommand
 from tuner.core.text import read_text
+from tuner.core.typed import read_seconds
 from tuner.llamacpp.pasted import MOST_CHARACTERS, read_command
 
 _MAX_BYTES_PER_CHARACTER = 4
+
+
+def typed(read: Callable[[str], float]) -> Callable[[str], float]:
+    """Make an option's type of a reader from `tuner.core.typed`, so that a refusal names the option."""
+
+    def read_option(text: str) -> float:
+        try:
+            return read(text)
+        except tuner.InputError as error:
+            raise ArgumentTypeError(str(error).removesuffix(".")) from None
+
+    return read_option
 
 
 def add_model(parser: ArgumentParser, required: bool, or_else: str = "") -> None:
@@ -66,7 +80,9 @@ def server_flags(arguments: Namespace) -> tuple[str, ...]:
 
 
 def add_budget(parser: ArgumentParser) -> None:
-    parser.add_argument("--budget", type=float, metavar="SECONDS", help="a hard limit (default: aim for five minutes)")
+    parser.add_argument(
+        "--budget", type=typed(read_seconds), metavar="SECONDS", help="a hard limit (default: aim for five minutes)"
+    )
 
 
 def add_force(parser: ArgumentParser) -> None:

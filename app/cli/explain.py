@@ -6,8 +6,9 @@ import sys
 import textwrap
 from argparse import ArgumentParser, Namespace
 
-from app.cli.common import add_json, print_json
+from app.cli.common import add_json, print_json, typed
 from tuner.core.text import read_text
+from tuner.core.typed import read_seconds
 from tuner.features.explain import LIMIT_BYTES, Explanation, explain
 
 _MAX_WIDTH = 110
@@ -19,8 +20,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "a table of times against batch size; or a Triton config.pbtxt. Nothing in it is run."
     )
     parser.add_argument("file", metavar="FILE", help="a text file, or - for standard input")
-    parser.add_argument("--request-seconds", type=float, metavar="S", help="how long each request took at the client")
-    parser.add_argument("--target-seconds", type=float, metavar="S", help="how long a request should take")
+    parser.add_argument(
+        "--request-seconds", type=typed(read_seconds), metavar="S", help="how long each request took at the client"
+    )
+    parser.add_argument(
+        "--target-seconds", type=typed(read_seconds), metavar="S", help="how long a request should take"
+    )
     add_json(parser)
     parser.set_defaults(run=run)
 

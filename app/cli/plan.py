@@ -3,14 +3,25 @@
 import math
 from argparse import ArgumentParser, Namespace
 
-from app.cli.common import add_engine, add_json, add_model, add_rpc, model_path, own_command, print_json, server_flags
+from app.cli.common import (
+    add_engine,
+    add_json,
+    add_model,
+    add_rpc,
+    model_path,
+    own_command,
+    print_json,
+    server_flags,
+    typed,
+)
 from app.cli.tables import print_table
 from tuner import InputError, Options
+from tuner.core.typed import read_gb_per_s, read_mib
 from tuner.core.units import figure_text, rough_seconds_text, size_text
 from tuner.core.workload import PRESETS
 from tuner.features.plan.records import Plan, RequestTimes
 from tuner.features.plan.report import plan_report
-from tuner.features.plan.what_if import WhatIf, read_cards, read_gib
+from tuner.features.plan.what_if import WhatIf, read_cards, read_ram
 from tuner.llamacpp.shells import command_line, native_shell
 
 _SPREAD_ROWS = 6  # The table of request times shows about this many prompt lengths, evenly spread.
@@ -31,18 +42,24 @@ def add_arguments(parser: ArgumentParser) -> None:
     use.add_argument("--gen-tokens", type=int, metavar="N", help="... and this long a reply")
     use.add_argument("--cached-tokens", type=int, metavar="N", help="... on top of this many tokens already cached")
     what_if = parser.add_argument_group("a machine not yet bought (default: this one's parts)")
-    what_if.add_argument("--ram", type=read_gib, metavar="GIB", help="its RAM")
+    what_if.add_argument("--ram", type=read_ram, metavar="GIB", help="its RAM")
     what_if.add_argument(
         "--vram", type=read_cards, metavar="GIB", help="each card's memory, as in 24, 24+12 or 2x24; 0 for none"
     )
     what_if.add_argument(
-        "--ram-bandwidth", type=float, metavar="GB/S", help="as on the data sheet: two channels of DDR5-5600 have 90"
+        "--ram-bandwidth",
+        type=typed(read_gb_per_s),
+        metavar="GB/S",
+        help="as on the data sheet: two channels of DDR5-5600 have 90",
     )
-    what_if.add_argument("--vram-bandwidth", type=float, metavar="GB/S", help="as on the data sheet")
+    what_if.add_argument("--vram-bandwidth", type=typed(read_gb_per_s), metavar="GB/S", help="as on the data sheet")
     what_if.add_argument("--cores", type=int, metavar="N", help="physical CPU cores")
     more = parser.add_argument_group("this machine")
     more.add_argument(
-        "--vram-reserve", type=int, metavar="MIB", help="to leave free (default: as in tune; 256 with your own -ngl)"
+        "--vram-reserve",
+        type=typed(read_mib),
+        metavar="MIB",
+        help="to leave free (default: as in tune; 256 with your own -ngl)",
     )
     add_engine(more)
     more.add_argument("--fresh", action="store_true", help="ignore saved sessions")

@@ -4,10 +4,11 @@ import contextlib
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from app.cli.common import add_engine, add_json, add_model, model_path, print_json
+from app.cli.common import add_engine, add_json, add_model, model_path, print_json, typed
 from app.cli.progress import stopped_by_signals
 from app.cli.tables import print_table
 from tuner import Options
+from tuner.core.typed import read_seconds
 from tuner.features.threads.measuring import measure_threads
 from tuner.features.threads.records import ThreadScaling
 from tuner.features.threads.wording import HEADINGS, answer, cautions, table, threads_report
@@ -27,7 +28,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_model(parser, required=True)
     parser.add_argument(
-        "--target-seconds", type=float, metavar="S", help="the time in which the request should be answered"
+        "--target-seconds",
+        type=typed(read_seconds),
+        metavar="S",
+        help="the time in which the request should be answered",
     )
     parser.add_argument("--prompt-tokens", type=int, metavar="N", help="of that request (default: 1000)")
     parser.add_argument("--gen-tokens", type=int, metavar="N", help="of its reply (default: 400)")
@@ -42,7 +46,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the counts to measure (default: by your CPU)",
     )
     add_engine(parser)
-    parser.add_argument("--budget", type=float, metavar="SECONDS", help="a hard limit (default: aim for two minutes)")
+    parser.add_argument(
+        "--budget", type=typed(read_seconds), metavar="SECONDS", help="a hard limit (default: aim for two minutes)"
+    )
     add_json(parser)
     parser.set_defaults(run=run)
 

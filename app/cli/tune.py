@@ -13,11 +13,13 @@ from app.cli.common import (
     model_path,
     own_command,
     server_flags,
+    typed,
 )
 from app.cli.progress import follow, stopped_by_signals
 from tuner import InputError, Options
 from tuner.core.knobs import KNOBS
 from tuner.core.options import Goal
+from tuner.core.typed import read_count, read_decimal, read_mib, read_tokens_per_s
 from tuner.core.workload import PRESETS
 
 _NO_PID_GIVEN = object()  # This is the value of a bare --from-running.
@@ -27,10 +29,10 @@ def _parse_range(text: str) -> tuple[str, tuple[float, float]]:
     knob, _, span = text.partition("=")
     low, _, high = span.partition(":")
     knob = knob.replace("-", "_")
-    number = float if knob in KNOBS and KNOBS[knob].kind == "fraction" else int
+    number = typed(read_decimal if knob in KNOBS and KNOBS[knob].kind == "fraction" else read_count)
     try:
         return knob, (number(low), number(high or low))
-    except ValueError:
+    except ArgumentTypeError:
         raise ArgumentTypeError("write it like ubatch=512:2048 or threads=8") from None
 
 
@@ -66,8 +68,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     search.add_argument(
         "--goal", choices=get_args(Goal), default="request", help="the quickest request, generation or prompt"
     )
-    search.add_argument("--min-pp", type=float, metavar="T/S", help="the lowest prompt speed to accept")
-    search.add_argument("--min-tg", type=float, metavar="T/S", help="the lowest generation speed to accept")
+    search.add_argument(
+        "--min-pp", type=typed(read_tokens_per_s), metavar="T/S", help="the lowest prompt speed to accept"
+    )
+    search.add_argument(
+        "--min-tg", type=typed(read_tokens_per_s), metavar="T/S", help="the lowest generation speed to accept"
+    )
     search.add_argument(
         "--range",
         type=_parse_range,
@@ -80,7 +86,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--allow-cache-quantisation", action="store_true", help="also try a q8_0 cache, which can cost quality"
     )
     search.add_argument(
-        "--vram-reserve", type=int, metavar="MIB", help="to leave free (default: 1024 on a shared GPU, else 256)"
+        "--vram-reserve",
+        type=typed(read_mib),
+        metavar="MIB",
+        help="to leave free (default: 1024 on a shared GPU, else 256)",
     )
     add_engine(search)
     search.add_argument("--cpu-only", action="store_true", help="use no GPU; needed where no engine can use your card")

@@ -2,6 +2,9 @@
 
 import json
 import subprocess
+from pathlib import Path
+
+import pytest
 
 from app.main import main
 from tests.support import COMMAND
@@ -30,3 +33,18 @@ def test_plain_output_marks_each_figure(tmp_path, capsys):
 def test_a_missing_file_is_bad_input(tmp_path, capsys):
     assert main(["explain", str(tmp_path / "none"), "--json"]) == 2
     assert capsys.readouterr().out == ""
+
+
+def test_a_command_of_too_many_words_is_refused_with_the_limit(tmp_path, capsys):
+    (tmp_path / "command").write_text("llama-server -m a.gguf" + " --top-k 1" * 1000)
+    assert main(["explain", str(tmp_path / "command")]) == 2
+    assert "more than 2,000 words" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has a disk that is always full")
+def test_output_to_a_full_disk_gets_one_line():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            [*COMMAND, "explain", "-"], input=SLOW_CPU, stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "the disk is full" in done.stderr

@@ -157,7 +157,7 @@ def bad_files(tmp_path, sample, monkeypatch):
         ("tune good --ctx 0", "context cannot be 0"),
         ("tune good --ctx -5", "context cannot be -5"),
         ("tune good --ctx 8192", "trained for"),
-        ("tune good --ctx many", "invalid int value"),
+        ("tune good --ctx many", "--ctx: The value cannot be 'many'"),
         ("tune good --ctx 512 --prompt-tokens 600", "does not fit a context"),
         ("tune good --users 0", "users cannot be 0"),
         ("tune good --budget nan", "budget cannot be"),

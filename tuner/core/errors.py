@@ -9,6 +9,10 @@ class InputError(TunerError):
     """What the user gave cannot be used. The command line exits with 2."""
 
 
+class TooLongError(InputError):
+    """What the user gave is of the right kind, but past a stated limit."""
+
+
 class JobError(TunerError):
     """The input was fine, but the work failed. The command line exits with 1."""
 

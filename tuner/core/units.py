@@ -1,6 +1,14 @@
 """Sizes, durations and counts as people read them."""
 
 MIB = 1 << 20
+SECONDS_IN: dict[str, float] = {
+    "ns": 1e-9,
+    **dict.fromkeys(["us", "μs", "usec", "microseconds"], 1e-6),
+    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e-3),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
+}
 
 
 def size_text(mib: float) -> str:

@@ -77,6 +77,7 @@ _HOP_BYTES_PER_VALUE = 8  # a 4-byte activation goes there and back
 _SLOW_CORE_WORTH = 0.5  # in fast cores
 _SECOND_THREAD_WORTH = 0.15
 _SATURATION_EXPONENT = 1.5  # how quickly more cores approach the RAM's full bandwidth
+_MOST_CROWDING = 8  # the cost of surplus threads grows as a power of their share, which must not run away
 _FEW_THREADS = 4  # on a CPU this small, sparing a thread for the system costs more than it gains
 _OFFLOAD_FROM = 32  # tokens in a pass from which llama.cpp sends RAM's weights to the GPU
 
@@ -115,7 +116,7 @@ class _Threads(NamedTuple):
             count,
             fast_core_equivalents=worth,
             uses_slow_cores=on_slow_cores > 0,
-            share_of_second_threads=beyond_cores / max(1, second_threads),
+            share_of_second_threads=min(beyond_cores / max(1, second_threads), _MOST_CROWDING),
             leaves_none_spare=count >= cpu.threads > _FEW_THREADS,
         )
 

@@ -1,5 +1,6 @@
 """Turns the user's options into a checked Setup. All bad input is refused here, before anything is stored."""
 
+import itertools
 import math
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,13 +15,14 @@ from tuner.core.workload import Workload
 from tuner.engines.asking import as_the_server_takes_it
 from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
+from tuner.hardware.cpu import Cpu
 from tuner.hardware.disturbances import largest_vram_holder
 from tuner.hardware.machine import Machine
 from tuner.llamacpp.argv import build_has, can_vary
 from tuner.llamacpp.config_files import check_config_files, config_warning
 from tuner.llamacpp.context_size import longest_context, workload_for
 from tuner.llamacpp.file_paths import locate_model, with_absolute_paths, with_files_found
-from tuner.llamacpp.fixed_flags import checked_options, layer_limits
+from tuner.llamacpp.fixed_flags import KNOB_OF, checked_options, layer_limits
 from tuner.llamacpp.flag_table import FLAGS
 from tuner.llamacpp.flag_variables import variable_options, variables_to_unset
 from tuner.llamacpp.flags import last_values, parse, words_of
@@ -133,7 +135,7 @@ def assemble(options: Options, model: Model, found: Survey, knobs: Collection[st
     _check_numbers(options)
     engine = found.engine
     workload = workload_for(options, model)
-    options = with_paths_found(options, model, engine)
+    options = _with_threads_counted(with_paths_found(options, model, engine), found.machine.cpu)
     flags = classify_flags(options, engine, len(model.layers), knobs)
     _check_devices(flags.fixed.pinned, engine)
     options = replace(options, ranges=_usable_ranges(options, model, engine, flags.fixed.pinned))
@@ -145,11 +147,35 @@ def assemble(options: Options, model: Model, found: Survey, knobs: Collection[st
         workload=workload,
         fixed=flags.fixed,
         reserve_mib=_reserve(options, found),
-        warnings=(*found.warnings, *flags.warnings, *_model_warnings(options, model, workload)),
+        warnings=(
+            *found.warnings,
+            *flags.warnings,
+            *_model_warnings(options, model, workload),
+            *_thread_warnings(flags.fixed.pinned, found.machine.cpu),
+        ),
         yours=flags.yours,
         knobs=flags.knobs,
     )
     return with_companions(setup)
+
+
+def _with_threads_counted(options: Options, cpu: Cpu) -> Options:
+    """Writes out -t -1 and -t 0, which llama-server takes for all the threads that the CPU has."""
+    words = list(options.fixed_flags)
+    for index, (flag, value) in enumerate(itertools.pairwise(options.fixed_flags), start=1):
+        if KNOB_OF.get(flag) in ("threads", "batch_threads") and value in ("-1", "0"):
+            words[index] = str(cpu.threads)
+    return replace(options, fixed_flags=tuple(words))
+
+
+def _thread_warnings(pinned: Config, cpu: Cpu) -> list[str]:
+    most = max(pinned.threads or 0, pinned.batch_threads or 0)
+    if most <= cpu.threads:
+        return []
+    return [
+        f"The flags ask for {most:,} threads, but this CPU runs only {cpu.threads} at once. The others wait for their "
+        f"turn, which can make it many times slower, by more than can be predicted. Use {cpu.fast_cores}."
+    ]
 
 
 def _check_devices(pinned: Config, engine: EngineInfo) -> None:

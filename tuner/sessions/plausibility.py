@@ -47,6 +47,8 @@ def check_events(events: Sequence[Event]) -> None:
     setups = [event.setup for event in events if isinstance(event, Started)]
     if len(setups) > MAX_STARTS:
         raise Implausible(f"it has more than the limit of {MAX_STARTS:,} resumptions")
+    if sum(isinstance(event, TrialEnded) for event in events) > MAX_TRIALS:
+        raise Implausible(f"it has more than the limit of {MAX_TRIALS:,} trials")
     setup = setups[0]
     trials = 0
     for number, event in enumerate(events, start=1):
@@ -75,7 +77,7 @@ def _check_event(event: Event, setup: Setup, trials: int) -> None:
         case Sampled():
             _require(len(event.usage.vram_mib) == len(setup.machine.gpus), "number of GPUs")
         case TrialEnded(trial=trial):
-            _require(trial.number == trials and trials <= MAX_TRIALS, "trial number")
+            _require(trial.number == trials, "trial number")
             _check_knobs(setup, trial.effective)
             _check_command(setup, trial.config, trial.argv)
             _check_speeds(setup, trial.speeds)

@@ -1,7 +1,6 @@
 """Buttons, lists, tabs and fields, and the forms that are made of them."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from PySide6.QtCore import QMimeData
@@ -18,14 +17,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from tuner.core.errors import InputError
+from tuner.core.typed import read_count, read_decimal
 from widgets.common.layout import LayoutItem, column, container, row
 from widgets.common.text import Card, Label, plain_tip
 
-# Separators count only between thousands, so that "1,5" is refused rather than read as 15.
-_WHOLE_NUMBER = re.compile(r"-?([0-9]{1,12}|[0-9]{1,3}([, ][0-9]{3}){1,3})")
-_DECIMAL = re.compile(r"[0-9]{0,12}(\.[0-9]{1,6}|,[0-9]{1,2})")
-_LONGEST_QUOTE = 40
 _Key = TypeVar("_Key")
 
 
@@ -82,22 +77,13 @@ class TextField(QLineEdit):
 class NumberField(TextField):
     """A field for a number. Left empty, it leaves the choice to the tuner, which also checks the range."""
 
-    def number(self) -> int | None:
+    def number(self, read: Callable[[str, str], int] = read_count) -> int | None:
         """Return the whole number, or None if the field is empty. Raise InputError for any other text."""
-        text = self.text().strip()
-        if not text:
-            return None
-        if not _WHOLE_NUMBER.fullmatch(text):
-            quote = text[:_LONGEST_QUOTE]
-            raise InputError(f"{self.accessibleName()} cannot be {quote!r}. Give a whole number, or leave it empty.")
-        return int(re.sub("[, ]", "", text))
+        return read(self.text(), self.accessibleName()) if self.text().strip() else None
 
-    def decimal(self) -> float | None:
-        """Like number(), but allow a decimal point or comma."""
-        text = self.text().strip()
-        if _DECIMAL.fullmatch(text):
-            return float(text.replace(",", "."))
-        return self.number()
+    def decimal(self, read: Callable[[str, str], float] = read_decimal) -> float | None:
+        """Like number(), but allow a fraction. `read` is the reader that knows the field's units."""
+        return read(self.text(), self.accessibleName()) if self.text().strip() else None
 
     def show_number(self, number: float | None) -> None:
         self.setText("" if number is None else str(number).removesuffix(".0"))

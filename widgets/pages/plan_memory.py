@@ -6,9 +6,10 @@ from dataclasses import replace
 from tuner.core.errors import InputError
 from tuner.core.knobs import CACHE_TYPES, KNOBS
 from tuner.core.options import Options
+from tuner.core.typed import read_gb_per_s
 from tuner.core.units import size_text
 from tuner.features.plan.records import Plan, UserLoad
-from tuner.features.plan.what_if import WhatIf, read_cards, read_gib
+from tuner.features.plan.what_if import WhatIf, read_cards, read_ram
 from tuner.llamacpp.shells import command_line, native_shell
 from tuner.records.trials import HOST
 from widgets.common.controls import NumberField, TextField, combo_box
@@ -94,10 +95,10 @@ class MemoryPage(PlanPage):
         ram = self.ram.text().strip()
         vram = self.vram.text().strip()
         what_if = WhatIf(
-            ram_gib=read_gib(ram) if ram else None,
+            ram_gib=read_ram(ram) if ram else None,
             vram_gib=read_cards(vram) if vram else None,
-            ram_bandwidth=self.ram_bandwidth.decimal(),
-            vram_bandwidth=self.vram_bandwidth.decimal(),
+            ram_bandwidth=self.ram_bandwidth.decimal(read_gb_per_s),
+            vram_bandwidth=self.vram_bandwidth.decimal(read_gb_per_s),
             cores=self.cores.number(),
         )
         options, _ = super().question(model_path)

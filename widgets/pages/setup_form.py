@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 from tuner.core.errors import InputError
 from tuner.core.knobs import KNOBS
 from tuner.core.options import EngineChoice, Goal, Options
+from tuner.core.typed import read_count, read_mib, read_seconds, read_tokens_per_s
 from tuner.core.workload import PRESETS, Workload
 from widgets.common.controls import Fold, NumberField, button, combo_box, form_layout
 from widgets.common.layout import STRETCH, LayoutItem, column, row
@@ -119,8 +120,12 @@ class OptionsForm(QWidget):
         self.min_pp = NumberField("The lowest prompt speed", "prompt", floor)
         self.min_tg = NumberField("The lowest generation speed", "generation", floor)
         self._bind_combo_box("goal", self.goal)
-        self._bind("min_pp", self.min_pp.textChanged, self.min_pp.decimal, self.min_pp.show_number)
-        self._bind("min_tg", self.min_tg.textChanged, self.min_tg.decimal, self.min_tg.show_number)
+        self._bind(
+            "min_pp", self.min_pp.textChanged, lambda: self.min_pp.decimal(read_tokens_per_s), self.min_pp.show_number
+        )
+        self._bind(
+            "min_tg", self.min_tg.textChanged, lambda: self.min_tg.decimal(read_tokens_per_s), self.min_tg.show_number
+        )
         fields: dict[str, LayoutItem] = {"Goal": self.goal, "At least, tokens/s": row(self.min_pp, self.min_tg, gap=6)}
         return Fold("Goal and lowest speeds", form_layout(fields))
 
@@ -143,8 +148,10 @@ class OptionsForm(QWidget):
         )
         self._bind_combo_box("engine", self.engine)
         self._bind("server", self.server.textChanged, lambda: self.server.text().strip() or None, self.server.setText)
-        self._bind_number("budget", self.budget)
-        self._bind_number("vram_reserve", self.vram_reserve)
+        self._bind(
+            "budget", self.budget.textChanged, lambda: self.budget.decimal(read_seconds), self.budget.show_number
+        )
+        self._bind_number("vram_reserve", self.vram_reserve, read_mib)
         self.engine.currentIndexChanged.connect(self._on_engine_picked)
         self.server.editingFinished.connect(self._on_server_typed)
         fields: dict[str, LayoutItem] = {
@@ -159,8 +166,8 @@ class OptionsForm(QWidget):
         self._bindings[name] = _Binding(read, write)
         changed.connect(lambda: self._on_edited(name))
 
-    def _bind_number(self, name: str, control: NumberField) -> None:
-        self._bind(name, control.textChanged, control.number, control.show_number)
+    def _bind_number(self, name: str, control: NumberField, read: Callable[[str, str], int] = read_count) -> None:
+        self._bind(name, control.textChanged, lambda: control.number(read), control.show_number)
 
     def _bind_check_box(self, name: str, box: QCheckBox) -> None:
         self._bind(name, box.toggled, box.isChecked, box.setChecked)

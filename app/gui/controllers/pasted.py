@@ -3,6 +3,7 @@
 from app.gui.context import Context, PageController
 from tuner.core.errors import InputError
 from tuner.core.text import read_text
+from tuner.core.typed import read_seconds
 from tuner.features.explain import LIMIT_BYTES, explain
 from widgets.common import dialogs
 from widgets.pages.pasted import PastedPage
@@ -35,8 +36,8 @@ class PastedController(PageController):
         page = self.page
         text = page.box.text()
         try:
-            request_seconds = page.request_seconds.decimal()
-            target_seconds = page.target_seconds.decimal()
+            request_seconds = page.request_seconds.decimal(read_seconds)
+            target_seconds = page.target_seconds.decimal(read_seconds)
         except InputError as error:
             page.show_error(str(error))
             return

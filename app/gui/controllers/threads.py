@@ -5,6 +5,7 @@ from app.gui.context import Context, PageController
 from app.gui.starting import Measurement, MeasuringWork
 from app.gui.state.jobs import MEASURING_THREADS
 from tuner.core.options import Options
+from tuner.core.typed import read_seconds
 from tuner.features.threads.records import ThreadScaling
 from widgets.common import dialogs
 from widgets.pages.threads import ThreadsPage
@@ -43,9 +44,9 @@ class ThreadsController(PageController):
             model=model.path,
             prompt_tokens=page.prompt_tokens.number(),
             gen_tokens=page.gen_tokens.number(),
-            budget=page.budget.decimal(),
+            budget=page.budget.decimal(read_seconds),
             engine=chosen.engine,
             server=chosen.server,
         )
-        target_seconds = page.target.decimal()
+        target_seconds = page.target.decimal(read_seconds)
         return lambda control: tuner.measure_threads(options, target_seconds, control=control)

@@ -112,7 +112,7 @@ def test_the_goal_floors_and_ranges_unfold_and_every_knob_is_explained(qtbot, wi
 
 
 def test_text_that_is_no_number_gets_one_line_and_stays(qtbot, window, page, tuned):
-    for text in ("8k", "1,5", "2.5", "9" * 5000):
+    for text in ("8q", "1,5", "2.5", "9" * 5000):
         page.form.ctx.setText(text)
         tune(qtbot, window)
         assert page.error.isVisible() and page.error.text().startswith(f"The context cannot be '{text[:3]}")

@@ -33,6 +33,13 @@ _REQUEST_COUNT = re.compile(
 )
 _REPETITION = re.compile(r"run|rep|trial|iter|round|seed|attempt|date|^#?$")
 _ASSIGNMENT = re.compile("[=:].")  # "batch: 4" is a setting and not a column
+# A cell is a result if it opens with its number. "OOM (24 GB)", "error 500" and "60 s (timeout)" are none.
+_RESULT = re.compile(r"(about|approx\.?|around|ca\.|avg\.?|mean)?[ ~≈=+\-\N{MINUS SIGN}]{0,4}[.,]?\d", re.IGNORECASE)
+_FAILURE = re.compile(
+    r"\boom\b|out of mem|\berr|fail|crash|time[d ]{0,2}out|abort|killed|hung|gateway|unavailable"
+    r"|^[\d., ]{1,12}[gm]i?b$",
+    re.IGNORECASE,
+)
 _LONGEST_COLUMN_NAME = 50
 
 _FALLING_SHARE = 0.75  # a time that ends below this share of its start cannot be that of one batch
@@ -132,14 +139,14 @@ def _read_column(table: Table, size_column: str, column: str) -> tuple[dict[int,
         first_lengths = first_lengths or lengths
         if lengths != first_lengths:
             continue
-        if not numbers:
+        cell = row.get(column, "")
+        if not numbers or not _RESULT.match(cell) or _FAILURE.search(cell):
             blank_rows += 1
             continue
-        size, value = int(sizes[0]), numbers[0]
-        if not 1e-9 < value < 1e15 or row[column].startswith(("-", "\N{MINUS SIGN}")):
+        size = int(sizes[0])
+        value = numbers[0] if _RATE.search(column) else seconds_in(cell, numbers[0], heading)
+        if not 1e-12 < value < 1e15 or cell.startswith(("-", "\N{MINUS SIGN}")):
             raise InputError(f"The table's {column} for {size} at once is out of range. Correct it, or remove the row.")
-        if not _RATE.search(column):
-            value = seconds_in(row[column], value, heading)
         values_by_size[size].append(value)
     medians = {size: statistics.median(values) for size, values in sorted(values_by_size.items())}
     return medians, blank_rows
@@ -198,7 +205,7 @@ def _judge(table: Table, columns: _Columns, label: str) -> Finding | None:
     else:
         sentences.append(f"Each request takes {largest / smallest / gain:.1f} times as long.")
     if blank_rows:
-        sentences.append(f"Left out for want of a number: {counted(blank_rows, 'row')}.")
+        sentences.append(f"Left out for want of a result: {counted(blank_rows, 'row')}.")
     sentences.append(_ADVICE[judgement])
 
     unit = "throughput" if _RATE.search(columns.result) else "seconds"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from tuner.core.errors import InputError, TooLongError
 from tuner.features.explain.findings import Finding
 from tuner.llamacpp.pasted import MOST_CHARACTERS, PastedCommand, looks_like_command, read_command
 from tuner.llamacpp.pasted.routers import SPAWNING
@@ -31,7 +32,12 @@ def find_command(text: str, has_output: bool) -> PastedCommand | None:
         if looks_like_command(spawned):
             return read_command(spawned)
     if not has_output:
-        return read_command(text) if looks_like_command(text) else None
+        try:
+            return read_command(text)
+        except TooLongError:
+            raise
+        except InputError:
+            return None
     commands = [read_command(part) for part in _parts_beside_log(text) if looks_like_command(part)]
     servers = [command for command in commands if _starts_a_server(command)]
     return max(servers, key=lambda command: len(command.options), default=None)

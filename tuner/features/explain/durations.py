@@ -6,15 +6,9 @@ Libraries such as pytimeparse2 want a cell that is a time and nothing else, and 
 import re
 
 from tuner.core.log_text import parse_decimal
+from tuner.core.units import SECONDS_IN
 
-_UNIT_SECONDS = {
-    **dict.fromkeys(["us", "μs", "usec", "microseconds"], 1e-6),
-    **dict.fromkeys(["ms", "msec", "milliseconds"], 1e-3),
-    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1),
-    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], 60),
-    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600),
-}
-_UNIT = re.compile(rf"(?<![a-z])({'|'.join(_UNIT_SECONDS)})(?![a-z])")
+_UNIT = re.compile(rf"(?<![a-z])({'|'.join(SECONDS_IN)})(?![a-z])")
 _NUMBER = r"(\d{1,6}(?:[.,]\d{1,9})?)"
 _NEXT_PART = re.compile(rf" ?{_NUMBER} ?{_UNIT.pattern}")
 _CLOCK = re.compile(rf"(?:(\d{{1,3}}):)?(\d{{1,4}}):{_NUMBER}")
@@ -33,11 +27,11 @@ def seconds_in(cell: str, first_number: float, heading: str) -> float:
     unit = _UNIT.search(cell)
     if not unit:
         heading_unit = _UNIT.search(heading)
-        return first_number * _UNIT_SECONDS[heading_unit[1]] if heading_unit else first_number
+        return first_number * SECONDS_IN[heading_unit[1]] if heading_unit else first_number
 
-    seconds = first_number * _UNIT_SECONDS[unit[1]]
+    seconds = first_number * SECONDS_IN[unit[1]]
     position = unit.end()
     while part := _NEXT_PART.match(cell, position):
-        seconds += parse_decimal(part[1]) * _UNIT_SECONDS[part[2]]
+        seconds += parse_decimal(part[1]) * SECONDS_IN[part[2]]
         position = part.end()
     return seconds

@@ -16,8 +16,11 @@ _LONGEST_NUMBER_CELL = 80
 _LONGEST_TWO_COLUMN_HEADER = 59
 _SPACES = "  "
 _DELIMITERS = ("|", "\t", ";", ",", _SPACES)
-# The first group is the digits with their marks, and the second an exponent.
-_NUMBER = re.compile(r"(?<![\w.,])(\d{1,3}(?:[ '’]\d{3}){1,4}(?:[.,]\d{1,18})?|[.,]?\d[\d.,]{0,30})([eE][-+]?\d\d?)?")
+# The first group is the digits with their marks, and the second an exponent, or the k of 1.1k.
+_NUMBER = re.compile(
+    r"(?<![\w.,])(\d{1,3}(?:[ '’]\d{3}){1,4}(?:[.,]\d{1,18})?|[.,]?\d[\d.,]{0,30})([eE][-+]?\d\d?| ?[kKM]\b)?"
+)
+_EXPONENT_OF = {"k": "e3", "K": "e3", "M": "e6"}
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3}){0,4}")
 _LOG_LINE = re.compile(r": \S| = |^\{")
 _SUMMARY_CELL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
@@ -63,7 +66,8 @@ def _written_numbers(cell: str) -> list[tuple[str, str]]:
     """Returns the digits and the exponent of each number in a cell."""
     if cell.startswith("#"):  # a spreadsheet's error, such as #DIV/0!
         return []
-    return [(digits.rstrip(".,"), exponent) for digits, exponent in _NUMBER.findall(cell[:_LONGEST_NUMBER_CELL])]
+    numbers = _NUMBER.findall(cell[:_LONGEST_NUMBER_CELL])
+    return [(digits.rstrip(".,"), _EXPONENT_OF.get(scale.strip(), scale)) for digits, scale in numbers]
 
 
 def _last_mark(number: str) -> str:
@@ -98,7 +102,7 @@ def find_tables(text: str, hint: re.Pattern[str], is_wanted: Callable[[Sequence[
                 continue
         if tables and (row := _read_row(line, tables[-1])):
             tables[-1].rows.append(row)
-            row_count += 1
+            row_count += any(character.isalnum() for cell in row.values() for character in cell)  # not a ruled line
             _check_row_count(row_count)
     return tables
 

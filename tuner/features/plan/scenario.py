@@ -17,6 +17,7 @@ from tuner.llamacpp.pasted import read_command
 from tuner.llamacpp.placement import devices_of
 from tuner.llamacpp.translation import with_every_flag
 from tuner.models.model import Model
+from tuner.predict.memory.predictor import slots_of
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Setup, Survey
 from tuner.search.preparation import assemble, with_paths_found
@@ -43,9 +44,8 @@ class Scenario:
 def with_open_context_as_command(options: Options) -> Options:
     """Turns flags that leave the context or the slots to llama-server into a command, which it can be asked about."""
     given = last_values(parse(options.fixed_flags))
-    is_left_open = (
-        given.get("--ctx-size") == "0" or given.get("--parallel") == "-1" or given.keys() & _CONTEXT_CHOOSING_FLAGS
-    )
+    has_automatic_slots = given.get("--parallel") == "-1" and "--ctx-size" in given
+    is_left_open = given.get("--ctx-size") == "0" or has_automatic_slots or given.keys() & _CONTEXT_CHOOSING_FLAGS
     if options.command or not is_left_open:
         return options
     command = read_command(shlex.join(["llama-server", "-m", options.model, *options.fixed_flags])).for_tuning()
@@ -63,6 +63,7 @@ def ask_the_server(options: Options, model: Model, real: Survey) -> Options:
 
 
 def make_scenario(options: Options, model: Model, real: Survey, what_if: WhatIf) -> Scenario:
+    whole_context = last_values(parse(options.fixed_flags)).get("--ctx-size")
     options, is_fit_off = _take_planned_flags(options)
     planned = what_if.applied_to(real)
     engine = planned.engine if planned.engine.kind == "server" else _imagined_server(planned.engine)
@@ -71,6 +72,9 @@ def make_scenario(options: Options, model: Model, real: Survey, what_if: WhatIf)
         pinned = setup.yours.config.with_settings(setup.fixed.pinned.settings())
         setup = replace(setup, fixed=replace(setup.fixed, pinned=pinned, export_only=()), yours=None)
         is_fit_off = is_fit_off or last_values(options.command.flags).get("--fit") in FALSE
+    if whole_context and slots_of(setup).unified:  # a shared cache keeps the tokens that do not divide evenly
+        spare_ctx = int(whole_context) % setup.workload.users
+        setup = replace(setup, workload=replace(setup.workload, spare_ctx=spare_ctx))
     setup = _on_main_gpu_only(setup)
     if what_if.vram_bandwidth and not engine.devices:
         raise InputError("There is no GPU for that VRAM bandwidth. Give the what-if VRAM too.")
@@ -95,6 +99,8 @@ def _take_planned_flags(options: Options) -> tuple[Options, bool]:
             given[short_name] = "".join(values)
         else:
             other_flags += [flag, *values]
+    if given.get("-np") == "-1":  # that is llama-server's default
+        del given["-np"]
     for flag, value in given.items():
         if flag == "-fit":
             if value not in ("on", "off"):
@@ -140,6 +146,12 @@ def _notes(setup: Setup, planned: Survey) -> tuple[str, ...]:
     batch = setup.fixed.pinned.batch or DEFAULT_BATCH
     if ubatch and ubatch > batch:
         notes.append(f"llama.cpp cuts -ub {ubatch} to the batch, {batch}. Add -b {ubatch} to prevent it.")
+    workload = setup.workload
+    if workload.users > 1 and slots_of(setup).unified:
+        notes.append(
+            f"The users share one cache, so one of them can have more than {workload.ctx:,} tokens while the others "
+            "have fewer. Requests fail once together they need more than all of it."
+        )
     if planned.machine.gpus and not planned.engine.devices:
         gpu = planned.machine.gpus[0]
         notes.append(

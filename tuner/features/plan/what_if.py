@@ -1,11 +1,13 @@
 """Describes a machine not yet bought, as this one with some parts exchanged."""
 
+import math
 import numbers
 import re
 from dataclasses import dataclass, replace
 
 from tuner.core.conversion import convert_fields
 from tuner.core.errors import InputError
+from tuner.core.typed import read_gib
 from tuner.hardware.cpu import Cpu
 from tuner.records.engine_info import Device
 from tuner.records.setup import Survey
@@ -14,9 +16,9 @@ MOST_CARD_GIB = 1000
 _MOST_CARDS = 16
 _SYSTEM_RAM_MIB = 2048  # so much of the imagined RAM is left to the system and other programs
 _BACK_END_MIB = 300  # what a GPU back end takes before it loads anything
-_SIZE = re.compile(
-    r"(?:(?P<count>[0-9]{1,2}) *[x×*] *)?(?P<gib>[0-9]{1,9}(?:\.[0-9]{1,6})?) *(?:GiB|GB|G)?", re.IGNORECASE
-)
+_MOST_IN_ONE_PC = 8  # cards or modules; a larger number beside an x is the size
+_TIMES = re.compile("[x×*]", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"([0-9]{1,3}),([0-9]|25|75) ?(?:G|GB|GiB)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,22 +80,42 @@ def _check_range(what: str, value: float | None, least: int, most: int, unit: st
         raise InputError(f"{what} cannot be {value:g}{unit}. Give a number from {least} to {most:,}{unit}.")
 
 
-def read_gib(text: str) -> float:
-    """Reads a size such as "64", "7.5 GiB" or "2x32"."""
-    size = _SIZE.fullmatch(text.strip())
-    if not size:
-        raise InputError(f"{text[:40]!r} is no size. Give GiB, as in 64 or 7.5.")
-    return int(size["count"] or 1) * float(size["gib"])
+def read_ram(text: str) -> float:
+    """Reads the GiB of RAM from "64", "7.5 GiB" or "2x32"."""
+    return math.prod(read_gib(factor, "The RAM") for factor in _TIMES.split(text, maxsplit=1))
 
 
 def read_cards(text: str) -> tuple[float, ...]:
     """Reads each card's GiB from "24", "24+12" or "2x24". "0" and "none" mean a machine without a card."""
     if text.strip().lower() in ("0", "none"):
         return ()
-    cards = []
-    for part in re.split("[+,]", text):
-        size = _SIZE.fullmatch(part.strip())
-        if not size:
-            raise InputError(f"The VRAM cannot be {text[:40]!r}. Give each card's GiB, as in 24, 24+12 or 2x24, or 0.")
-        cards += [float(size["gib"])] * int(size["count"] or 1)
-    return tuple(cards)
+    if unclear := _DECIMAL_COMMA.fullmatch(text.strip()):
+        whole, rest = unclear.groups()
+        raise InputError(
+            f"The VRAM {unclear[0]!r} can be read in two ways. Write {whole}.{rest} for one card, or {whole}+{rest} "
+            "for two."
+        )
+    # Where plus signs part the cards, a comma is a decimal one. Nor does the comma of 12,288 MiB part any.
+    parts = text.split("+") if "+" in text else re.split(",(?![0-9]{3} ?[Mm])", text)
+    return tuple(gib for part in parts for gib in _equal_cards(part.strip()))
+
+
+def _equal_cards(text: str) -> list[float]:
+    """Reads "24", "2x24" or "24x2"."""
+    *counts, size = (factor.strip() for factor in _TIMES.split(text, maxsplit=1))
+    count = counts[0] if counts else "1"
+    if counts and _is_count(size):
+        if not _is_count(count) or int(count) > max(int(size), _MOST_IN_ONE_PC):
+            count, size = size, count
+        elif int(count) > int(size):
+            raise InputError(
+                f"The VRAM {text!r} can be read in two ways. Write {size}x{count}G or {count}x{size}G, with the G "
+                "after each card's size."
+            )
+    if not _is_count(count):
+        raise InputError(f"The VRAM cannot be {text[:40]!r}. Give each card's GiB, as in 24, 24+12 or 2x24, or 0.")
+    return [read_gib(size, "A card's VRAM")] * int(count)
+
+
+def _is_count(word: str) -> bool:
+    return bool(re.fullmatch("[1-9][0-9]?", word))

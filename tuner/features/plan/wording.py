@@ -10,6 +10,7 @@ from tuner.features.plan.calibration import Source
 from tuner.features.plan.memory import MemoryLayout
 from tuner.features.plan.records import Limits, Part, Speed, TimedRequest
 from tuner.features.plan.what_if import WhatIf
+from tuner.predict.memory.predictor import slots_of
 from tuner.records.trials import HOST
 
 _DOMINANT_SHARE = 0.6
@@ -32,7 +33,10 @@ def shortfall_text(mib: float) -> str:
 def fit_verdict(layout: MemoryLayout) -> str:
     workload = layout.setup.workload
     verb = "needs" if workload.users == 1 else "need"
-    need = f"{counted(workload.users, 'user')} at {workload.ctx:,} tokens {verb} {size_text(layout.needed_mib)}"
+    context = f"at {workload.ctx:,} tokens"
+    if workload.users > 1 and slots_of(layout.setup).unified:
+        context = f"who share {workload.total_ctx:,} tokens"
+    need = f"{counted(workload.users, 'user')} {context} {verb} {size_text(layout.needed_mib)}"
     if not layout.fits:
         return f"Does not fit: {need}, and {_what_is_missing(layout)}."
     if not any(use.buffers.weights_mib for use in layout.gpus.values()):

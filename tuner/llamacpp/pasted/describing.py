@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.core.errors import InputError
+from tuner.core.errors import TooLongError
 from tuner.llamacpp.flag_table import name_of
 from tuner.llamacpp.flags import Option, last_values, words_of
 from tuner.llamacpp.pasted.command import PastedCommand, Remark
@@ -38,7 +38,7 @@ def command_of(
     """
     reading = reading or Reading()
     if len(launch.words) > MOST_WORDS:
-        raise InputError(f"The command has more than {MOST_WORDS:,} words. Paste only the command.")
+        raise TooLongError(f"The command has more than {MOST_WORDS:,} words. Paste only the command.")
     options = launch_options(launch)
     if (launch.may_have_key or launch.unread_files) and KEY_FLAGS.isdisjoint(last_values(options)):
         options.append(without_secret(("--api-key", "")))  # so that the export does not start without a key

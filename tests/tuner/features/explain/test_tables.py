@@ -105,3 +105,24 @@ def test_depth_and_an_idle_gpu_are_seen_in_records():
     rows = [row | {"n_depth": 0, "avg_ts": 20.0}, row | {"n_depth": 4096, "avg_ts": 15.0}]
     findings = found(json.dumps(rows, indent=2)[:-2])  # as an interrupted run leaves it
     assert findings["bench-depth"].figures["speed_left_percent"] == 75 and "gpu-unused" in findings
+
+
+def test_thousands_written_with_a_k():
+    assert found("users,tokens/s\n1,150\n4,520\n16,1.1k\n")["batched"].figures["largest_batch_throughput"] == 1100
+
+
+@pytest.mark.parametrize("cell", ["OOM (24 GB)", "error 500", "500 Internal Server Error", "60 (timeout)", ">60"])
+def test_a_failed_row_is_not_a_time(cell):
+    finding = found(f"batch size;time (s)\n1;1.0\n8;~1.5\n16;{cell}\n")["batched"]
+    assert finding.figures["batch_size"] == 8 and "1 row" in finding.text
+
+
+def test_a_clock_time_under_a_minute():
+    assert found("batch size,time\n1,0:45\n4,1:00\n")["batched"].figures["smallest_batch_seconds"] == 45
+
+
+def test_the_limit_on_rows_counts_only_rows():
+    table = "| batch size | time |\n| --- | --- |\n" + "| 1 | 1 |\n| 2 | 2 |\n" * 2500
+    assert "serial" in found(table)
+    with pytest.raises(InputError, match="more than 5,000 rows"):
+        found(table + "| 2 | 2 |\n")

@@ -186,3 +186,35 @@ def test_cards_are_read_as_people_write_them():
 def test_any_text_is_cards_or_a_refusal(text):
     with contextlib.suppress(InputError):
         assert all(1 <= gib <= 1000 for gib in WhatIf(vram_gib=read_cards(text)).vram_gib)
+
+
+@pytest.mark.parametrize(
+    ("text", "cards"),
+    [("12x2", (12, 12)), ("8GB x 4", (8,) * 4), ("4x8", (8,) * 4), ("7,5+12", (7.5, 12)), ("24,24", (24, 24))],
+)
+def test_the_count_of_cards_is_told_from_their_size(text, cards):
+    assert read_cards(text) == cards
+
+
+@pytest.mark.parametrize(("text", "ways"), [("7,5", r"7\.5 for one card, or 7\+5"), ("8x4", "4x8G or 8x4G")])
+def test_cards_with_two_readings_are_asked_about(text, ways):
+    with pytest.raises(InputError, match=ways):
+        read_cards(text)
+
+
+def test_llama_servers_own_words_for_automatic(sample):
+    plan = ask(sample, "-t -1 -tb 0 -np -1")
+    assert (plan.config.threads, plan.config.batch_threads, plan.users) == (16, 16, 1)
+
+
+def test_users_share_a_unified_cache(sample):
+    plan = ask(sample, "-kvu -c 4096", users=5)
+    assert "5 users who share 4,096 tokens" in plan.verdict and "4096" in plan.argv
+    assert any("one of them can have more than 819" in note for note in plan.notes)
+
+
+@pytest.mark.parametrize("threads", [512, 9999])
+def test_more_threads_than_the_cpu_has_are_slow_but_finite(sample, threads):
+    usual, crowded = (ask(sample, f"-t {count}", pc(devices=())) for count in (8, threads))
+    assert usual.speed.tg.value / 1000 < crowded.speed.tg.value < usual.speed.tg.value
+    assert any("runs only 16 at once" in note for note in crowded.notes) and not usual.notes

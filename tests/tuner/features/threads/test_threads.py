@@ -97,7 +97,7 @@ def test_stopping_at_once_says_that_nothing_was_measured(sample, real_server):
     ("words", "cause"),
     [
         (["--target-seconds", "0"], "target cannot be 0"),
-        (["--target-seconds", "nan"], "target cannot be nan"),
+        (["--target-seconds", "nan"], "time cannot be 'nan'"),
         (["--threads", "4,0"], "each from 1 to 512"),
         (["--threads", "many"], "like 4,8,16"),
         (["--prompt-tokens", "99999"], "prompt cannot be 99,999"),
