@@ -1,7 +1,9 @@
 """The installers' recipes agree with the app. packaging/check tries the installers themselves."""
 
+import importlib.metadata
 import re
 import runpy
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -57,6 +59,19 @@ def test_a_package_without_a_licence_stops_the_build(tmp_path):
         notices["render"](list(notices["python_packages"](tmp_path)))
     (folder / "licenses/terms.txt").write_text("Use it kindly.")
     assert "Use it kindly." in notices["render"](list(notices["python_packages"](tmp_path)))
+
+
+@pytest.mark.parametrize("name", ["certifi", "socksio", "truststore"])
+def test_what_fetch_needs_survives_trimming_and_has_its_licence(name, tmp_path):
+    installed = importlib.metadata.distribution(name)
+    for folder in {file.parts[0] for file in installed.files}:
+        shutil.copytree(installed.locate_file(folder), tmp_path / folder)
+    before = set((tmp_path / name).rglob("*"))
+    script("bundle/trim.py")["trim_packages"](tmp_path)
+    assert all(path.exists() for path in before if "tests" not in path.relative_to(tmp_path).parts)
+    ((heading, terms),) = script("bundle/notices.py")["python_packages"](tmp_path)
+    assert f"{name}=={heading.split()[1]}" in text(PROJECT / "constraints.txt").split()
+    assert re.search("Permission is hereby granted|Mozilla Public", "".join(terms))
 
 
 edited = script("windows/user_path.py")["edited"]

@@ -13,6 +13,7 @@ import httpx
 import msgspec
 
 from tuner.core.errors import InputError, JobError
+from tuner.features.fetch.proxies import Transport
 
 OFFICIAL = "https://api.github.com/repos/ggml-org/llama.cpp"
 ADDRESS_VARIABLE = "GGUF_TUNER_RELEASES"
@@ -68,24 +69,19 @@ class GitHub:
         self._address = (os.environ.get(ADDRESS_VARIABLE) or OFFICIAL).strip().rstrip("/")
         try:
             url = httpx.URL(self._address)
-            self._is_local = url.host in _LOOPBACK
-            if not self._is_safe(url):
-                raise InputError(f"{ADDRESS_VARIABLE} is no https address. Correct it, or unset it.")
-            certificates = httpx.create_ssl_context()
-            certificates.load_default_certs()  # A company's own certificates are only in the system's store.
-            self._client = httpx.Client(
-                headers={"User-Agent": "gguf-tuner", "X-GitHub-Api-Version": "2022-11-28"},
-                follow_redirects=True,
-                timeout=_TIMEOUT_SECONDS,
-                verify=certificates,
-                trust_env=not self._is_local,
-                event_hooks={"request": [self._refuse_unsafe]},
-            )
-        except (httpx.InvalidURL, ValueError, ImportError, OSError) as error:  # Its text may quote a password.
-            raise InputError(
-                f"{ADDRESS_VARIABLE}, or a proxy or certificate variable, cannot be used ({type(error).__name__}). "
-                "Correct it, or unset it."
-            ) from None
+        except (httpx.InvalidURL, ValueError):  # Its text may quote a password.
+            url = httpx.URL()
+        self._is_local = url.host in _LOOPBACK
+        if not self._is_safe(url):
+            raise InputError(f"{ADDRESS_VARIABLE} is no https address. Correct it, or unset it.")
+        self._client = httpx.Client(
+            # No version of the API is asked for, since GitHub retires each one, and then answers 410 to its name.
+            headers={"User-Agent": "gguf-tuner"},
+            follow_redirects=True,
+            timeout=_TIMEOUT_SECONDS,
+            transport=Transport(may_use_proxy=not self._is_local),
+            event_hooks={"request": [self._refuse_unsafe]},
+        )
 
     def close(self) -> None:
         self._client.close()

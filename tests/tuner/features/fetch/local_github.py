@@ -47,9 +47,11 @@ def real_build(folder):
 
 
 class LocalGitHub(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.root = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, host="127.0.0.1", tls=None):
+        super().__init__((host, 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.root = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
         self.address = self.root + REPOSITORY
         self.releases, self.files = [], {}  # the newest first
         self.downloads = []  # the name and Range of each request for a file
@@ -101,6 +103,8 @@ class _Handler(BaseHTTPRequestHandler):
         releases = self.server.releases
         if self.server.answer or not self.headers["User-Agent"]:
             return self._send(*self.server.answer or (403,))
+        if self.headers["X-GitHub-Api-Version"]:  # as GitHub will answer once that version is retired
+            return self._send(410)
         known = {f"/releases/tags/{release['tag_name']}": release for release in releases}
         known["/releases"] = releases[: int(query.get("per_page", [30])[0])]
         known["/releases/latest"] = next((release for release in releases if not release["prerelease"]), None)
