@@ -1,6 +1,7 @@
 """The entry point: a command if the first word names one, and otherwise the window."""
 
 import errno
+import io
 import os
 import sys
 import time
@@ -18,12 +19,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     from app.cli.arguments import parse
     from tuner.core.logs import logging_to_file
 
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # A console's encoding must not turn a model's name into a traceback.
-            stream.reconfigure(errors="surrogateescape" if stream.encoding == "utf-8" else "replace")
+    # This is what a terminal shows, and what a shell expects of a file that it has redirected.
+    output_encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    _prepare_streams()
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         arguments.began = began
+        arguments.output_encoding = output_encoding
         arguments.save_plots = _save_plots
         run = arguments.run or _open_window
         with logging_to_file(debug="debug" in arguments):
@@ -47,6 +49,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         if notice := tuner.Store().take_notice():
             print("gguf-tuner:", notice, file=sys.stderr)
+
+
+def _prepare_streams() -> None:
+    """Make every name printable. Windows gives a file or a pipe its ANSI code page, which lacks most letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if not isinstance(stream, io.TextIOWrapper):
+            continue
+        if stream.encoding == "utf-8" or not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+        else:
+            stream.reconfigure(errors="replace")
 
 
 def _open_window(arguments: Namespace) -> int:

@@ -1,12 +1,13 @@
 """`gguf-tuner export`"""
 
+import io
 import sys
 from argparse import ArgumentParser, Namespace
 
 from app.cli.common import add_force, add_session
-from tuner import InputError, Store
+from tuner import InputError, Session, Store
 from tuner.core.files import require_writable
-from tuner.exports.formats import FORMATS, export_file, export_notes, export_text, format_of, report
+from tuner.exports.formats import FORMATS, Format, export_file, export_notes, export_text, format_of, report
 from tuner.llamacpp.shells import native_shell
 
 _PLOTS = "png"
@@ -33,7 +34,7 @@ def run(arguments: Namespace) -> int:
     if output:
         export_file(session, form, output, force=arguments.force)
     else:
-        print(export_text(session, form))
+        _print(session, form, arguments.output_encoding)
     if output or not sys.stdout.isatty():  # Otherwise the user sees them as comments in the export.
         for note in export_notes(session, form):
             print(f"Not expressed: {note}", file=sys.stderr)
@@ -45,6 +46,25 @@ def run(arguments: Namespace) -> int:
         if headline:
             print(headline, file=sys.stderr)
     return 0
+
+
+def _print(session: Session, form: Format, system_encoding: str) -> None:
+    """Print the export, unless a letter of it would come out as another. A file or a pipe is given UTF-8."""
+    text = export_text(session, form)
+    is_redirected = not sys.stdout.isatty()
+    if system_encoding != "utf-8" and not text.isascii():
+        if is_redirected:
+            # These shells read a file in a code page unless it says otherwise, as only a whole script can.
+            is_garbled = form in ("cmd", "powershell")
+        else:
+            is_garbled = text.encode(system_encoding, "replace").decode(system_encoding) != text
+        if is_garbled:
+            raise InputError(f"The export has letters that would be garbled here ({system_encoding}). Add -o FILE.")
+        if is_redirected and form == "csv":
+            text = "\N{BYTE ORDER MARK}" + text  # as -o writes it, for Excel
+    if is_redirected and form == "bash" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(newline="\n")  # bash would take Windows's \r for a part of the last word
+    print(text)
 
 
 def _export_plots(arguments: Namespace) -> int:

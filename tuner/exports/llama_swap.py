@@ -1,6 +1,7 @@
 """An entry for llama-swap's config.yaml."""
 
 import json
+import math
 import shlex
 import subprocess
 
@@ -11,30 +12,46 @@ _ADDRESS_FLAGS = ("--host", "--port", "--reuse-port")
 _BLOCKING_FLAGS = ("--api-prefix", "--ssl-key-file", "--ssl-cert-file")
 _DEFAULT_PORT = "8080"
 _MACRO = r"\$\{[\w.-]+\}"  # llama-swap would replace this
+# These are llama-swap's own limits, which the export only ever raises.
+_USUAL_REQUESTS = 10
+_USUAL_LOAD_SECONDS = 120
+_LOAD_MARGIN = 2
+_SLOW_DISK_BYTES_PER_SECOND = 100e6
 
 
 def write(tuned: Tuned) -> ConfigFile:
     secrets = tuned.setup.fixed.secrets
-    lines = []
+    lines = [f"healthCheckTimeout: {_seconds_to_load(tuned)}"]
     if KEY in secrets:
         # The key guards both programs: llama-swap refuses an empty one, and the entry stays safe if copied alone.
         lines += ["apiKeys:", f'  - "${{env.{KEY}}}"']
     lines += ["models:", f"  {json.dumps(tuned.model_id, ensure_ascii=False)}:", "    cmd: |"]
     lines += [f"      {line}" for line in _command_lines(tuned)]
     lines.append(f'    proxy: "http://{LOOPBACK}:${{PORT}}"')
+    # llama-swap answers 429 beyond this. Each slot may have a second request, which waits in the server's queue.
+    lines.append(f"    concurrencyLimit: {max(_USUAL_REQUESTS, 2 * tuned.setup.workload.slots)}")
     variables = tuned.set_variables | {name: f"${{env.{name}}}" for name in secrets}
     if variables:
         lines.append("    env:")
         lines += [f"      - {json.dumps(f'{name}={value}')}" for name, value in variables.items()]
 
     listen = _quoted(tuned, _address(tuned))
-    steps = [f"Save as config.yaml, or add it to yours, and start: llama-swap --listen {listen}"]
+    steps = [
+        f"Save as config.yaml, or add it to yours, and start: llama-swap --listen {listen}",
+        "healthCheckTimeout holds for all models. If yours has one, keep the larger.",
+    ]
     if secrets:
         steps.append(f"llama-swap does not load this until its environment has {' and '.join(secrets)}.")
     notes = _notes(tuned)
     # Some versions look for ${...} in the whole text, and refuse a name that they do not know.
     comments = [comment.replace("${", "$ {") for comment in tuned.heading(steps, notes)]
     return ConfigFile([*comments, *lines], notes)
+
+
+def _seconds_to_load(tuned: Tuned) -> int:
+    """Returns how long llama-swap should wait. Trials find the model in the file cache, but a swap may not."""
+    reading = tuned.setup.model.file_bytes / _SLOW_DISK_BYTES_PER_SECOND
+    return max(_USUAL_LOAD_SECONDS, math.ceil(_LOAD_MARGIN * tuned.load_seconds + reading))
 
 
 def _command_lines(tuned: Tuned) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from tuner.core.errors import InputError
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config
 from tuner.exports import other_engines
 from tuner.exports.tuned import ConfigFile, Tuned, refuse_if_found
@@ -13,15 +12,21 @@ GUARD = "delete_this_line_to_serve_without_a_key"
 _CACHE_TYPES = ("f16", "q8_0", "q4_0")
 _SERVER_VARIABLE_PREFIX = "OLLAMA_"
 _LONGEST_NAME = 70
+_OTHER_PLACING_FLAGS = {"--override-tensor", "--n-cpu-ffn", "--cpu-moe", "--tensor-split", "--device"}
 
 
 def write(tuned: Tuned) -> ConfigFile:
     setup = tuned.setup
-    if setup.model.shards > 1:
-        raise InputError("Ollama takes a model in one file. Join this one with llama-gguf-split --merge, and tune it.")
     config, notes = _nearest_config(tuned)
     knobs = other_engines.translate_knobs(config, "ollama")
     others = other_engines.translate_flags(tuned, lambda flag: flag.ollama)
+    # Ollama takes main_gpu to mean that no other GPU is used.
+    if tuned.values.get("--split-mode") == "none":
+        others.parameters.setdefault("main_gpu", 0)
+        others.flags.add("--split-mode")
+    else:
+        others.parameters.pop("main_gpu", None)
+        others.flags.discard("--main-gpu")
 
     parameters: dict[str, object] = {"num_ctx": setup.workload.ctx}
     variables: dict[str, object] = {"OLLAMA_NUM_PARALLEL": setup.workload.users}
@@ -41,11 +46,14 @@ def write(tuned: Tuned) -> ConfigFile:
 
     steps = [
         f"Save as Modelfile, and run: ollama create {_model_name(tuned)}-tuned -f Modelfile",
-        "The speeds were not measured on Ollama, which has its own engine, samplers and chat templates.",
+        "The speeds were not measured on Ollama, which brings its own llama.cpp, samplers and chat templates.",
     ]
+    if setup.model.shards > 1:
+        steps.append("For an Ollama that cannot take a split model, join the files with llama-gguf-split --merge.")
     if config.ngl:
         steps.append("If it runs out of memory, delete the num_gpu line.")
-    lines = [*tuned.heading(steps, notes), f"FROM {_path(setup.model.path)}"]
+    lines = tuned.heading(steps, notes)
+    lines += [f"FROM {_path(file)}" for file in setup.model.files]
     lines += [f"PARAMETER {name} {value}" for name, value in parameters.items()]
     return ConfigFile(lines, notes)
 
@@ -64,9 +72,14 @@ def _nearest_config(tuned: Tuned) -> tuple[Config, list[str]]:
         config = replace(config, ngl=None)
         flags = "--rpc" if uses_rpc else other_engines.placing_flags(tuned)
         notes.append(
-            f"{flags}: Ollama places whole layers on this machine's GPUs, so the tuned layers would not fit. "
-            "It chooses num_gpu itself. Expect it to be slower."
+            f"{flags}: a Modelfile has no such setting, and without it the tuned layers would not fit. "
+            "So num_gpu is left out, and Ollama places the model itself, from 0.30 on with llama-server's --fit."
         )
+        if not uses_rpc and (variables := _placing_variables(tuned)):
+            notes.append(
+                f"For the tuned placement, start Ollama 0.30 or later with {variables}. "
+                "That holds for every model that it loads."
+            )
 
     key_type = config.cache_type_k or "f16"
     value_type = config.cache_type_v or "f16"
@@ -76,6 +89,14 @@ def _nearest_config(tuned: Tuned) -> tuple[Config, list[str]]:
             f"-ctk {key_type} -ctv {value_type}: Ollama has one type for both, out of {', '.join(_CACHE_TYPES)}."
         )
     return config, notes
+
+
+def _placing_variables(tuned: Tuned) -> str:
+    """Returns the variables with which Ollama's llama-server would place the model as tuned, if they can say it all."""
+    given = tuned.values
+    if not {"--n-gpu-layers", "--n-cpu-moe"} <= given.keys() or given.keys() & _OTHER_PLACING_FLAGS:
+        return ""
+    return f"LLAMA_ARG_N_GPU_LAYERS={given['--n-gpu-layers']} LLAMA_ARG_N_CPU_MOE={given['--n-cpu-moe']}"
 
 
 def _implied_flags(tuned: Tuned, config: Config) -> set[str]:

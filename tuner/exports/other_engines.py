@@ -10,7 +10,7 @@ from tuner.exports.tuned import MODEL_FLAGS, Tuned, flags_of
 from tuner.llamacpp.flag_table import Flag, look_up, name_of, opposite_of
 from tuner.records.engine_info import Ability
 
-# These flags move parts of layers. Both programs place whole layers only.
+# These flags move parts of layers. Neither a Modelfile nor Llama(...) has a setting for that.
 TENSOR_FLAGS = ("--n-cpu-moe", "--cpu-moe", "--n-cpu-ffn", "--override-tensor")
 # Both exports have a setting or a note of their own for these.
 _ALWAYS_COVERED = (*MODEL_FLAGS, *TENSOR_FLAGS, "--ctx-size", "--parallel", "--fit", "--n-gpu-layers")

@@ -43,6 +43,7 @@ class Tuned:
     headline: str
     free_mib: dict[str, float]  # the least VRAM that a trial of it left, on each device that can be watched
     warnings: tuple[str, ...]
+    load_seconds: float  # the longest that any trial took to load the model
 
     @property
     def about(self) -> list[str]:
@@ -130,6 +131,7 @@ def take_apart(session: Session) -> Tuned:
         headline=session.result.headline if session.result else UNCONFIRMED,
         free_mib=free_mib,
         warnings=warnings_of(session),
+        load_seconds=max((trial.load_seconds or 0 for trial in session.trials), default=0),
     )
 
 

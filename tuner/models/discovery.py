@@ -26,7 +26,7 @@ class FoundModel:
 
 
 def find_models(recent: Iterable[str] = ()) -> list[FoundModel]:
-    """List the models in the Hugging Face, llama.cpp, LM Studio and Ollama stores, and in the folders that were added.
+    """List the models of Hugging Face, llama.cpp, LM Studio, Ollama and Jan, and those in the added folders.
 
     Those of the paths in `recent` that still exist come first, in their order. The others follow by name.
     """
@@ -96,6 +96,9 @@ def _describe(path: Path, source: str, name: str | None = None) -> FoundModel | 
         if int(number) != 1:
             return None
         files = (path.with_stem(f"{stem}-{each:05}-of-{count}") for each in range(1, int(count) + 1))
+    if stem == "model" and path.parent.parent.name != "snapshots":
+        # Jan calls every file so, and names its folder after the model. Hugging Face's folder is only a hash.
+        stem = path.parent.name
     try:
         return FoundModel(str(path), name or stem, source, sum(file.stat().st_size for file in files))
     except (OSError, ValueError):

@@ -63,6 +63,12 @@ class Model:
     largest_tensor_bytes: int
 
     @property
+    def files(self) -> list[str]:
+        """The path of each shard."""
+        start, _, end = self.path.rpartition("-00001-of-")
+        return [self.path, *(f"{start}-{number:05}-of-{end}" for number in range(2, self.shards + 1))]
+
+    @property
     def is_moe(self) -> bool:
         """Whether it is a mixture of experts."""
         return self.expert_count > 0 and any(layer.experts.bytes for layer in self.layers)

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import sqlite3
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from tuner.core.text import read_text
 
 OLLAMA_SERVICE_FOLDERS = "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama"
 _MAX_SETTINGS_BYTES = 1 << 20
+_LOCK_SECONDS = 0.5
 
 
 def model_stores() -> list[tuple[str, Path]]:
@@ -22,6 +25,7 @@ def model_stores() -> list[tuple[str, Path]]:
     stores: list[tuple[str, str | Path]] = [("Hugging Face", _hugging_face_cache()), ("llama.cpp", _llama_cpp_cache())]
     stores += [("LM Studio", folder) for folder in _lm_studio_folders()]
     stores += [("Ollama", folder) for folder in _ollama_folders()]
+    stores += [("Jan", folder / "llamacpp" / "models") for folder in _jan_folders()]
     stores += [(Path(folder).name or folder, folder) for folder in added_folders()]
     absolute = [(owner, _absolute(folder)) for owner, folder in stores]
     return list(dict.fromkeys(absolute))
@@ -70,12 +74,35 @@ def _llama_cpp_cache() -> str | Path:
 
 
 def _ollama_folders() -> list[str | Path]:
-    folders: list[str | Path] = []
+    folders: list[str | Path] = [*_chosen_in_ollamas_app()]
     if chosen := os.environ.get("OLLAMA_MODELS"):
         folders.append(chosen)
     folders.append(Path.home() / ".ollama" / "models")
     if os.name != "nt":
         folders += OLLAMA_SERVICE_FOLDERS
+    return folders
+
+
+def _chosen_in_ollamas_app() -> list[str]:
+    """Return the folder that the app's settings name, if any. Its database holds chats too, which are not read."""
+    home = Path.home() / ".ollama" if sys.platform == "linux" else platformdirs.user_data_path("Ollama", False)
+    address = f"{(home / 'db.sqlite').absolute().as_uri()}?mode=ro"
+    try:
+        with contextlib.closing(sqlite3.connect(address, timeout=_LOCK_SECONDS, uri=True)) as database:
+            rows = database.execute("SELECT models FROM settings LIMIT 1").fetchall()
+    except sqlite3.Error:
+        return []
+    return [folder for (folder,) in rows if _is_path(folder)]
+
+
+def _jan_folders() -> list[Path]:
+    """Return Jan's usual data folder, and the one that its settings name. Those lie in one of two places."""
+    applications = platformdirs.user_data_path(roaming=True)
+    folders = [applications / "Jan" / "data"]
+    for name in ("Jan", "jan.ai.app"):
+        settings = read_json(applications / name / "settings.json")
+        if isinstance(settings, dict) and _is_path(settings.get("data_folder")):
+            folders.append(Path(settings["data_folder"]))
     return folders
 
 

@@ -34,10 +34,8 @@ def differences(one: Setup, other: Setup) -> list[str]:
 
 def model_change(model: Model) -> str | None:
     """Returns "is missing" or "has changed" if that is true of the model's files since they were read, or None."""
-    start, _, end = model.path.rpartition("-00001-of-")
-    later_shards = [f"{start}-{number:05}-of-{end}" for number in range(2, model.shards + 1)]
     try:
-        stats = [Path(path).stat() for path in (model.path, *later_shards)]
+        stats = [Path(path).stat() for path in model.files]
     except (OSError, ValueError):
         return "is missing"
     file_bytes = sum(stat.st_size for stat in stats)

@@ -146,9 +146,6 @@ def test_a_modelfile_has_what_ollama_takes(sample, engine):
     assert "OLLAMA_NUM_PARALLEL=2 OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0" in comments_of(session, "ollama")
     for key in ("--api-key hunter2", "--api-key-file keys.txt"):
         assert list(modelfile(session_of(sample, engine, key)))[-1] == ollama.GUARD
-    session.setup = replace(session.setup, model=replace(session.setup.model, shards=2))
-    with pytest.raises(InputError, match="--merge"):
-        modelfile(session)
 
 
 def test_whole_layers_stand_in_where_parts_of_them_cannot_be_moved(sample, engine):

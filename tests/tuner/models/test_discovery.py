@@ -1,4 +1,6 @@
+import contextlib
 import json
+import sqlite3
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -6,6 +8,7 @@ import pytest
 
 from app.cli import models
 from tests.support import CARD, setup_for, write_gguf
+from tests.support.runs import linux_only
 from tuner import InputError, Options
 from tuner.models import stores
 from tuner.models.discovery import find_models
@@ -18,6 +21,7 @@ def put(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "home", lambda: tmp_path)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("LLAMA_CACHE", str(tmp_path / "llama"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "share"))
     monkeypatch.delenv("OLLAMA_MODELS", raising=False)
     monkeypatch.setattr(stores, "OLLAMA_SERVICE_FOLDERS", ())
 
@@ -70,6 +74,30 @@ def test_lm_studio_is_followed_when_it_has_moved(put, tmp_path, encoding):
     put("studio/models/a.gguf")
     put("модели/maker/b.gguf")
     assert [(model.name, model.source) for model in find_models()] == [("a", "LM Studio"), ("b", "LM Studio")]
+
+
+@linux_only
+def test_jan_s_models_are_named_by_their_folders_and_followed_when_moved(put, tmp_path):
+    put("share/Jan/data/llamacpp/models/janhq/Jan-4B/model.gguf")
+    put("share/Jan/data/llamacpp/models/janhq/Jan-4B/mmproj.gguf")
+    put("share/Jan/settings.json").write_text(json.dumps({"data_folder": str(tmp_path / "disk")}))
+    put("disk/llamacpp/models/wren/wren-Q4.gguf")
+    assert [(model.name, model.source) for model in find_models()] == [("Jan-4B", "Jan"), ("wren-Q4", "Jan")]
+
+
+@linux_only
+def test_the_folder_chosen_in_ollama_s_app_is_searched_while_the_app_runs(put, tmp_path):
+    put("мои #1/blobs/sha256-aa")
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:aa"}
+    put("мои #1/manifests/registry.ollama.ai/library/qwen3/8b").write_text(json.dumps({"layers": [layer]}))
+    file = put(".ollama/db.sqlite", 4096)
+    assert find_models() == []  # it is no database
+    file.unlink()
+    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as app:
+        app.executescript("PRAGMA journal_mode=WAL; CREATE TABLE settings (models); INSERT INTO settings VALUES ('')")
+        assert find_models() == []
+        app.execute("UPDATE settings SET models = ?", [str(tmp_path / "мои #1")])
+        assert [(model.name, model.source) for model in find_models()] == [("qwen3:8b", "Ollama")]
 
 
 def test_an_added_folder_is_searched_through_links_until_it_is_forgotten(put, tmp_path, capsys):

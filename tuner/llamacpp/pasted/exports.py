@@ -65,6 +65,8 @@ def read_modelfile(text: str, _: Reading) -> list[Launch]:
     words = ["--model", re.sub(r'^"(.*)"$', r"\1", model[1].strip())]
     if batch := parameters.pop("num_batch", None):  # Ollama has one size for both
         parameters |= {"n_batch": batch, "n_ubatch": batch}
+    if "main_gpu" in parameters:  # Ollama then uses no other
+        words += ["--split-mode", "none"]
 
     # Our export names the settings of Ollama's whole server in a comment.
     comment = " ".join(re.findall(r"(?m)^#.*`ollama serve`: (.*)", text))
