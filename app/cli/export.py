@@ -35,10 +35,12 @@ def run(arguments: Namespace) -> int:
         export_file(session, form, output, force=arguments.force)
     else:
         _print(session, form, arguments.output_encoding)
-    if output or not sys.stdout.isatty():  # Otherwise the user sees them as comments in the export.
-        for note in export_notes(session, form):
+    on_screen = export_text(session, form) if sys.stdout.isatty() and not output else ""
+    for note in export_notes(session, form):
+        if note not in on_screen:  # Most exports have them as comments.
             print(f"Not expressed: {note}", file=sys.stderr)
-    if session.imported and output and form not in ("csv", "markdown"):
+    # In a service's file, the command is spread over many lines and is started unattended.
+    if session.imported and (output or form in ("systemd", "compose")) and form not in ("csv", "markdown"):
         command = report(session)["command"]
         print(f"This session was imported, so read its command before you run it: {command}", file=sys.stderr)
     if not session.result:

@@ -13,6 +13,7 @@ SESSIONS = Path(__file__).parent / "sessions"
 FILES = ["version-1", "version-1-fixed-flags", "version-1-loose-types", "version-1-no-context", "version-1-pasted"]
 STORE, STORED_ID = "store", "47db2171"
 FORMATS = ["bash", "powershell", "cmd", "router", "llama-swap", "ollama", "llama-cpp-python", "csv", "markdown"]
+FORMATS += ["systemd", "compose"]
 # These marks compare a session with the machine that shows it.
 CHANGES = re.compile(r"^  ! (Tuned with another|The model file) .*\n", re.MULTILINE)
 FITTED = 1e-3  # another BLAS ends a fit at a slightly different point

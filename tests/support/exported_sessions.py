@@ -24,9 +24,14 @@ def copied(model, folder):
 def session_of(model, engine, flags="", config=SMALL, variables="", **choices):
     """It is in the store. Its timings are made up."""
     command = read_command(f"{variables} llama-server -m a.gguf -c 512 {flags}").for_tuning()
+    return session_for(command, model, engine, config, **choices)
+
+
+def session_for(command, model, engine, config=SMALL, **choices):
+    """Without a `config`, the user's own command has won."""
     options = Options(model=str(model), command=command, **choices)
     setup = assemble(options, open_model(model), Survey(setup_for(model, engine.devices).machine, engine))
-    config = replace(config, **setup.fixed.pinned.settings())
+    config = replace(config or setup.yours.config, **setup.fixed.pinned.settings())
     result = replace(RESULT, config=config, argv=export_argv(setup, config))
     trial = trial_events(1, setup, config=config, effective=config)
     name = f"s{len(Store().entries()):05}"

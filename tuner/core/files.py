@@ -39,8 +39,11 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool = False) -> None:
-    """Write a file that the user named. A link is followed and stays a link, and a terminal or a pipe is written to."""
+def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool = False, ours: bool = True) -> None:
+    """Write a file that the user named. A link is followed and stays a link, and a terminal or a pipe is written to.
+
+    Unless it is `ours`, it holds something of the user's own, and replacing it will need consent again.
+    """
     path = user_path(path)
     with _explaining_failure(path):
         if _is_stream(path):
@@ -54,6 +57,8 @@ def save(content: bytes, path: AnyPath, *, force: bool = False, executable: bool
             partial.write_bytes(content)
             if executable:
                 _make_executable(partial)
+    if not ours:
+        return
     # Without the record, the next export to this path only asks for consent.
     with contextlib.suppress(OSError):
         make_data_dir()

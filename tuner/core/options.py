@@ -7,6 +7,7 @@ from typing import Literal
 from tuner.core.conversion import convert_fields
 
 EngineChoice = Literal["auto", "server", "embedded"]
+FileFormat = Literal["systemd", "compose"]
 Goal = Literal["request", "tg", "pp"]
 
 
@@ -18,6 +19,18 @@ class Served:
     slots: int
     unified: bool  # The slots share those tokens, and do not each get a part.
     longest: int  # the most that the model allows one conversation; 0 if unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnFile:
+    """The unit or the Compose file that a command was pasted in. The export gives it back with the tuned flags."""
+
+    format: FileFormat
+    text: str = field(repr=False)  # with a placeholder for each key and password
+    service: str = ""  # in a Compose file, the one that starts the server
+    program: str = ""
+    in_container: bool = False
+    mounts: tuple[tuple[str, str], ...] = ()  # each is a path on the host, and the same one in the container
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +49,7 @@ class OwnCommand:
     folders: tuple[str, ...] = ()  # where relative paths may start
     warnings: tuple[str, ...] = ()
     served: Served | None = None  # It is asked for once and then kept, as it depends on the memory that is free.
+    file: OwnFile | None = None  # It stays in this machine's store, and is no part of a session file.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """A session in the forms that people take away."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -8,14 +9,15 @@ from typing import Any, Literal, NamedTuple
 
 from tuner.core.errors import InputError
 from tuner.core.files import save
+from tuner.core.options import FileFormat
 from tuner.core.paths import AnyPath
-from tuner.exports import llama_swap, ollama, python_arguments, router, summary, trial_table
+from tuner.exports import compose, llama_swap, ollama, own_file, python_arguments, router, summary, systemd, trial_table
 from tuner.exports.tuned import UNCONFIRMED, ConfigFile, Tuned, argv_of, take_apart, warnings_of
 from tuner.llamacpp.shells import SCRIPT_SUFFIX, SHELLS, Shell, command_line, native_shell, script
 from tuner.records.trials import Gain, Speeds, Verdict
 from tuner.sessions.session import Session
 
-Format = Shell | Literal["json", "router", "llama-swap", "ollama", "llama-cpp-python", "csv", "markdown"]
+Format = Shell | FileFormat | Literal["json", "router", "llama-swap", "ollama", "llama-cpp-python", "csv", "markdown"]
 
 
 class FormatInfo(NamedTuple):
@@ -30,6 +32,8 @@ FORMATS: dict[Format, FormatInfo] = {
     "bash": FormatInfo("bash", SCRIPT_SUFFIX["bash"], "The command, for Linux and macOS"),
     "powershell": FormatInfo("PowerShell", SCRIPT_SUFFIX["powershell"], "The command, for PowerShell 5.1 and 7"),
     "cmd": FormatInfo("cmd", SCRIPT_SUFFIX["cmd"], "The command, for the Windows command prompt"),
+    "systemd": FormatInfo("systemd", ".service", "A systemd service. If you pasted one, it is yours."),
+    "compose": FormatInfo("Compose", ".compose.yaml", "A file for Docker Compose. If you pasted one, it is yours."),
     "router": FormatInfo("Router", ".ini", "A preset for llama-server's --models-preset"),
     "llama-swap": FormatInfo("llama-swap", ".yaml", "An entry for llama-swap's config.yaml"),
     "ollama": FormatInfo("Ollama", ".Modelfile", "An Ollama Modelfile"),
@@ -39,6 +43,8 @@ FORMATS: dict[Format, FormatInfo] = {
     "markdown": FormatInfo("Markdown", ".md", "A summary to post, without user names"),
 }
 _CONFIG_WRITERS: dict[Format, Callable[[Tuned], ConfigFile]] = {
+    "systemd": systemd.write,
+    "compose": compose.write,
     "router": router.write,
     "llama-swap": llama_swap.write,
     "ollama": ollama.write,
@@ -99,11 +105,12 @@ def export_text(session: Session, format: Format) -> str:
 
     Args:
         session: A session from `Store.load`.
-        format: "bash", "powershell", "cmd", "router", "llama-swap", "ollama", "llama-cpp-python", "json", "csv" or
-            "markdown".
+        format: "bash", "powershell", "cmd", "systemd", "compose", "router", "llama-swap", "ollama",
+            "llama-cpp-python", "json", "csv" or "markdown".
 
     Returns:
-        One line to paste if the format is a shell, and otherwise the text of a file.
+        One line to paste if the format is a shell, and otherwise the text of a file. If the session began with a pasted
+        unit or Compose file, that format gives it back with the tuned flags.
 
     Raises:
         InputError: The format is unknown or cannot hold a word of the command, or the session has no command yet.
@@ -116,17 +123,17 @@ def export_text(session: Session, format: Format) -> str:
     if format == "markdown":
         return summary.write(session)
     if format in _CONFIG_WRITERS:
-        return "\n".join(_CONFIG_WRITERS[format](take_apart(session)).lines)
+        return "\n".join(_config_file(session, format).lines)
     if shell := _as_shell(format):
         return command_line(argv, shell, session.environment, session.setup.fixed.secrets)
     raise InputError(f"There is no format {format!r} here. Choose one of {', '.join(FORMATS)}.")
 
 
 def export_notes(session: Session, format: Format) -> list[str]:
-    """Returns a sentence for each part of the command that the format cannot express. Its comments say the same."""
+    """Returns a sentence for each part of the command that the format cannot express."""
     if format not in _CONFIG_WRITERS:
         return []
-    return _CONFIG_WRITERS[format](take_apart(session)).notes
+    return _config_file(session, format).notes
 
 
 def export_file(session: Session, format: Format, path: AnyPath, *, force: bool = False) -> None:
@@ -142,6 +149,9 @@ def export_file(session: Session, format: Format, path: AnyPath, *, force: bool 
         InputError: As for `export_text`, or the file exists and `force` is needed.
         JobError: The file cannot be written.
     """
+    if own_file.is_in(session.setup, format) and (content := own_file.in_place(take_apart(session), path)):
+        save(content, path, force=force, ours=False)
+        return
     if shell := _as_shell(format):
         comments = take_apart(session).about
         content = script(argv_of(session), shell, comments, session.environment, session.setup.fixed.secrets)
@@ -156,7 +166,16 @@ def format_of(file_name: str) -> Format | None:
     """Returns the format that a file's ending stands for, or None."""
     # With a dot before it, a file that is named just "Modelfile" has the ending too.
     name = "." + Path(file_name).name.lower().replace(".yml", ".yaml")
+    if re.search(r"\bcompose\b.*\.yaml$", name):
+        return "compose"
+    if name.endswith(".container"):  # a Quadlet file
+        return "systemd"
     return next((format for format, info in FORMATS.items() if name.endswith(info.suffix.lower())), None)
+
+
+def _config_file(session: Session, format: Format) -> ConfigFile:
+    write = own_file.write if own_file.is_in(session.setup, format) else _CONFIG_WRITERS[format]
+    return write(take_apart(session))
 
 
 def _as_shell(format: Format) -> Shell | None:

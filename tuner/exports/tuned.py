@@ -11,7 +11,7 @@ from tuner.core.knobs import Config
 from tuner.core.text import printable
 from tuner.llamacpp.flag_table import name_of
 from tuner.llamacpp.flags import MODEL_SOURCES, Option, last_values, parse
-from tuner.llamacpp.secrets import SECRETS
+from tuner.llamacpp.secrets import KEY_FLAGS, SECRETS
 from tuner.records.setup import Setup
 from tuner.sessions.session import Session
 
@@ -21,6 +21,7 @@ MODEL_FLAGS = (*MODEL_SOURCES, "--hf-file")
 UNCONFIRMED = "The best so far of an unfinished run: neither confirmed nor proved."
 # These are line breaks, other control characters, byte order marks, and bytes that are not UTF-8.
 _UNWRITABLE = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]"
+_UNWRITABLE_WITH_ESCAPES = r"[\x00\ufffe\uffff\ud800-\udfff]"
 _LONGEST_QUOTE = 120
 
 
@@ -28,7 +29,7 @@ class ConfigFile(NamedTuple):
     """An export to another program."""
 
     lines: list[str]
-    notes: list[str]  # a sentence for each thing that it cannot express; its first comments repeat them
+    notes: list[str]  # a sentence for each thing that it cannot express; a file of ours repeats them in comments
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,19 @@ class Tuned:
     @property
     def has_key(self) -> bool:
         return KEY in self.setup.fixed.secrets or "--api-key-file" in self.values
+
+    @property
+    def secrets_of_a_service(self) -> tuple[str, ...]:
+        """The variables that a service must be given. It has no key from the tuning's shell or config.ini."""
+        is_in_config = not KEY_FLAGS.isdisjoint(map(name_of, self.setup.config_flags or ()))
+        is_in_shell = any("LLAMA_ARG_API_KEY" in warning for warning in self.setup.warnings)
+        if (is_in_config or is_in_shell) and not self.has_key:
+            return (*self.setup.fixed.secrets, KEY)
+        return self.setup.fixed.secrets
+
+    @property
+    def locks_memory(self) -> bool:
+        return "--mlock" in self.values or "mlock" in self.values.get("--load-mode", "")
 
     @property
     def set_variables(self) -> dict[str, str]:
@@ -140,10 +154,11 @@ def flags_of(options: Iterable[Option]) -> str:
     return ", ".join(dict.fromkeys(option[0] for option in options))
 
 
-def refuse_if_found(pattern: str, words: Iterable[str], reason: str) -> None:
-    """Raises InputError if a word holds a match of `pattern`, or a character that no config file can hold."""
+def refuse_if_found(pattern: str, words: Iterable[str], reason: str, has_escapes: bool = False) -> None:
+    """Raises InputError if a word holds a match of `pattern`, or a character that the config file cannot hold."""
+    unwritable = _UNWRITABLE_WITH_ESCAPES if has_escapes else _UNWRITABLE
     for word in words:
-        if found := re.search(f"{pattern}|{_UNWRITABLE}", word):
+        if found := re.search(f"{pattern}|{unwritable}" if pattern else unwritable, word):
             raise InputError(
                 f"{word[-_LONGEST_QUOTE:]!r} holds {found[0]!r}, which {reason}. "
                 "Rename the file or change the value, and tune again; or export a script."

@@ -6,7 +6,7 @@ relative, and then others from which a relative path may start.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
@@ -59,22 +59,30 @@ def with_absolute_paths(options: Sequence[Option], folders: Sequence[str]) -> li
     return [_with_absolute_path(option, folders) for option in options]
 
 
-def _with_absolute_path(option: Option, folders: Sequence[str]) -> Option:
+def with_each_path(option: Option, change: Callable[[str], str]) -> Option:
+    """Returns the option with `change` applied to each path in it. A flag may take a list, or paths with scales."""
     flag = look_up(option[0])
     if not flag.path or len(option) != 2 or not option[1]:
         return option
     spelling, value = option
     items = value.split(",") if flag.repeats == "as a list" else [value]
-    located = []
+    changed = []
     for item in items:
         path, scale = item, ""
         if flag.name.endswith("-scaled") and (scaled := _PATH_WITH_SCALE.fullmatch(item)):
             path, scale = scaled.groups()
+        changed.append(change(path) + scale)
+    return spelling, ",".join(changed)
+
+
+def _with_absolute_path(option: Option, folders: Sequence[str]) -> Option:
+    def located(path: str) -> str:
         found = _existing(path, folders)
-        if not found and flag.path == "read in trials":
-            raise InputError(f"The command's {spelling} names {path}, which is not here. Correct it, or leave it out.")
-        located.append((found or _expected(path, folders)) + scale)
-    return spelling, ",".join(located)
+        if not found and look_up(option[0]).path == "read in trials":
+            raise InputError(f"The command's {option[0]} names {path}, which is not here. Correct it, or leave it out.")
+        return found or _expected(path, folders)
+
+    return with_each_path(option, located)
 
 
 def _with_draft_found(option: Option) -> Option:

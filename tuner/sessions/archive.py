@@ -87,6 +87,8 @@ def export_session(session_id: str, path: AnyPath, *, keep_names: bool = False, 
         lines = [(kind, msgspec.json.decode(body)) for kind, body in _thinned(rows)]
     except codec.UNREADABLE as error:
         raise JobError(f"Session {entry.id} is damaged ({error}), so it cannot be exported.") from None
+    for command in _own_commands(lines):
+        command.pop("file", None)  # A pasted unit or Compose file tells of much more than the server.
     if not keep_names:
         name, lines = _anonymised(name, lines)
     created = datetime.fromisoformat(entry.created)
@@ -99,12 +101,16 @@ def _anonymised(name: str, lines: list[tuple[str, Any]]) -> tuple[str, list[tupl
     # It is cached because every trial repeats the same words.
     hide = functools.cache(anonymiser({name, *texts_in(lines)}, numbered=True))
     hidden = [(kind, rewritten(fields, hide)) for kind, fields in lines]
-    for kind, fields in hidden:
-        command = fields["setup"]["options"].get("command") if kind == Started.__name__ else None
-        if command:
-            # These say where the user's script lies. The files that it names have full paths by now.
-            command["folders"] = []
+    for command in _own_commands(hidden):
+        # These say where the user's script lies. The files that it names have full paths by now.
+        command["folders"] = []
     return hide(name), hidden
+
+
+def _own_commands(lines: list[tuple[str, Any]]) -> list[dict[str, Any]]:
+    """Returns the fields of the user's command in each start of the session."""
+    commands = [fields["setup"]["options"].get("command") for kind, fields in lines if kind == Started.__name__]
+    return [command for command in commands if command]
 
 
 def _with_names_restored(events: list[Event]) -> list[Event]:

@@ -158,6 +158,8 @@ def _check_setup(setup: Setup) -> None:
     _require(set(setup.knobs) <= KNOBS.keys(), "list of knobs")
     _check_knobs(setup, setup.fixed.pinned)
     _require(flags_are_safe(setup) and flags_agree(setup), "list of fixed flags")
+    # No session file has one. Its lines would go into an export without being shown as a part of the command.
+    _require(not (setup.options.command and setup.options.command.file), "unit or Compose file")
     _require(setup.fixed.least_ubatch <= MAX_CONTEXT, "micro-batch")
 
 

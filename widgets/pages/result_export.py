@@ -35,6 +35,7 @@ class CommandCard(Card):
         self.status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.text = code_box("The export")
         self.text.setMinimumHeight(_COMMAND_HEIGHT)
+        self.notes = Paragraph(role="muted")
         self.error = Paragraph(role="error")
         self.copy_button = button("Copy")
         self.run_button = button("Run")
@@ -48,6 +49,7 @@ class CommandCard(Card):
         self.add(
             row(self.formats, self.status, gap=8, stretches=(0, 1)),
             row(self.text, left_buttons, right_buttons, gap=8, stretches=(1,)),
+            self.notes,
             self.error,
         )
 
@@ -63,10 +65,14 @@ class CommandCard(Card):
         export_format = self.chosen_format()
         try:
             self._exported = export_text(session, export_format)
-            self.show_status("Not all is expressed." if export_notes(session, export_format) else "")
+            notes = export_notes(session, export_format)
+            self.show_status("Not all is expressed." if notes else "")
         except TunerError as error:
             self._exported = ""
+            notes = []
             self.show_error(str(error))
+        # Our own files have the notes as comments, but the user's file gains none.
+        self.notes.set_message("\n".join(f"Not expressed: {note}" for note in notes if note not in self._exported))
         wrap = QPlainTextEdit.LineWrapMode
         self.text.setMaximumHeight(_COMMAND_HEIGHT if export_format in SHELLS else _FILE_HEIGHT)
         self.text.setLineWrapMode(wrap.NoWrap if export_format == "csv" else wrap.WidgetWidth)

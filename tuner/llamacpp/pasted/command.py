@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tuner.core.errors import InputError
-from tuner.core.options import OwnCommand
+from tuner.core.options import OwnCommand, OwnFile
+from tuner.llamacpp.file_paths import with_each_path
 from tuner.llamacpp.flag_table import look_up, name_of
 from tuner.llamacpp.flags import CONTEXT_FLAGS, MODEL_SOURCES, Option, last_values, words_of
 from tuner.llamacpp.pasted.launch import Launch
@@ -57,6 +58,8 @@ class PastedCommand:
     unknown: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
     undecided: tuple[str, ...] = ()
+    # A command that was read for tuning keeps the unit or the Compose file that it stands in.
+    file: OwnFile | None = field(default=None, repr=False, compare=False)
     # This reads the text again, with its folder, this machine's home folder, and the files of variables that it names.
     read_in_folder: Callable[[str], "PastedCommand"] | None = field(default=None, repr=False, compare=False)
 
@@ -163,7 +166,10 @@ def _own_command(command: PastedCommand, folder: str) -> OwnCommand:
     warnings = [remark.text for remark in command.remarks if remark.id in _BEARING_ON_TUNING]
     options: list[Option] = []
     for flag, *values in command.options:
-        option = (flag, *(launch.host_path(value) for value in values))
+        if look_up(flag).path:
+            option = with_each_path((flag, *values), launch.host_path)
+        else:
+            option = (flag, *(launch.host_path(value) for value in values))
         if _is_usable(option, command.unknown):
             options.append(option)
         else:
@@ -178,7 +184,7 @@ def _own_command(command: PastedCommand, folder: str) -> OwnCommand:
     if launch.in_container:
         address = launch.address_options(given.get("--port"))
         flags = [option for option in flags if option[0] not in last_values(address)] + address
-        warnings.append("The command runs in a container. Trials and the export run outside it, at its address.")
+        warnings.append("The command runs in a container. Trials and exported scripts run outside it, at its address.")
 
     source = _model_source(given)
     return OwnCommand(
@@ -190,6 +196,7 @@ def _own_command(command: PastedCommand, folder: str) -> OwnCommand:
         environment=command.env,
         folders=tuple(each for each in (launch.folder, folder) if each),
         warnings=tuple(warnings),
+        file=command.file,
     )
 
 

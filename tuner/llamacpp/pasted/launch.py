@@ -9,7 +9,7 @@ from tuner.llamacpp.variables import is_harmless
 
 MOST_WORDS = 2000
 
-_VOLUME = re.compile(r"(?P<outside>.+?):(?P<inside>/[^:]*?)/?(?::[\w,]+)?")
+_VOLUME = re.compile(r"(?P<outside>.+?):(?P<inside>/[^:]*?)/?(?::[\w,]+)?", re.DOTALL)
 _PUBLISHED_PORT = re.compile(
     r"(?:(?P<address>[0-9.]+|\[[0-9a-f:]+\]):)?(?P<outside>[0-9]+):(?P<inside>[0-9]+)(?:/tcp)?"
 )
@@ -36,6 +36,12 @@ class Launch:
     ports: list[str] = field(default_factory=list)  # each is [ADDRESS:]HOST:CONTAINER
 
     @property
+    def mounts(self) -> list[tuple[str, str]]:
+        """Each volume's place on the host and in the container, the innermost first."""
+        volumes = [volume.group("outside", "inside") for text in self.volumes if (volume := _VOLUME.fullmatch(text))]
+        return sorted(((outside, inside) for outside, inside in volumes), key=lambda pair: -len(pair[1]))
+
+    @property
     def is_server(self) -> bool:
         """False for llama-cli and the benchmarks, which share most of its flags."""
         return not re.search(r"(cli|bench)[^/\\]*$", self.program)
@@ -53,10 +59,9 @@ class Launch:
         full = path
         if self.inner_folder and _FILE_SUFFIX.search(path):
             full = posixpath.normpath(posixpath.join(self.inner_folder, path))
-        volumes = [volume for text in self.volumes if (volume := _VOLUME.fullmatch(text))]
-        for volume in sorted(volumes, key=lambda volume: len(volume["inside"]), reverse=True):
-            if full == volume["inside"] or full.startswith(volume["inside"] + "/"):
-                return volume["outside"] + full.removeprefix(volume["inside"])
+        for outside, inside in self.mounts:
+            if full == inside or full.startswith(inside + "/"):
+                return outside + full.removeprefix(inside)
         return path
 
     def address_options(self, inner_port: str | None) -> list[Option]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tuner.core.errors import InputError
+from tuner.core.options import FileFormat
 from tuner.core.text import read_text
 from tuner.llamacpp.pasted.paths import joined
 
@@ -76,6 +77,7 @@ class Reading:
     unset_is_default: bool = False  # true while a condition is read for which gives_default() holds
     broken_lines: set[str] = field(default_factory=set)  # the causes for which a real shell would stop a command early
     effort: int = 0
+    file: tuple[FileFormat, str] | None = None  # the text, if it may be a unit or a Compose file
 
     def spend(self, characters: int) -> None:
         """Counts work against a limit, because variables can double each other and functions can call each other."""

@@ -3,6 +3,7 @@
 import re
 
 from tuner.llamacpp.pasted.launch import Launch
+from tuner.llamacpp.pasted.pieces import piece_of, unit_words
 from tuner.llamacpp.pasted.reading import Reading
 from tuner.llamacpp.pasted.scripts import read_words
 from tuner.llamacpp.pasted.shell import bash
@@ -18,6 +19,8 @@ _HEADER_OR_KEY = re.compile(
 )
 _COMMENT = re.compile(r"^[ \t]*+[#;].*\n?", re.MULTILINE)
 _SIGN_OF_SYSTEM_UNIT = re.compile(r"^[^\S\n]*+(User=|WantedBy=multi-user)", re.MULTILINE)
+_CURLY_QUOTED_WORD = re.compile(r'(?:"(?:\\.|[^"\\])*+"|[^"])*?\s[“\u2018]')
+_SECTION = re.compile(r"^[ \t]*\[(?:Unit|Service|Container|Install)\]", re.MULTILINE)
 _COMMAND_PREFIXES = "-+!:"  # these say how systemd runs the command
 # Quadlet turns each of these keys into an option of `podman run`.
 _PODMAN_OPTIONS = {
@@ -39,17 +42,28 @@ def read_unit(text: str, reading: Reading) -> list[Launch]:
     """Returns the launches in a unit. There are none if the text is something else."""
     if not _STARTS_SOMETHING.search(text):
         return []
+    reading.file = ("systemd", text)
     service, container = _sections(text, reading)
     around = _surroundings(service, reading)
     reading.scope.variables = {name: [value] for name, value in around.environment.items()}
     if "Exec" in container or "Image" in container:
         commands = [_podman_run(container)]
     else:
-        commands = [split_words(line.lstrip(_COMMAND_PREFIXES)) for line in service.get("ExecStart", [])]
+        commands = [_split(line.lstrip(_COMMAND_PREFIXES)) for line in service.get("ExecStart", [])]
     launches = []
     for words in commands:
         launches += read_words(_with_variables(words, reading), reading, around)
     return launches
+
+
+def whole_unit(text: str) -> str:
+    """Returns the unit without the prompt or the sentences before it. It is empty if only some lines were copied."""
+    first = _SECTION.search(text)
+    if not first or not re.search(r"(?m)^[ \t]*\[(Service|Container)\]", text):
+        return ""
+    lines = text[: first.start()].splitlines(keepends=True)
+    comments = [line for line in lines if not line.strip() or _COMMENT.match(line)]
+    return "".join(comments) + text[first.start() :]
 
 
 def _sections(text: str, reading: Reading) -> tuple[Section, Section]:
@@ -103,7 +117,14 @@ def _with_specifiers(value: str, is_system_unit: bool, reading: Reading) -> str:
 
 
 def _words(section: Section, key: str) -> list[str]:
-    return [word for line in section.get(key, []) for word in split_words(line)]
+    return [word for line in section.get(key, []) for word in _split(line)]
+
+
+def _split(line: str) -> list[str]:
+    """Splits a line into words. Backslashes follow systemd's rules, and the lexer forgives what copying has spoilt."""
+    if "\\" in line and not _CURLY_QUOTED_WORD.match(line):
+        return [word.text for word in unit_words(piece_of(line))]
+    return split_words(line)
 
 
 def _podman_run(container: Section) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tuner.core.errors import InputError
+from tuner.llamacpp.flag_table import look_up
 from tuner.llamacpp.flags import is_flag_variable
 from tuner.llamacpp.pasted.launch import Launch
 from tuner.llamacpp.pasted.options import launch_options
@@ -30,9 +31,11 @@ def read_yaml(text: str, reading: Reading) -> list[Launch]:
     """Returns the launches in a YAML file. There are none if the text is something else."""
     if not _KEY_OF_A_COMMAND.search(text):
         return []
-    documents = _load(text)
+    # Folding the lines of a command would let a comment swallow the flags after it.
+    _, documents = _load(_FOLDED_COMMAND.sub(r"\1|", text))
     if not documents:
         return []
+    reading.file = ("compose", text)
     # Compose fills in the file's variables from the .env beside it.
     dot_env = Launch([])
     load_variables(".env", dot_env, reading)
@@ -49,23 +52,31 @@ def read_yaml(text: str, reading: Reading) -> list[Launch]:
     return launches
 
 
-def _load(text: str) -> list[Any]:
-    """Returns the documents of the text, as strings, lists and dictionaries only. There are none if it is not YAML."""
+def whole_compose_file(text: str, service: str) -> str:
+    """Returns the text with its indentation mended, if it is a Compose file with that service. Else it is empty."""
+    text, documents = _load(text)
+    is_compose = len(documents) == 1 and service in _mapping(_mapping(documents[0]).get("services"))
+    return text if is_compose else ""
+
+
+def _load(text: str) -> tuple[str, list[Any]]:
+    """Returns the text as it could be loaded, and its documents, as strings, lists and dictionaries only.
+
+    There are none if it is not YAML.
+    """
     import yaml  # it is slow to import, and most texts are not YAML
 
-    # Folding the lines of a command would let a comment swallow the flags after it.
-    text = _FOLDED_COMMAND.sub(r"\1|", text)
     text = _NO_BREAK_SPACES_IN_SYNTAX.sub(lambda spaces: " " * len(spaces[0]), text)
     place = None
-    for version in dict.fromkeys(text.expandtabs(width) for width in _TAB_WIDTHS):
+    for version in dict.fromkeys([text, *(text.expandtabs(width) for width in _TAB_WIDTHS)]):
         try:
-            return list(yaml.load_all(version, yaml.BaseLoader))
+            return version, list(yaml.load_all(version, yaml.BaseLoader))
         except (yaml.YAMLError, RecursionError) as error:
             place = getattr(error, "problem_mark", None)
     if _FLAG_IN_A_LIST.search(text):  # read as a script, it would lose its values
         where = f" near line {place.line + 1}" if place else ""
         raise InputError(f"The text is broken YAML{where}. Mend its indentation, or paste only the command.")
-    return []
+    return text, []
 
 
 def _at_address_of_llama_swap(launch: Launch, address: re.Match[str]) -> list[str]:
@@ -164,7 +175,8 @@ class _Container:
             part = self._node.get(key)
             for text in _texts(part):
                 is_script = words[-1:] in (["-c"], ["-lc"], ["-ec"]) and words[0].endswith("sh")
-                is_flag_with_value = re.match(r"--?[\w-]+ ", text) and not is_script
+                is_free_text = bool(words) and look_up(words[-1]).is_free_text
+                is_flag_with_value = re.match(r"--?[\w-]+ ", text) and not is_script and not is_free_text
                 if isinstance(part, str) or is_flag_with_value:
                     words += _split_lines(self._with_variables(text))
                 else:
