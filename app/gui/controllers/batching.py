@@ -6,8 +6,9 @@ from app.gui.context import Context, PageController
 from app.gui.starting import Measurement, MeasuringWork
 from app.gui.state.jobs import PROBING
 from tuner.core.errors import InputError
+from tuner.features.probe.figures import Progress
 from tuner.features.probe.plan import make_plan
-from tuner.features.probe.sweep import Progress, run_plan
+from tuner.features.probe.sweep import run_plan
 from widgets.pages.batching import INVITATION, BatchingPage
 
 

@@ -1,1 +1,1 @@
-"""Whether an OpenAI-compatible server really batches, found by timing requests to it."""
+"""Whether a server really batches, found by timing requests through an OpenAI-compatible API or Triton's own."""

@@ -4,7 +4,7 @@ import base64
 import ipaddress
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 import httpx
@@ -28,6 +28,10 @@ _HOST_NAME = re.compile(r"([\w-]{1,63}\.)*(?!\d|https?$)[\w-]{1,63}\.?")
 _PRIVATE_DOMAINS = (".local", ".lan", ".internal", ".localhost")
 # People also copy these pages' addresses from a browser or a manual.
 _OTHER_PAGE = re.compile(r"/(models|completion|responses|embeddings|health|docs|index\.html|api/(chat|generate|tags))$")
+_TRITON_PAGE = re.compile(
+    r"/v2/(health/(live|ready)|repository/index|models/stats"
+    r"|models/(?P<model>[^/]+)(/versions/(?P<version>\d+))?(/(infer|config|stats|ready|generate|generate_stream))?)$"
+)
 _API_VERSION = re.compile(r"/v\d+\w*$")
 _TOKEN_IN_PATH = re.compile(r"(?<=/)(?=[^/]*\d)[^/]{20,}")
 _KEY_IN_QUERY = re.compile(r"(key|token|secret|password|auth)\w*=[^&]", re.IGNORECASE)
@@ -47,12 +51,26 @@ class Address:
     key_source: str  # where the credentials come from, in words; empty without any
     authorisation: str = field(repr=False)  # the value of the Authorization header
     secrets: tuple[str, ...] = field(repr=False)  # longest first
+    # The address of one of Triton's models names these.
+    model: str = ""
+    model_version: str = ""
 
     @property
     def exposes_key(self) -> bool:
         """Whether a key would travel to another machine unencrypted."""
         has_key = bool(self.authorisation or _KEY_IN_QUERY.search(self.url.query.decode()))
         return has_key and self.url.scheme == "http" and not _is_loopback(self.url.host)
+
+    @property
+    def key(self) -> str:
+        """The key from the environment, or an empty string if there is none."""
+        scheme, _, key = self.authorisation.partition(" ")
+        return key if scheme == "Bearer" else ""
+
+    def for_triton(self) -> "Address":
+        """Return the address of Triton's own protocol on this server."""
+        base = _API_VERSION.sub("", self.bases[0]) + "/v2"
+        return replace(self, shown=_shown(self.url, base), bases=(base,))
 
     def clean(self, text: str, longest: int = 200) -> str:
         """Return a server's words as one short line, without control characters or any telling part of a secret."""
@@ -70,7 +88,13 @@ def read_address(text: str, key_variable: str | None = None) -> Address:
     path = re.sub("/+", "/", url.raw_path.decode().partition("?")[0]).rstrip("/")
     endpoints = (CHAT_ENDPOINT, TEXT_ENDPOINT)
     bases: tuple[str, ...]
-    if path.endswith(CHAT_ENDPOINT):
+    model = model_version = ""
+    if triton_page := _TRITON_PAGE.search(path):
+        path = path[: triton_page.start()] + "/v2"
+        bases = (path,)
+        model = unquote(triton_page["model"] or "")
+        model_version = triton_page["version"] or ""
+    elif path.endswith(CHAT_ENDPOINT):
         bases = (path.removesuffix(CHAT_ENDPOINT),)
     elif path.endswith(TEXT_ENDPOINT):
         bases = (path.removesuffix(TEXT_ENDPOINT),)
@@ -83,14 +107,20 @@ def read_address(text: str, key_variable: str | None = None) -> Address:
     token = authorisation.partition(" ")[2]
     secrets = {token, *_secrets_in_url(url, path)} - {""}
     return Address(
-        shown=f"{url.scheme}://{url.netloc.decode()}{_TOKEN_IN_PATH.sub('…', bases[0])}",
+        shown=_shown(url, bases[0]),
         url=url.copy_with(userinfo=b"", fragment=None),
         bases=bases,
         endpoints=endpoints,
         key_source=key_source,
         authorisation=authorisation,
         secrets=tuple(sorted(secrets, key=len, reverse=True)),
+        model=model,
+        model_version=model_version,
     )
+
+
+def _shown(url: httpx.URL, base: str) -> str:
+    return f"{url.scheme}://{url.netloc.decode()}{_TOKEN_IN_PATH.sub('…', base)}"
 
 
 def _hide(secret: str, text: str) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.features.probe.replies import Outcome, Reply
+from tuner.features.probe.triton.figures import TritonFigures
 from tuner.measure.batching import Verdict
 from tuner.measure.statistics import ratio_range
 
@@ -81,11 +82,14 @@ class ProbeReport:
         verdict: "batched", "partly batched" or "serial", or None if too few replies came whole.
         headline: The verdict in a sentence.
         findings: The evidence and the caveats, in words.
-        levels: The figures for each length of prompt and number of users, rising in that order.
+        levels: The figures for each length of prompt and number of users, rising in that order. It is empty for
+            Triton's own protocol.
         stall: What a long prompt does to another user, if that could be timed.
         requests_sent: The number of requests, counting warm-ups and retries.
         max_requests: The cap on that number.
-        tokens_counted_by: "server", or "stream" where each streamed piece was taken for one token.
+        tokens_counted_by: "server", or "stream" where each streamed piece was taken for one token. It is None for
+            Triton's own protocol.
+        triton: The configuration, the figures and the causes, if the server spoke Triton's own protocol.
     """
 
     url: str
@@ -93,11 +97,20 @@ class ProbeReport:
     verdict: Verdict | None
     headline: str
     findings: tuple[Finding, ...]
-    levels: tuple[Level, ...]
-    stall: Stall | None
+    levels: tuple[Level, ...] = ()
+    stall: Stall | None = None
     requests_sent: int
     max_requests: int
-    tokens_counted_by: Literal["server", "stream"]
+    tokens_counted_by: Literal["server", "stream"] | None = None
+    triton: TritonFigures | None = None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The step that comes next, in words, and the report so far. At the end, `doing` is empty."""
+
+    doing: str
+    report: ProbeReport
 
 
 def median(values: Iterable[float | None]) -> float | None:

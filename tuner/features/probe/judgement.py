@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tuner.core.units import figure_text
 from tuner.features.probe.figures import Finding, Level, Stall
 from tuner.features.probe.plan import FEW_USERS
+from tuner.features.probe.table import seconds_text
 from tuner.measure import batching
 from tuner.measure.batching import Verdict
 
@@ -77,13 +78,13 @@ def stall_findings(stall: Stall) -> Iterator[Finding]:
             effects.append("is answered only after a reply that is under way, and does not pause it")
         else:
             effects.append(
-                f"pauses a reply that is under way for up to {_seconds_text(stall.pause_s)} "
-                f"(tokens usually come {_seconds_text(stall.usual_gap_s)} apart)"
+                f"pauses a reply that is under way for up to {seconds_text(stall.pause_s)} "
+                f"(tokens usually come {seconds_text(stall.usual_gap_s)} apart)"
             )
     if stall.wait_s is not None and stall.usual_wait_s is not None:
         effects.append(
-            f"makes a newcomer wait {_seconds_text(stall.wait_s)} for a first token "
-            f"({_seconds_text(stall.usual_wait_s)} alone)"
+            f"makes a newcomer wait {seconds_text(stall.wait_s)} for a first token "
+            f"({seconds_text(stall.usual_wait_s)} alone)"
         )
     if effects:
         text = f"One user's prompt of about {stall.prompt_tokens:,} tokens {'. It '.join(effects)}. Measured once."
@@ -119,13 +120,5 @@ def _throughput_text(alone: Level, level: Level, is_noise: bool) -> str:
         f"{figure_text(alone.total_tokens_per_s)} (measured): {ratio} (calculated; {spread})."
     )
     if level.request_s and alone.request_s:
-        text += f" A request takes {_seconds_text(level.request_s)}, against {_seconds_text(alone.request_s)} alone."
+        text += f" A request takes {seconds_text(level.request_s)}, against {seconds_text(alone.request_s)} alone."
     return text
-
-
-def _seconds_text(seconds: float) -> str:
-    if seconds >= 0.1:
-        return f"{figure_text(seconds)} s"
-    if seconds >= 0.01:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds * 1000:.1f} ms"

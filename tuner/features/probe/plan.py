@@ -69,15 +69,20 @@ class Plan:
     def describe(self) -> str:
         """Return the sentences that tell the user what will be sent, and where."""
         address = self.address
-        most_users = max(step.users for step in self.steps)
         tokens = sum(step.users * step.prompt_tokens for step in self.steps)
         text = (
-            f"At most {self.options.max_requests} requests go to {address.shown}, up to {most_users} at once. "
-            f"{self.requests} are planned, with about {round(tokens, -2):,} prompt tokens of random words, and replies "
-            f"of {self.options.gen_tokens} tokens."
+            f"At most {self.options.max_requests} requests go to {address.shown}, up to {self.options.users} at once. "
         )
-        if self.left_out:
-            text += f" The cap leaves out {self.left_out} more."
+        if self.options.request_file:
+            text += "They repeat the sample request."
+        else:
+            text += (
+                f"{self.requests} are planned, with about {round(tokens, -2):,} prompt tokens of random words, and "
+                f"replies of {self.options.gen_tokens} tokens."
+            )
+            if self.left_out:
+                text += f" The cap leaves out {self.left_out} more."
+            text += " Triton gets made-up inputs instead."
         if address.key_source and address.exposes_key:
             text += f" They carry {address.key_source}, unencrypted."
         elif address.key_source:

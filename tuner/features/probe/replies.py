@@ -20,10 +20,11 @@ _MOST_TOKENS = 10**7
 class Reply:
     """One request and its answer. Times are readings of `time.perf_counter`."""
 
-    sent: float
+    sent: float  # when it began to go out, on a connection that was already open
     asked_tokens: int
     ended: float = 0.0
     arrivals: list[float] = field(default_factory=list)  # the time of each piece of text
+    delivered: float = 0.0  # when the request's last byte had gone out
     outcome: Outcome = "ok"
     status: int = 0
     detail: str = ""  # the server's own words, which must pass Address.clean() before they are shown

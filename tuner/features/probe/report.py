@@ -47,7 +47,7 @@ def make_report(client: Client, rounds: Sequence[tuple[Step, Round]], caveats: S
     verdict, headline, findings = judge([level for level in levels if level.prompt_tokens == shortest])
     if stall:
         findings += stall_findings(stall)
-    findings += _failure_findings(client, all_replies)
+    findings += failure_findings(client, all_replies)
     findings += caveats
     if good_replies:
         findings += _accuracy_caveats(good_replies, is_streamed, is_counted)
@@ -79,7 +79,8 @@ def _stall(rounds: Sequence[tuple[Step, Round]], levels: Sequence[Level]) -> Sta
     return make_stall(long_prompt_steps[0].prompt_tokens, by_kind.get("pause"), by_kind.get("wait"), usual_wait)
 
 
-def _failure_findings(client: Client, replies: Sequence[Reply]) -> Iterator[Finding]:
+def failure_findings(client: Client, replies: Sequence[Reply]) -> Iterator[Finding]:
+    """Yield one finding on the timed requests that failed, if any did."""
     failures = [reply for reply in replies if reply.outcome != "ok"]
     if not failures:
         return

@@ -5,18 +5,21 @@ import collections
 import contextlib
 import logging
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tuner.core.control import Control
-from tuner.core.errors import JobError
+from tuner.core.errors import InputError, JobError
 from tuner.engines.prompts import PromptSource
-from tuner.features.probe.client import Client, ProbeEnded
-from tuner.features.probe.figures import Finding, ProbeReport, Round, median, successful
+from tuner.features.probe.client import Client, ProbeEnded, StartLine
+from tuner.features.probe.figures import Finding, ProbeReport, Progress, Round, median, successful
 from tuner.features.probe.options import ProbeOptions
 from tuner.features.probe.plan import Plan, Step, make_plan
 from tuner.features.probe.replies import Reply
 from tuner.features.probe.report import make_report
-from tuner.features.probe.warm_up import back_off, check_access, warm_up
+from tuner.features.probe.triton.sample import read_sample
+from tuner.features.probe.triton.server import find_triton
+from tuner.features.probe.triton.sweep import TritonSweep
+from tuner.features.probe.warm_up import back_off, check_access, listed_models, warm_up
 from tuner.sessions.lock import is_serving, sole_run
 
 _LOG = logging.getLogger(__name__)
@@ -30,16 +33,8 @@ _HEAD_START_SHARE = 0.1
 _BRIEF_REPLY_TOKENS = 2
 
 
-@dataclass(frozen=True)
-class Progress:
-    """The step that comes next, in words, and the report so far. At the end, `doing` is empty."""
-
-    doing: str
-    report: ProbeReport
-
-
 def probe(options: ProbeOptions, control: Control | None = None) -> ProbeReport:
-    """Find out whether an OpenAI-compatible server batches, by timing requests to it.
+    """Find out whether an OpenAI-compatible server or a Triton server batches, by timing requests to it.
 
     Args:
         options: The server, and how much may be sent to it.
@@ -61,29 +56,49 @@ def run_plan(plan: Plan, control: Control) -> Generator[Progress, None, None]:
     # The Run button's server holds the machine, but may be probed.
     lock = contextlib.nullcontext() if is_serving() else sole_run()
     with lock:
-        yield from _Sweep(plan, control).run()
+        try:
+            yield from _run_sweep(plan, control)
+        except ProbeEnded as reason:
+            raise JobError(str(reason)) from None
 
 
-class _Sweep:
-    def __init__(self, plan: Plan, control: Control) -> None:
+def _run_sweep(plan: Plan, control: Control) -> Generator[Progress, None, None]:
+    """Find out which protocol the server speaks, and run the sweep for that one."""
+    options = plan.options
+    sample = read_sample(options.request_file) if options.request_file else None
+    client = Client(plan.address, options.max_requests, options.timeout, control)
+    yield Progress("Warming up", make_report(client, [], []))
+    models = listed_models(client)
+    if not models and (triton := find_triton(client)):
+        yield from TritonSweep(client, triton, options, sample).run()
+    elif sample:
+        raise InputError(
+            f"A sample request is for Triton's own protocol, which {plan.address.shown} does not speak. "
+            "Give Triton's HTTP port, or leave the sample out."
+        )
+    else:
+        yield from _OpenAISweep(client, plan).run(models)
+
+
+class _OpenAISweep:
+    def __init__(self, client: Client, plan: Plan) -> None:
         self._plan = plan
         self._prompts = PromptSource()
-        self._client = Client(plan.address, plan.options.max_requests, plan.options.timeout, control)
+        self._client = client
         self._rounds: list[tuple[Step, Round]] = []
         self._caveats: list[Finding] = []
         self._most_users = plan.options.users
 
-    def run(self) -> Generator[Progress, None, None]:
-        yield self._progress("Warming up")
+    def run(self, models: list[str]) -> Generator[Progress, None, None]:
         try:
-            warm_up(self._client, self._plan.options.model, self._prompts)
+            warm_up(self._client, self._plan.options.model, models, self._prompts)
             for planned in self._plan.steps:
                 if step := self._feasible(planned):
                     yield self._progress(step.describe())
                     self._run_step(step)
         except (ProbeEnded, JobError) as reason:
             if not self._rounds:
-                raise JobError(str(reason)) from None
+                raise
             self._add_caveat("cut-short", f"{reason} The rest of the plan was not run.")
         yield self._progress("")
 
@@ -151,7 +166,9 @@ class _Sweep:
 
     async def _send_together(self, step: Step) -> Round:
         prompts = [self._prompts.text_of_tokens(step.prompt_tokens) for _ in range(step.users)]
-        return await asyncio.gather(*(self._client.ask(prompt, self._plan.options.gen_tokens) for prompt in prompts))
+        tokens = self._plan.options.gen_tokens
+        start_line = StartLine(step.users)
+        return await asyncio.gather(*(self._client.ask(prompt, tokens, start_line=start_line) for prompt in prompts))
 
     async def _send_before_reply(self, step: Step) -> Round:
         """Send a long prompt and then a short one. Return the short one's reply, and then the long one's."""

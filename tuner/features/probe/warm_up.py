@@ -10,7 +10,7 @@ from tuner.core.errors import InputError, JobError
 from tuner.engines.prompts import LONG_SAMPLE_WORDS, SHORT_SAMPLE_WORDS, PromptSource
 from tuner.features.probe.client import Client, ProbeEnded
 from tuner.features.probe.options import KEY_VARIABLE
-from tuner.features.probe.replies import Reply, parse_json, value_at
+from tuner.features.probe.replies import Reply, value_at
 
 _LOG = logging.getLogger(__name__)
 _WARM_UP_TOKENS = 8
@@ -29,15 +29,9 @@ _BAD_FIELD_STATUSES = (200, 400, 422, 500)
 _FIELD_GROUPS = ({"cache_prompt", "ignore_eos", "min_tokens"}, {"stream_options"})
 
 
-def warm_up(client: Client, model: str | None, prompts: PromptSource) -> None:
-    """Set the client up for this server, and teach `prompts` how the server counts tokens."""
-    models = _listed_models(client)
-    if not model and len(models) > 1:
-        names = ", ".join(client.address.clean(name, _LONGEST_MODEL_NAME) for name in models[:_MOST_MODELS_NAMED])
-        if len(models) > _MOST_MODELS_NAMED:
-            names += f" and {len(models) - _MOST_MODELS_NAMED} more"
-        raise InputError(f"The server has several models. Name one (--model): {names}.")
-    client.model = model or (models[0] if models else "default")
+def warm_up(client: Client, model: str | None, models: Sequence[str], prompts: PromptSource) -> None:
+    """Set the client up for an OpenAI-compatible server, and teach `prompts` how the server counts tokens."""
+    client.model = choose_model(client, model, models) or "default"
 
     # The path under which the models were listed is the API's.
     bases = [client.base] if models else client.address.bases
@@ -45,6 +39,21 @@ def warm_up(client: Client, model: str | None, prompts: PromptSource) -> None:
     long_reply = _send_sample(client, prompts, LONG_SAMPLE_WORDS)
     client.gives_finish_reason = bool(short_reply.finish_reason)
     prompts.calibrate(short_reply.prompt_tokens, long_reply.prompt_tokens)
+
+
+def choose_model(client: Client, named: str | None, models: Sequence[str]) -> str | None:
+    """Return the model that the user named, or else the server's only one. Raise InputError if it has several."""
+    if not named and len(models) > 1:
+        raise InputError(f"The server has several models. Name one (--model): {names_text(client, models)}.")
+    return named or (models[0] if models else None)
+
+
+def names_text(client: Client, names: Sequence[str]) -> str:
+    """Return the first few of the names that a server gave, fit to be shown."""
+    text = ", ".join(client.address.clean(name, _LONGEST_MODEL_NAME) for name in names[:_MOST_MODELS_NAMED])
+    if len(names) > _MOST_MODELS_NAMED:
+        text += f" and {len(names) - _MOST_MODELS_NAMED} more"
+    return text
 
 
 def back_off(client: Client, replies: Sequence[Reply]) -> None:
@@ -96,12 +105,12 @@ def check_access(client: Client, reply: Reply) -> None:
         )
 
 
-def _listed_models(client: Client) -> list[str]:
+def listed_models(client: Client) -> list[str]:
     """Return the models' names, or none if the server does not list them. The client keeps the path that worked."""
     for base in client.address.bases:
         client.base = base
         for _ in range(_ATTEMPTS):
-            reply, body = client.run(client.list_models, requests=1)
+            reply, listing = client.read_json("/models")
             _LOG.debug("The list of models from %s: HTTP %d, %s", client.address.shown, reply.status, reply.outcome)
             if reply.outcome != "rate limited":
                 break
@@ -109,7 +118,7 @@ def _listed_models(client: Client) -> list[str]:
         is_denied = reply.status in _ACCESS_DENIED_STATUSES
         if not is_denied:  # A key may be allowed to generate, but not to list.
             check_access(client, reply)
-        entries = value_at(parse_json(body), "data")
+        entries = value_at(listing, "data")
         if isinstance(entries, list):
             names = [value_at(entry, "id") for entry in entries]
             return list(dict.fromkeys(name for name in names if isinstance(name, str)))
@@ -140,9 +149,9 @@ def _find_working_request(client: Client, prompts: PromptSource, bases: Sequence
     if reply.outcome == "rate limited":
         remedy = "Try again when it is ready and less busy."
     elif knows_model:
-        remedy = "Check that it is an OpenAI-compatible API, and the model's name."
+        remedy = "Check that it is an OpenAI-compatible API or Triton's HTTP port, and the model's name."
     else:
-        remedy = "Check that it is an OpenAI-compatible API, and name the model (--model)."
+        remedy = "Check that it is an OpenAI-compatible API or Triton's HTTP port, and name the model (--model)."
     raise JobError(f"{client.address.shown} gave no reply: the request was {failure_text(client, reply)}. {remedy}")
 
 

@@ -40,8 +40,8 @@ class Faulty(ThreadingHTTPServer):
     request_queue_size = 64
     daemon_threads = False  # so that closing waits for them
 
-    def __init__(self, fault=None, slots=8, models=("only",), usage=True, field="content"):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, fault=None, slots=8, models=("only",), usage=True, field="content", handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.fault, self.models, self.usage, self.field = fault or (lambda _: False), models, usage, field
         self.slots, self.compute, self.seen = threading.Semaphore(slots), threading.Lock(), []
         self.url = f"127.0.0.1:{self.server_port}"

@@ -35,6 +35,10 @@ def no_keys(monkeypatch):
                 "me:p%40ss@localhost:8080/v1?key=abc",
             )
         ),
+        *(
+            (f"localhost:8000/v2{page}", "http://localhost:8000/v2")
+            for page in ("", "/health/ready", "/models/stats", "/models/a/config", "/models/a/versions/2/infer")
+        ),
         ("0.0.0.0:8000", "http://127.0.0.1:8000/v1"),
         ("[::1]:8000", "http://[::1]:8000/v1"),
         ("gpu-box", "http://gpu-box/v1"),
