@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import settings
 
 from tuner.models.sample import write_sample
 
-pytest_plugins = ["tests.rig.fixtures"]
+pytest_plugins = ["tests.rig.fixtures", "tests.support.rpc"]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # else each of hundreds of children compiles scipy again
 # The tests share the cores, and llama.cpp's threads then stall for seconds, spinning for one that is not running.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -39,3 +40,15 @@ def sample(tmp_path_factory):
 def real_server(rig):
     """A llama-server with nothing simulated."""
     return rig.REAL_DIR / "llama-server"
+
+
+@pytest.fixture
+def power_on(rig, monkeypatch):
+    """A function that puts the engines which this process starts on a machine of the virtual PC."""
+
+    def on(name):
+        for key, value in machines.enter_context(rig.powered_on(rig.machine_named(name))).items():
+            monkeypatch.setenv(key, value)
+
+    with contextlib.ExitStack() as machines:
+        yield on

@@ -38,19 +38,17 @@ jobs:
       # The virtual PC needs Linux. Without CI set, its tests are skipped.
       - run: env -u CI python -m pytest
 
-  installer:
+  installer-linux:
     if: github.ref_type == 'tag'
-    needs: [test-linux, test-windows]
-    strategy:
-      fail-fast: false
-      matrix:
-        system: [linux, windows]
+    needs: test-linux
+    env:
+      SYSTEM: linux
     runs-on: ubuntu-24.04
     timeout-minutes: 90
-    container:
+    container: &debian
       image: debian:12
       options: --privileged # the check of the .deb mounts a Debian root
-    steps:
+    steps: &build-installer
       - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git
       - uses: actions/checkout@v5
       - uses: mamba-org/setup-micromamba@v2
@@ -59,16 +57,26 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - name: The tag names this version
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" pyproject.toml
-      - run: packaging/build-${{ matrix.system }}
-      - run: packaging/check ${{ matrix.system }}
+      - run: packaging/build-"$SYSTEM"
+      - run: packaging/check "$SYSTEM"
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.system }}
+          name: ${{ env.SYSTEM }}
           path: dist/gguf-tuner*
           if-no-files-found: error
 
+  installer-windows:
+    if: github.ref_type == 'tag'
+    needs: [test-linux, test-windows]
+    env:
+      SYSTEM: windows
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    container: *debian
+    steps: *build-installer
+
   release:
-    needs: installer
+    needs: [installer-linux, installer-windows]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -22,6 +23,7 @@ def data_folder(tmp_path_factory):
     return str(tmp_path_factory.mktemp("plans"))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="an imagined card has less free under Windows")
 @pytest.mark.parametrize("name", PLANS)
 def test_plan(name, run, expected, data_folder, monkeypatch):
     monkeypatch.setenv("GGUF_TUNER_HOME", data_folder)

@@ -18,6 +18,7 @@ _LOG = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 180  # this is enough for a first launch
 _POLL_SECONDS = 0.1
 _HELP_ENTRY = re.compile(r"^(?P<spellings>-{1,2}[A-Za-z][\w.-]*(?:, +-{1,2}[A-Za-z][\w.-]*)*)(?P<next> \S)?", re.M)
+_LONG_FLAG = re.compile(r"--[a-z][a-z-]*")
 _DEVICE = re.compile(r"^ +(\S+): (.*) \((\d{1,9}) MiB, (\d{1,9}) MiB free\)$", re.MULTILINE)
 _VERSION = re.compile(r"^version: (.*)$", re.MULTILINE)
 _SERVE_COMMAND = re.compile(r"^ +serve +HTTP", re.MULTILINE)  # in the help of `llama`, which holds all the tools
@@ -30,7 +31,15 @@ class UnusableServer(InputError):
 
     def __init__(self, program: str, cause: str) -> None:
         super().__init__(f"{program} is not a working llama-server: {cause}. Choose another, or the embedded engine.")
+        self.program = program
         self.cause = cause
+
+
+class OtherServer(UnusableServer):
+    """The program is a llama-server that works, but of a kind that trials cannot drive."""
+
+    def __str__(self) -> str:
+        return f"{self.program} cannot be tuned on: {self.cause}. Choose a current llama.cpp, or the embedded engine."
 
 
 def start_server(
@@ -55,11 +64,23 @@ def inspect_server(program: str, control: Control | None = None, environment: En
         usage = ask([*start, "--help"], control, environment)
     flags = read_flags(usage)
     if not {"--port", "--ubatch-size"} <= flags.keys():
-        raise UnusableServer(program, llama_log.parse(usage).error_line or "its --help lacks llama-server's flags")
+        raise _refusal(program, usage)
     found_version = _VERSION.search(ask([*start, "--version"], control, environment))
     devices = read_devices(ask([*start, "--list-devices"], control, environment))
     version = found_version[1] if found_version else "unknown version"
     return EngineInfo("server", version, devices, Dialect(program, flags, subcommand=start[1:]))
+
+
+def _refusal(program: str, usage: str) -> UnusableServer:
+    """Says what a program is whose --help is not that of a current llama-server."""
+    mentioned = set(_LONG_FLAG.findall(usage))
+    if {"--port", "--run-time-repack"} <= mentioned:
+        return OtherServer(program, "it is ik_llama.cpp, a fork that lists no devices and reports its work differently")
+    if {"--port", "--ctx-size"} <= mentioned:
+        return OtherServer(program, "it is a llama.cpp of 2024 or before, or a fork of one")
+    is_help_text = len(mentioned) > 1  # any line of which may speak of errors
+    error = None if is_help_text else llama_log.parse(usage).error_line
+    return UnusableServer(program, error or "its --help lacks llama-server's flags")
 
 
 def read_flags(usage: str) -> dict[str, bool]:

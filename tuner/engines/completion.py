@@ -59,7 +59,8 @@ class Completion(threading.Thread):
         reused: The number of the prompt's tokens that came from the cache.
         prompt: The reading of the prompt's other tokens.
         generation: The generating after the first token, which comes with the prompt.
-        first_token_at: The time.monotonic() at which the first token arrived.
+        made_at: The time.monotonic() at which the request was made.
+        first_token_at: The same for the arrival of the first token.
         error: What went wrong, in words that follow "the server".
     """
 
@@ -88,8 +89,14 @@ class Completion(threading.Thread):
         self.reused: int | None = None
         self.prompt: Progress | None = None
         self.generation: Progress | None = None
+        self.made_at = time.monotonic()
         self.first_token_at = 0.0
         self.error: str | None = None
+
+    @property
+    def has_timed_generation(self) -> bool:
+        """Whether enough tokens have been generated to give a speed."""
+        return self.generation is not None and self.generation.tokens >= LEAST_GENERATED
 
     def run(self) -> None:
         try:
@@ -151,7 +158,7 @@ class Completion(threading.Thread):
     def _is_out_of_time(self) -> bool:
         if not self.generation:
             return False
-        return self.generation.tokens >= LEAST_GENERATED and self.generation.seconds >= self._seconds
+        return self.has_timed_generation and self.generation.seconds >= self._seconds
 
 
 def _chunk_of(event: StreamEvent) -> _Chunk:

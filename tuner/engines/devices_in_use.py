@@ -1,4 +1,6 @@
-"""llama-server lists every GPU, but leaves an integrated one idle if there is a card. Only a load shows which."""
+"""What only a load tells of llama-server's devices: which it leaves idle, as it does an integrated GPU beside a card,
+and which card each one is.
+"""
 
 import contextlib
 import time
@@ -17,22 +19,21 @@ from tuner.records.engine_info import EngineInfo
 _LOAD_TIMEOUT_SECONDS = 30
 
 
-def without_idle_devices(
+def with_devices_as_loaded(
     engine: EngineInfo, control: Control | None = None, environment: Environment | None = None
 ) -> EngineInfo:
-    """Return the engine with only the devices that it uses for the sample model, or with all if it does not say."""
-    if len(engine.devices) < 2:
-        return engine
+    """Return the engine with the devices that it uses for the sample model, or as it is if it does not say."""
     deadline = time.monotonic() + _LOAD_TIMEOUT_SECONDS
     with loading_the_sample(engine, environment) as child:
         while child.wait(POLL_SECONDS / 2) is None and time.monotonic() < deadline:
             if llama_log.parse(child.log).has_placed_weights:  # It names its devices before that.
                 break
             stop_if_asked(control)
-    used_names = llama_log.parse(child.log).devices_in_use
-    if not used_names:
+    log = llama_log.parse(child.log)
+    if not log.devices_in_use:
         return engine
-    return replace(engine, devices=tuple(device for device in engine.devices if device.name in used_names))
+    used = [device for device in engine.devices if device.name in log.devices_in_use]
+    return replace(engine, devices=tuple(replace(device, pci=log.load_report.pci.get(device.name)) for device in used))
 
 
 @contextlib.contextmanager

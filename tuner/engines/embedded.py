@@ -13,6 +13,7 @@ from tuner.core.control import Control
 from tuner.core.errors import JobError
 from tuner.core.knobs import KNOBS, Config
 from tuner.engines.first_launch import stop_if_asked
+from tuner.engines.loading import with_signs_of_life
 from tuner.engines.process import Child, Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
 from tuner.llamacpp import log as llama_log
@@ -89,7 +90,7 @@ class EmbeddedEngine:
             self.child = _start_worker(self._worker_environment)
         workload = self._setup.workload
         _LOG.debug("The worker is to %s with %s", method, config.describe())
-        lines = yield from _call_worker(
+        call = _call_worker(
             self.child,
             method,
             path=self._setup.model.path,
@@ -97,6 +98,7 @@ class EmbeddedEngine:
             users=workload.users,
             config=asdict(config),
         )
+        lines = yield from with_signs_of_life(self.child, call)
         return llama_log.parse("\n".join(lines)).load_report
 
     def _time(self, phase: Phase, method: str, **arguments: Any) -> Job[Timing]:

@@ -21,6 +21,7 @@ VERSION = f"llama-cpp-python {llama_cpp.__version__}"
 _api: Any = bindings
 # These are values of the C enums ggml_log_level and ggml_backend_dev_type.
 _LOG_LEVEL_DEBUG = 1
+_DEVICE_TYPE_CPU = 0
 _DEVICE_TYPE_GPU = 1
 _DEVICE_TYPE_INTEGRATED_GPU = 2
 # These parameters point to arrays, which Weights builds itself.
@@ -47,6 +48,7 @@ class GpuListing(NamedTuple):
     description: str
     total_mib: int
     free_mib: int
+    pci: str | None
 
 
 class BatchEntry(NamedTuple):
@@ -60,6 +62,33 @@ class _TensorOverride(ctypes.Structure):
     """The C structure llama_model_tensor_buft_override, which is one rule of -ot."""
 
     _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
+
+
+class _DeviceProperties(ctypes.Structure):
+    """The C structure ggml_backend_dev_props."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("description", ctypes.c_char_p),
+        ("free_bytes", ctypes.c_size_t),
+        ("total_bytes", ctypes.c_size_t),
+        ("type", ctypes.c_int),
+        ("pci", ctypes.c_char_p),
+        ("capabilities", ctypes.c_bool * 5),
+    )
+
+
+class _PoolParameters(ctypes.Structure):
+    """The C structure ggml_threadpool_params."""
+
+    _fields_ = (
+        ("cpu_mask", ctypes.c_bool * 512),
+        ("threads", ctypes.c_int),
+        ("priority", ctypes.c_int),
+        ("poll", ctypes.c_uint32),
+        ("is_strict", ctypes.c_bool),
+        ("is_paused", ctypes.c_bool),
+    )
 
 
 def _on_log(level: int, text: bytes, _: object) -> None:
@@ -163,6 +192,7 @@ class Context:
         self._handle = _api.llama_init_from_model(weights.handle, parameters)
         if not self._handle:
             raise LlamaError("could not create the context")
+        self._pools = _attach_thread_pools(self._handle, parameters.n_threads, parameters.n_threads_batch)
         self.users = users
         self.batch_size: int = _api.llama_n_batch(self._handle)
         self._batch = _api.llama_batch_ext_init(self._handle)
@@ -194,6 +224,35 @@ class Context:
         _api.llama_sampler_free(self._sampler)
         _api.llama_batch_ext_free(self._batch)
         _api.llama_free(self._handle)
+        for pool in self._pools:
+            _cpu_function("ggml_threadpool_free", None)(pool)
+
+
+def _attach_thread_pools(context: int, threads: int, batch_threads: int) -> list[ctypes.c_void_p]:
+    """Give a context lasting threads, as llama-server does. A build without OpenMP would start them for each graph."""
+
+    def new_pool(size: int, is_paused: bool) -> ctypes.c_void_p:
+        parameters = _PoolParameters()
+        _call_ggml("ggml_threadpool_params_init", None, ctypes.byref(parameters), size)
+        parameters.is_paused = is_paused
+        return ctypes.c_void_p(_cpu_function("ggml_threadpool_new", ctypes.c_void_p)(ctypes.addressof(parameters)))
+
+    # Of two pools, the one for generation waits until a prompt has been read.
+    pools = [new_pool(threads, is_paused=batch_threads != threads)]
+    if batch_threads != threads:
+        pools.append(new_pool(batch_threads, is_paused=False))
+    attach = _api._lib.llama_attach_threadpool
+    attach.restype = None
+    attach(ctypes.c_void_p(context), pools[0], pools[-1])
+    return pools
+
+
+def _cpu_function(name: str, result_type: Any) -> Any:
+    """Return a function of the CPU back end that takes one pointer. That back end may be a library of its own."""
+    device = ctypes.c_void_p(_call_ggml("ggml_backend_dev_by_type", ctypes.c_void_p, _DEVICE_TYPE_CPU))
+    registry = ctypes.c_void_p(_call_ggml("ggml_backend_dev_backend_reg", ctypes.c_void_p, device))
+    address = _call_ggml("ggml_backend_reg_get_proc_address", ctypes.c_void_p, registry, name.encode())
+    return ctypes.CFUNCTYPE(result_type, ctypes.c_void_p)(address)
 
 
 def _call_ggml(name: str, result_type: Any, *arguments: Any) -> Any:
@@ -209,12 +268,15 @@ def _call_ggml(name: str, result_type: Any, *arguments: Any) -> Any:
 
 
 def _listing_of(device: ctypes.c_void_p) -> GpuListing:
-    name = _call_ggml("ggml_backend_dev_name", ctypes.c_char_p, device)
-    description = _call_ggml("ggml_backend_dev_description", ctypes.c_char_p, device)
-    free = ctypes.c_size_t()
-    total = ctypes.c_size_t()
-    _call_ggml("ggml_backend_dev_memory", None, device, ctypes.byref(free), ctypes.byref(total))
-    return GpuListing(name.decode(), description.decode(errors="replace"), total.value // MIB, free.value // MIB)
+    properties = _DeviceProperties()
+    _call_ggml("ggml_backend_dev_get_props", None, device, ctypes.byref(properties))
+    return GpuListing(
+        name=properties.name.decode(),
+        description=properties.description.decode(errors="replace"),
+        total_mib=properties.total_bytes // MIB,
+        free_mib=properties.free_bytes // MIB,
+        pci=properties.pci.decode().lower() if properties.pci else None,
+    )
 
 
 def _overrides_to_cpu(config: Config) -> list[_TensorOverride]:

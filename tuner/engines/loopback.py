@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 import httpx
 
 from tuner.engines.binary import start_server
+from tuner.engines.loading import with_signs_of_life
 from tuner.engines.process import Child, Environment
-from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, failure_of
 
 _LOOPBACK = "127.0.0.1"
 _PORT_TRIES = 3
 _HEALTH_CHECK_SECONDS = 0.4
-# For this long, a load that waits for the CPU or the disk counts as slow and not as hung.
-_BUSY_LOAD_SECONDS = 120
 
 
 def free_port() -> int:
@@ -33,10 +32,9 @@ class LoopbackServer:
 
     def start(self, argv: Sequence[str], environment: Environment | None = None) -> Job[Child]:
         """Start the command, and return its process once the model is loaded. Raises EngineFailure if it never is."""
-        began = time.monotonic()
         for _ in range(_PORT_TRIES):
             child = self.spawn(argv, environment)
-            is_ready = yield from self._wait_until_ready(child, began)
+            is_ready = yield from with_signs_of_life(child, self._wait_until_ready(child))
             if is_ready:
                 return child
             failure = failure_of(child)
@@ -77,10 +75,10 @@ class LoopbackServer:
         self.child = None
         self.client = None
 
-    def _wait_until_ready(self, child: Child, began: float) -> Job[bool]:
+    def _wait_until_ready(self, child: Child) -> Job[bool]:
         """Return True once the server answers, or False if it exits first."""
         last_log = ""
-        checked_at = began
+        checked_at = time.monotonic()
         while child.wait(0) is None:
             time.sleep(POLL_SECONDS)
             # A check takes CPU time from the load. A server logs a line as it gets ready, so that prompts one.
@@ -90,11 +88,7 @@ class LoopbackServer:
                 checked_at = time.monotonic()
                 if self._is_ready(child):
                     return True
-            waited = time.monotonic() - began
-            if waited < _BUSY_LOAD_SECONDS and child.is_busy():
-                yield Progress(waited, waited)  # Any growing figure tells the caller that this is not a hang.
-            else:
-                yield None
+            yield None
         return False
 
     def _is_ready(self, child: Child) -> bool:

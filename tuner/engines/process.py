@@ -14,8 +14,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
-
 from tuner.core.logs import command_for_log, secrets_of, without_secrets
 
 # The variables that a child gets on top of this process's own. An empty value unsets one.
@@ -101,15 +99,6 @@ class Child:
         """The last few thousand lines that it printed."""
         return "\n".join(self._lines.copy())
 
-    def is_busy(self) -> bool:
-        """Return whether it wants a core or waits for the disk. Only Linux can tell, so elsewhere it never is."""
-        if sys.platform != "linux":
-            return False
-        try:
-            return psutil.Process(self.pid).status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-        except psutil.Error:
-            return False
-
     def send(self, line: str) -> None:
         """Write a line to an interactive child. If it has died, whoever waits for its reply will notice."""
         assert self._process.stdin
@@ -128,7 +117,6 @@ class Child:
         """End it and all that it started. This returns once its memory is released and `log` is complete."""
         own_exit_code = self._process.poll()
         self._cleanup.close()
-        self._process.kill()
         self.wait(_EXIT_WAIT_SECONDS)
         if self._process.stdin:
             with contextlib.suppress(OSError):

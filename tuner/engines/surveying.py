@@ -1,22 +1,26 @@
 """Looking at the PC: its hardware, and the engine that would tune on it."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError, JobError
 from tuner.core.options import EngineChoice
-from tuner.engines.binary import UnusableServer, inspect_server
-from tuner.engines.devices_in_use import without_idle_devices
+from tuner.engines.binary import OtherServer, UnusableServer, inspect_server
+from tuner.engines.devices_in_use import with_devices_as_loaded
 from tuner.engines.embedded import OWN_DIALECT, inspect_embedded
 from tuner.engines.first_launch import Stopped
 from tuner.engines.places import chosen_server, find_servers
 from tuner.engines.process import Environment
 from tuner.engines.remote import with_remote_devices
+from tuner.hardware.gpu import Gpu
 from tuner.hardware.machine import find_machine
+from tuner.hardware.telemetry import free_vram_mib
 from tuner.llamacpp.config_files import ConfigRefused
+from tuner.llamacpp.gpu_matching import possible_gpus
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Survey
 
@@ -50,6 +54,7 @@ def survey(
         JobError: The embedded engine does not start, or the survey was stopped.
     """
     machine = find_machine()
+    free_vram = {gpu: free_vram_mib(gpu) for gpu in machine.gpus}  # before any child of ours takes some
     wants_gpu = bool(machine.gpus) and not cpu_only
     llama_server: EngineInfo | None = None
     warnings: list[str] = []
@@ -73,8 +78,9 @@ def survey(
         chosen = _embedded_with_gpu(control, environment) or llama_server
     else:
         chosen = llama_server
-    if chosen.kind == "server":
-        chosen = without_idle_devices(chosen, control, environment)
+    if chosen.kind == "server" and chosen.devices and max(len(chosen.devices), len(machine.gpus)) > 1:
+        chosen = with_devices_as_loaded(chosen, control, environment)
+    chosen = _with_free_vram_at_most(chosen, free_vram)
 
     problems = []
     if not llama_server:
@@ -98,6 +104,16 @@ def needs_fetching(found: Survey) -> bool:
     return any(_FETCH_ADVICE in warning for warning in found.warnings)
 
 
+def _with_free_vram_at_most(engine: EngineInfo, free_vram: Mapping[Gpu, float | None]) -> EngineInfo:
+    """Some back ends overlook other programs: HIP on Windows counts only its own process, and ROCm omits graphics."""
+    devices = []
+    for device in engine.devices:
+        readings = [free_vram[gpu] for gpu in possible_gpus(device, engine.devices, list(free_vram))]
+        most_free = max((math.inf if mib is None else math.floor(mib) for mib in readings), default=math.inf)
+        devices.append(replace(device, free_mib=min(device.free_mib, most_free)))
+    return replace(engine, devices=tuple(devices))
+
+
 def _best_server(
     wants_gpu: bool, control: Control | None, environment: Environment | None
 ) -> tuple[EngineInfo | None, list[str]]:
@@ -107,6 +123,9 @@ def _best_server(
     for place in find_servers():
         try:
             info = inspect_server(place.program, control, environment)
+        except OtherServer as error:
+            warnings.append(f"{place.program} was passed over: {error.cause}.")
+            continue
         except UnusableServer as error:
             if Path(place.program).stem != "llama":  # Other programs have that name too.
                 warnings.append(f"{place.program} was passed over, as it does not work: {error.cause}.")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import psutil
 
 from tuner.core.units import size_text
-from tuner.hardware import nvml
+from tuner.hardware import nvml, windows_api
 from tuner.hardware.cpu import Cpu
 from tuner.hardware.gauges import used_mib, users_of
 from tuner.hardware.gpu import Gpu
@@ -125,10 +125,12 @@ def _our_pids() -> set[int]:
 
 
 def _cpu_seconds_by_pid() -> dict[int, float]:
+    if sys.platform == "win32":  # There psutil lists the whole system anew for each protected process.
+        return windows_api.cpu_seconds_by_pid()
     seconds = {}
     for process in psutil.process_iter(["cpu_times"]):
         times = process.info["cpu_times"]
-        if times and process.pid != 0:  # On Windows, process 0 collects the idle time.
+        if times:
             seconds[process.pid] = times.user + times.system
     return seconds
 

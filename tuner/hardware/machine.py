@@ -1,6 +1,7 @@
 """The machine as a whole."""
 
 import platform
+import re
 from dataclasses import dataclass
 
 import psutil
@@ -23,6 +24,18 @@ class Machine:
     ram_available_mib: float
     gpus: tuple[Gpu, ...]  # NVIDIA's first, then the other cards, then integrated GPUs
     driver: str | None  # the version of NVIDIA's driver
+    is_wsl: bool = False  # it is Linux inside Windows
+
+    @property
+    def has_windows_drivers(self) -> bool:
+        """Whether Windows manages the VRAM, and so moves what does not fit into RAM."""
+        return self.system == "Windows" or self.is_wsl
+
+    @property
+    def default_threads(self) -> int:
+        """The threads that llama.cpp takes without -t. It leaves slow cores out only if they are Intel's, on Linux."""
+        takes_all_cores = self.system == "Windows" or re.search("AMD|aarch64|arm", self.cpu.name)
+        return self.cpu.cores if takes_all_cores else self.cpu.fast_cores
 
 
 def find_machine() -> Machine:
@@ -36,4 +49,5 @@ def find_machine() -> Machine:
         ram_available_mib=available / MIB,
         gpus=find_gpus(),
         driver=nvml.driver_version(),
+        is_wsl="microsoft" in platform.release().lower(),
     )

@@ -18,7 +18,7 @@ _THROTTLING = 0x08 | 0x20 | 0x40 | 0x80
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, UnicodeDecodeError):  # Some drivers give a garbled name under WSL2.
         return None
 
 

@@ -1,4 +1,4 @@
-"""Calls into Windows, through ctypes: its display adapters, and the performance counters that Task Manager shows.
+"""Calls into Windows, through ctypes: its display adapters, its processes, and Task Manager's performance counters.
 
 DXGI gives each adapter's name and memory, and the graphics kernel (D3DKMT) its type and PCI address. The constants and
 structures follow Microsoft's headers. pywin32 covers only the counters, and would add megabytes to the installer.
@@ -6,6 +6,7 @@ structures follow Microsoft's headers. pywin32 covers only the counters, and wou
 
 import contextlib
 import ctypes
+import struct
 import sys
 import threading
 import uuid
@@ -34,6 +35,13 @@ _TYPE_INDIRECT_DISPLAY = 1 << 6
 _PDH_FMT_LARGE = 0x400  # Values are 64-bit integers.
 _PDH_MORE_DATA = 0x800007D2
 _PDH_GOOD_STATUSES = 0, 1  # PDH_CSTATUS_VALID_DATA and PDH_CSTATUS_NEW_DATA
+
+_SYSTEM_PROCESS_INFORMATION = 5
+_STATUS_INFO_LENGTH_MISMATCH = 0xC0000004
+# Of each 64-bit SYSTEM_PROCESS_INFORMATION: the offset to the next, the user and kernel times, and the process id.
+_PROCESS_RECORD = struct.Struct("<I36xqq24xQ")
+_TICKS_PER_SECOND = 10_000_000
+_IDLE_PROCESS = 0
 
 
 def system_library(name: str) -> Any:
@@ -148,6 +156,31 @@ def _query_adapter(luid: Any, kind: int, count: int) -> tuple[int, ...] | None:
         if status == 0:
             return tuple(answer)
     return None
+
+
+def cpu_seconds_by_pid() -> dict[int, float]:
+    """Return the CPU time of every process, protected ones included, from one listing of the system."""
+    query = system_library("ntdll.dll").NtQuerySystemInformation
+    size = c_uint32(1 << 19)
+    while True:
+        listing = ctypes.create_string_buffer(2 * size.value)  # Processes may start before the next call.
+        status = c_uint32(query(_SYSTEM_PROCESS_INFORMATION, listing, len(listing), byref(size))).value
+        if status != _STATUS_INFO_LENGTH_MISMATCH:
+            return read_process_records(listing.raw) if status == 0 else {}
+
+
+def read_process_records(data: bytes) -> dict[int, float]:
+    """Return the CPU seconds by process id, without the process that collects the idle time."""
+    seconds = {}
+    offset = 0
+    while offset + _PROCESS_RECORD.size <= len(data):
+        to_next, user_ticks, kernel_ticks, pid = _PROCESS_RECORD.unpack_from(data, offset)
+        if pid != _IDLE_PROCESS:
+            seconds[pid] = (user_ticks + kernel_ticks) / _TICKS_PER_SECOND
+        if not to_next:
+            break
+        offset += to_next
+    return seconds
 
 
 class _CounterValue(ctypes.Structure):  # PDH_FMT_COUNTERVALUE

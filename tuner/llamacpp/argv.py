@@ -6,6 +6,7 @@ from tuner.core.knobs import KNOBS, Config
 from tuner.llamacpp.fixed_flags import CPU_ONLY, kept_options
 from tuner.llamacpp.flags import Option, words_of
 from tuner.llamacpp.placement import devices_of, is_remote
+from tuner.llamacpp.split_modes import split_mode
 from tuner.records.engine_info import Ability, Dialect
 from tuner.records.setup import Setup
 
@@ -28,6 +29,8 @@ def build_has(knob: str, dialect: Dialect) -> bool:
 def can_vary(knob: str, setup: Setup) -> bool:
     """Returns whether trials may give the knob values of their own: it works here, and the user does not hold it."""
     if knob not in setup.knobs or not build_has(knob, setup.engine.dialect):
+        return False
+    if knob in ("devices", "split") and split_mode(setup) == "none":  # -mg counts within the devices as they are
         return False
     is_pinned = getattr(setup.fixed.pinned, knob) is not None
     return not is_pinned and KNOBS[knob].variable not in setup.fixed.environment

@@ -14,6 +14,7 @@ from tuner.records.engine_info import Dialect, EngineInfo
 from tuner.records.setup import FixedFlags, Setup
 
 FITTING = ("--fit", "--fit-target", "--fit-ctx")  # a tuning places the model itself, and so replaces these
+CACHE_KNOBS = ("cache_type_k", "cache_type_v")
 CPU_ONLY = ("-dev", "none")
 LOCAL_PAGES_ONLY = ("--cors-origins", "localhost")
 KNOB_OF = {spelling: flag.knob for spelling, flag in FLAGS.items() if flag.knob}
@@ -54,6 +55,12 @@ def kept_options(setup: Setup) -> list[Option]:
 def exported_options(setup: Setup) -> list[Option]:
     """Returns the fixed flags that the export has, other than the knobs."""
     return [*kept_options(setup), *parse(setup.fixed.export_only, setup.engine.dialect.flags)]
+
+
+def foreign_cache_types(setup: Setup) -> list[str]:
+    """Returns the cache types that trials run with although they are none of llama.cpp's own."""
+    given = (option for option in kept_options(setup) if KNOB_OF.get(option[0]) in CACHE_KNOBS)
+    return list(dict.fromkeys(option[-1] for option in given))
 
 
 def is_knob(option: Option, knobs: Collection[str]) -> bool:

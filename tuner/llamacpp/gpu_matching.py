@@ -29,20 +29,34 @@ class _Evidence(NamedTuple):
 def match_gpus(devices: Sequence[Device], gpus: Sequence[Gpu], pci: Mapping[str, str] | None = None) -> dict[str, Gpu]:
     """Returns the GPU of each local device that has one, by the device's name.
 
-    `pci` has the address of each device, which llama.cpp logs when it loads. Without it, name, size and order decide.
+    `pci` has the addresses that llama.cpp logged in a load. For a device with no address, name, size and order decide.
     """
     local = [device for device in devices if not is_remote(device)]
-    by_address = {gpu.pci: gpu for gpu in gpus}
-    matched = {name: by_address[address] for name, address in (pci or {}).items() if address in by_address}
+    matched = {}
     candidates = []
     for device in local:
+        address = (pci or {}).get(device.name, device.pci)
         for gpu in gpus:
+            if _is_a_slice(device, gpu):
+                continue
+            if address and address == gpu.pci:
+                matched[device.name] = gpu
             if evidence := _evidence(device, gpu):
                 candidates.append((evidence, device, gpu))
     for _, device, gpu in sorted(candidates, key=lambda candidate: candidate[0], reverse=True):
         if device.name not in matched and gpu not in matched.values():
             matched[device.name] = gpu
     return {device.name: matched[device.name] for device in local if device.name in matched}
+
+
+def possible_gpus(device: Device, devices: Sequence[Device], gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Returns the GPU of one of the devices, together with its twins if no address tells them apart."""
+    likeliest = match_gpus(devices, gpus).get(device.name)
+    if not likeliest:
+        return []
+    if device.pci and device.pci == likeliest.pci:
+        return [likeliest]
+    return [gpu for gpu in gpus if (gpu.name, gpu.total_mib) == (likeliest.name, likeliest.total_mib)]
 
 
 def watched_gpus(devices: Sequence[Device], gpus: Sequence[Gpu]) -> dict[str, Gpu]:
@@ -66,6 +80,13 @@ def set_aside_mib(device: Device, machine: Machine) -> float:
 @functools.lru_cache(64)
 def _gpu_of(device: Device, gpus: tuple[Gpu, ...]) -> Gpu | None:
     return match_gpus([device], gpus).get(device.name)
+
+
+def _is_a_slice(device: Device, gpu: Gpu) -> bool:
+    """A part of a card, as MIG makes, has the card's name and address. The card's free memory says nothing of it."""
+    if gpu.unified or not gpu.total_mib:
+        return False
+    return device.total_mib < (1 - _SIMILAR_SIZE) * gpu.total_mib
 
 
 def _evidence(device: Device, gpu: Gpu) -> _Evidence | None:

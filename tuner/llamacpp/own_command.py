@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tuner.core.errors import InputError
-from tuner.core.knobs import DEFAULT_BATCH, KNOBS, Config, Value
+from tuner.core.knobs import CACHE_TYPES, DEFAULT_BATCH, KNOBS, Config, Value
 from tuner.core.options import Options, OwnCommand
 from tuner.llamacpp.context_size import written_slots
 from tuner.llamacpp.fixed_flags import (
+    CACHE_KNOBS,
     CPU_ONLY,
     FITTING,
     KNOB_OF,
@@ -27,7 +28,7 @@ from tuner.llamacpp.fixed_flags import (
     translated_options,
 )
 from tuner.llamacpp.flag_table import FLAGS, is_preset, look_up, name_of
-from tuner.llamacpp.flags import FALSE, Option, last_values, words_of
+from tuner.llamacpp.flags import FALSE, Option, last_values, parse, words_of
 from tuner.llamacpp.secrets import SECRETS, secret_of, secrets_in
 from tuner.llamacpp.translation import CURRENT_BUILD, Translation, translate
 from tuner.llamacpp.variables import is_harmless
@@ -57,6 +58,8 @@ def classify_flags(
     Only those of `knobs` that the engine can apply count as knobs. The flag of any other is an ordinary fixed flag.
     """
     knobs = tuple(name for name in KNOBS if name in knobs and (engine.kind == "server" or KNOBS[name].works_embedded))
+    foreign_types = _foreign_cache_types(options) if engine.kind == "server" and engine.dialect.is_at_hand else ()
+    knobs = tuple(name for name in knobs if name not in foreign_types)
     words = options.fixed_flags
     if options.cpu_only and engine.devices:
         words += CPU_ONLY
@@ -74,6 +77,16 @@ def names_its_model_plainly(command: OwnCommand) -> bool:
         case () | ("-hf", _) | ("-hf", _, "-hff", _):
             return True
     return False
+
+
+def _foreign_cache_types(options: Options) -> set[str]:
+    """Returns the knobs that are given a type of a fork's. They become ordinary flags, which the server judges."""
+    own = options.command.flags if options.command else ()
+    foreign = set()
+    for option in [*own, *parse(options.fixed_flags)]:
+        if len(option) == 2 and KNOB_OF.get(option[0]) in CACHE_KNOBS and option[1] not in CACHE_TYPES:
+            foreign.add(KNOB_OF[option[0]])
+    return foreign
 
 
 def _classify_command(

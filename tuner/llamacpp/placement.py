@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tuner.core.knobs import Config
 from tuner.models.model import Layer, Model
 from tuner.records.engine_info import Device
-from tuner.records.trials import HOST, is_host_buffer
+from tuner.records.trials import HOST, device_of_buffer
 
 NO_DEVICES = "none"
 # A rule with a repeated group could take for ever to match, so its effect is left to the dry runs.
@@ -99,7 +99,7 @@ def _target_of(tensor: str, rules: tuple[str, ...]) -> str | None:
             continue
         try:
             if re.search(pattern, tensor):
-                return HOST if is_host_buffer(buffer) else buffer
+                return device_of_buffer(buffer)
         except re.error:  # llama.cpp will say what is wrong with it
             continue
     return None

@@ -14,7 +14,6 @@ from tuner.records.trials import Phase
 
 PROOF_SLACK = 16  # a context counts as full this many tokens from its end; the server stops short of the last
 _WARM_UP_TOKENS = 48
-_WARM_UP_SECONDS = 0.5  # a slower one is skipped, since first-call costs are then small beside the probe
 _FILL_STEP_SECONDS = 6.0
 _FINAL_GEN_TOKENS = 12
 _FINAL_GEN_SECONDS = 60
@@ -51,17 +50,13 @@ class Probes:
         self._model = model
         self._workload = workload
 
-    def probe(
-        self, config: Config, duration: ProbeDuration, depth: Callable[[], int], cold: bool = False
-    ) -> Iterator[Step]:
-        """Yield the workload's requests, each cut to the whole micro-batches that the duration allows.
+    def probe(self, config: Config, duration: ProbeDuration, depth: Callable[[], int]) -> Iterator[Step]:
+        """Yield a warm-up, and the workload's requests, each cut to the whole micro-batches that the duration allows.
 
-        `cold` asks for a warm-up however slow it is, as when the weights may still be on disk.
+        llama.cpp's own warm-up is two tokens, which touch few of the experts in RAM and send none to the GPU.
         """
         warm_up_tokens = min(_WARM_UP_TOKENS, self._workload.ctx // 2)
-        warm_up_seconds = self._model.seconds(config, "pp", warm_up_tokens, 0)
-        if cold or warm_up_seconds < _WARM_UP_SECONDS:
-            yield Step("pp", warm_up_tokens, warm_up_seconds, warm_up=True)
+        yield Step("pp", warm_up_tokens, self._model.seconds(config, "pp", warm_up_tokens, 0), warm_up=True)
 
         requests = self._workload.requests
         if requests[0].cached:
@@ -98,20 +93,20 @@ class Probes:
             # At the end of the context every token counts towards the proof, however long it takes.
             yield self._generate(config, final_tokens, depth(), _FINAL_GEN_SECONDS)
 
-    def fixed_probe(self, config: Config, duration: ProbeDuration, cold: bool = True) -> list[Step]:
+    def fixed_probe(self, config: Config, duration: ProbeDuration) -> list[Step]:
         """Return a probe that is planned beforehand, so that each of its repetitions does the same work."""
         steps: list[Step] = []
 
         def depth() -> int:
             return sum(step.tokens for step in steps if not step.warm_up)
 
-        for step in self.probe(config, duration, depth, cold):
+        for step in self.probe(config, duration, depth):
             steps.append(step)
         return steps
 
     def probe_seconds(self, config: Config, duration: ProbeDuration) -> float:
-        """Predict the time of a probe, without loading the model."""
-        return sum(step.expected_seconds for step in self.fixed_probe(config, duration, cold=False))
+        """Predict the timed part of a probe, without the load and the warm-up."""
+        return sum(step.expected_seconds for step in self.fixed_probe(config, duration) if not step.warm_up)
 
     def fill_seconds(self, config: Config) -> float:
         """Predict the time that it takes to fill the whole context."""

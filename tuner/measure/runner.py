@@ -44,6 +44,7 @@ class TrialRequest:
     on_timed: Callable[[Timing, bool], None]  # the second argument says whether the step was a warm-up
     reserve_mib: dict[str, float]  # by device; the trial ends as soon as less is free
     losing_pp: float = 0.0  # a prompt read slower than this takes longer than the best whole request
+    is_ruled_out: bool = False  # it has frozen the PC, so it fails without being loaded
 
 
 @dataclass
@@ -96,6 +97,8 @@ class Runner:
         outcome: Outcome = "ok"
         detail = ""
         try:
+            if request.is_ruled_out:
+                raise EngineFailure("crash", "the PC froze or restarted when this last ran, so it was not run again")
             loading = engine.load(request.config)
             measured.report = yield from self.watcher.watch(loading, request.load_seconds, request.patience)
             if loads_weights:

@@ -14,12 +14,13 @@ _IMPLIED_WINDOW = {"llama4": 8192, "gemma2": 4096}
 _ATTENTION_PERIOD = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4}
 # These are described wholly by their files.
 _SELF_DESCRIBING = {
-    "command-r", "deepseek", "deepseek2", "falcon", "gemma", "gemma4", "glm4", "glm4moe", "gpt2", "granite",
-    "granitehybrid", "granitemoe", "jamba", "lfm2", "lfm2moe", "llama", "mamba", "mamba2", "minimax-m2", "mistral3",
-    "nemotron_h", "nemotron_h_moe", "olmo", "olmoe", "phi2", "phi3", "qwen2", "qwen2moe", "qwen2vl", "qwen3",
-    "qwen3moe", "qwen3vl", "qwen3vlmoe", "smollm3", "starcoder2",
+    "command-r", "deepseek", "deepseek2", "deepseek32", "falcon", "gemma", "gemma4", "glm-dsa", "glm4", "glm4moe",
+    "gpt2", "granite", "granitehybrid", "granitemoe", "jamba", "lfm2", "lfm2moe", "llama", "mamba", "mamba2",
+    "minimax-m2", "mistral3", "nemotron_h", "nemotron_h_moe", "olmo", "olmoe", "phi2", "phi3", "qwen2", "qwen2moe",
+    "qwen2vl", "qwen3", "qwen3moe", "qwen3vl", "qwen3vlmoe", "smollm3", "starcoder2",
 }  # fmt: skip
 KNOWN_ARCHITECTURES = frozenset({*_SELF_DESCRIBING, *_WINDOW_PERIOD, *_ATTENTION_PERIOD})
+_GLM_5_2_CONTEXT = 1 << 20  # llama.cpp tells that version from the earlier ones by this
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,15 @@ class Attention:
     window: int = 0  # the tokens that it looks back on, or 0 for all
     flops: int = 0  # for each pair of a new token and an earlier one
     state_bytes: int = 0  # recurrent state, per slot
+    is_for_drafts: bool = False  # its cache is in the second context, which multi-token prediction makes
 
 
 def attention_of(keys: Metadata, layer: int) -> Attention:
     heads = keys.number("attention.head_count", layer=layer)
     kv_heads = keys.number("attention.head_count_kv", heads, layer)
     period = keys.number("full_attention_interval", _ATTENTION_PERIOD.get(keys.architecture, 1)) or 1
-    if not heads or not kv_heads or not _is_every_nth(layer, period):
+    is_for_drafts = layer >= keys.number("block_count") - keys.number("nextn_predict_layers")
+    if not heads or not kv_heads or not (_is_every_nth(layer, period) or is_for_drafts):
         return Attention(state_bytes=_state_bytes(keys, layer))
 
     window = _window(keys, layer)
@@ -53,7 +56,18 @@ def attention_of(keys: Metadata, layer: int) -> Attention:
         return Attention(window=window, flops=flops)
     is_latent = keys.number("attention.key_length_mla") > 0  # MLA recovers the values from the keys.
     value_width = 0 if is_latent else kv_heads * value_length
-    return Attention(kv_heads * key_length, value_width, window, flops)
+    key_width = kv_heads * key_length
+    if _has_indexer(keys, layer) and not is_for_drafts:
+        key_width += keys.number("attention.indexer.key_length")
+    return Attention(key_width, value_width, window, flops, is_for_drafts=is_for_drafts)
+
+
+def _has_indexer(keys: Metadata, layer: int) -> bool:
+    """Sparse attention picks its tokens by small keys, which are cached too. Some layers reuse another's choice."""
+    is_usual = True
+    if keys.architecture == "glm-dsa" and keys.number("context_length") >= _GLM_5_2_CONTEXT:
+        is_usual = layer < 2 or layer % 4 == 2
+    return bool(keys.number("attention.indexer.types", is_usual, layer))
 
 
 def _is_every_nth(layer: int, period: int) -> bool:

@@ -193,6 +193,8 @@ def _check_magic(path: Path, start: bytes) -> None:
 
 def _parse(path: Path, cursor: _Cursor, file_bytes: int) -> Header:
     _magic, version = cursor.numbers("I", 2)
+    if version and version % (1 << 16) == 0:  # a small number, read in the wrong order
+        raise InputError(f"{path} is big-endian, for IBM Z and the like. Get the ordinary, little-endian file.")
     if version not in (2, 3):
         raise InputError(f"{path} has GGUF version {version}; llama.cpp reads 2 and 3. Get a current conversion.")
     tensor_count = cursor.count("Q", MAX_TENSORS, "tensors")

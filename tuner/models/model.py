@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -19,6 +19,8 @@ EXPERT_TENSORS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 FFN_TENSORS = r"\.ffn_(up|down|gate)\."
 _SHARD = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE)
 _INPUT_TENSOR = re.compile("token_embd|pos_embd|position_embd")
+_LAZY_TABLE = "per_layer_token_embd.weight"
+_LAZY_ARCHITECTURES = ("gemma4", "qwen4exp", "deepseek41")  # llama.cpp can read that table's rows as they are needed
 _LAYER = re.compile(r"blk\.(\d{1,6})\.")
 
 
@@ -36,6 +38,9 @@ class Layer:
     ffn: Weights
     rest: Weights
     attention: Attention
+
+
+_UNLOADED = Layer(Weights(), Weights(), Weights(), Attention())
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,18 @@ class Model:
     expert_count: int
     experts_used: int
     layers: tuple[Layer, ...]
-    input_bytes: int  # The input embeddings always stay in RAM.
+    input_bytes: int  # The input embeddings never go to a GPU. This is the part of them that is in RAM.
     output: Weights
     tied_bytes: int  # the part of `output` that is the input's embedding used again
     largest_tensor_bytes: int
+    lazy_table_bytes: int = 0  # the part of the input that llama.cpp can leave on disk
+    on_disk_bytes: int = 0  # the part that it does leave there
+    mtp_layers: tuple[Layer, ...] = ()  # what the last of `layers` hold if they are loaded, for multi-token prediction
+
+    @property
+    def drafts_for_itself(self) -> bool:
+        """Whether its layers for multi-token prediction are loaded."""
+        return self.layers[-1].attention.is_for_drafts
 
     @property
     def files(self) -> list[str]:
@@ -77,6 +90,18 @@ class Model:
     def is_known(self) -> bool:
         """Whether the memory formula covers this architecture."""
         return self.architecture in KNOWN_ARCHITECTURES
+
+    def as_loaded(self, leaves_table_on_disk: bool, with_mtp: bool) -> "Model":
+        """Return the model with or without the two parts that llama.cpp's flags decide on."""
+        on_disk_bytes = self.lazy_table_bytes if leaves_table_on_disk else 0
+        trunk = self.layers[: len(self.layers) - len(self.mtp_layers)]
+        last_layers = self.mtp_layers if with_mtp else (_UNLOADED,) * len(self.mtp_layers)
+        return replace(
+            self,
+            layers=trunk + last_layers,
+            input_bytes=self.input_bytes + self.on_disk_bytes - on_disk_bytes,
+            on_disk_bytes=on_disk_bytes,
+        )
 
     def facts(self) -> dict[str, str]:
         """Return its main properties as text, by their labels."""
@@ -117,11 +142,13 @@ def open_model(path: str | PathLike[str]) -> Model:
     if not any(tensor.name == "output.weight" for tensor in outputs):
         tied = [tensor for tensor in inputs if tensor.name == "token_embd.weight"]
 
-    # The last layers may be for multi-token prediction. They are not loaded, but still count for -ngl.
+    # The last layers may be for multi-token prediction. They count for -ngl even when they are not loaded.
     count = keys.number("block_count")
     loaded = range(count - keys.number("nextn_predict_layers"))
     layers = [_layer(by_layer[index], attention_of(keys, index)) for index in loaded]
-    layers += [_layer([], Attention()) for _ in range(count - len(layers))]
+    mtp = range(len(layers), count)
+    layers += [_UNLOADED] * len(mtp)
+    lazy = [tensor for tensor in inputs if tensor.name == _LAZY_TABLE and keys.architecture in _LAZY_ARCHITECTURES]
     tokens = headers[0].metadata.get("tokenizer.ggml.tokens")
     return Model(
         path=str(paths[0]),
@@ -143,6 +170,8 @@ def open_model(path: str | PathLike[str]) -> Model:
         output=_weights(outputs + tied),
         tied_bytes=_weights(tied).bytes,
         largest_tensor_bytes=max((tensor.bytes for index in loaded for tensor in by_layer[index]), default=0),
+        lazy_table_bytes=_weights(lazy).bytes,
+        mtp_layers=tuple(_layer(by_layer[index], attention_of(keys, index)) for index in mtp if by_layer[index]),
     )
 
 

@@ -67,7 +67,7 @@ def _needed_ubatch(setup: Setup, given: Flags) -> tuple[int, str]:
         return max(current, setup.options.prompt_tokens or 0), "An input to embed or rank"
     has_projector = "--mmproj" in given or "--mmproj-url" in given
     if has_projector and "--no-mmproj" not in given:
-        image_tokens = [_number(given, flag) or 0 for flag in ("--image-min-tokens", "--image-max-tokens")]
+        image_tokens = [number_of(given, flag) or 0 for flag in ("--image-min-tokens", "--image-max-tokens")]
         return max(min(current, _LARGEST_IMAGE_TOKENS), *image_tokens), "With some projectors, an image"
     return 0, ""
 
@@ -98,18 +98,26 @@ def _draft_mib(setup: Setup, given: Flags) -> float:
     draft = _open_draft(given["--model-draft"], status.st_mtime_ns)
     if draft is None:
         return status.st_size / MIB
-    config = Config(
-        ngl=_number(given, "--gpu-layers-draft"),
-        cache_type_k=_cache_type(given, "--cache-type-k-draft"),
-        cache_type_v=_cache_type(given, "--cache-type-v-draft"),
-    )
-    buffers = Formula(draft, devices, Slots(setup.workload.total_ctx)).buffers(config)
+    if draft.mtp_layers and not draft.layers[0].rest.bytes:  # it is only the head of another model
+        draft = replace(draft, layers=draft.mtp_layers)
+    types = draft_cache_types(given)
+    config = replace(types, ngl=number_of(given, "--gpu-layers-draft"))
+    buffers = Formula(draft, devices, Slots(setup.workload.total_ctx, draft_types=types)).buffers(config)
     return buffers[devices[0].name if devices else HOST].total_mib
 
 
-def _number(given: Flags, flag: str) -> int | None:
+def draft_cache_types(given: Flags) -> Config:
+    """Return the types of a draft's cache, which do not follow the model's own."""
+    return Config(
+        cache_type_k=_cache_type(given, "--cache-type-k-draft"),
+        cache_type_v=_cache_type(given, "--cache-type-v-draft"),
+    )
+
+
+def number_of(given: Flags, flag: str) -> int | None:
+    """Return a flag's value if it is a plain count."""
     text = given.get(flag, "")
-    return int(text) if re.fullmatch("[0-9]{1,5}", text) else None
+    return int(text) if re.fullmatch("[0-9]{1,6}", text) else None
 
 
 def _cache_type(given: Flags, flag: str) -> str | None:

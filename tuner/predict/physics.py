@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 from tuner.core.knobs import DEFAULT_UBATCH, KNOBS, LARGEST_NUMBER, Config, Knob, Value
 from tuner.hardware.cpu import Cpu
 from tuner.llamacpp.placement import is_remote, place, streaming_device
+from tuner.llamacpp.split_modes import usable_devices
 from tuner.models.model import Model
 from tuner.predict.memory.formula import bytes_per_token, is_quantised
 from tuner.predict.memory.splitting import kind_of
@@ -288,7 +289,7 @@ class Physics:
 
     @classmethod
     def of(cls, setup: Setup) -> "Physics":
-        return cls(setup.model, setup.engine.devices, setup.machine.cpu, setup.workload.users, setup.fixed.overrides)
+        return cls(setup.model, usable_devices(setup), setup.machine.cpu, setup.workload.users, setup.fixed.overrides)
 
     def describe(self, segment: Segment) -> Description:
         return self._cached_description(segment)

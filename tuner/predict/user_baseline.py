@@ -22,7 +22,7 @@ def explicit_config(setup: Setup, placed: Config) -> Config:
     """
     assert setup.yours
     given = setup.yours.config.settings()
-    threads = given.get("threads", setup.machine.cpu.fast_cores)
+    threads = given.get("threads", setup.machine.default_threads)
     settings: dict[str, Any] = {
         "ubatch": DEFAULT_UBATCH,
         "batch": DEFAULT_BATCH,

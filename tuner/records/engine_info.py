@@ -12,7 +12,8 @@ class Device:
     name: str  # such as CUDA0
     description: str
     total_mib: float
-    free_mib: float  # with the back end's own context already taken off
+    free_mib: float  # with the back end's own context already taken off, and no more than the system says is free
+    pci: str | None = None  # its address, if the engine has told it
 
 
 class Ability(StrEnum):
@@ -24,6 +25,7 @@ class Ability(StrEnum):
     FLASH_ATTENTION_MODES = auto()  # -fa takes "on", "off" or "auto"; in earlier builds it is a switch
     LOAD_MODES = auto()  # --load-mode has replaced --no-mmap and --mlock
     SPECULATION_TYPES = auto()  # --spec-type chooses how tokens are drafted
+    LAZY_TABLES = auto()  # it leaves a very large table of embeddings on disk
     PROMPT_CACHE = auto()  # it keeps earlier prompts in RAM
     CHECKPOINTS = auto()  # it keeps copies of the state that cannot be rolled back
     SAVED_SLOTS = auto()  # it saves a slot to a file
@@ -41,6 +43,7 @@ _FLAG_THAT_SHOWS = {
     Ability.FLASH_ATTENTION_MODES: "--flash-attn",
     Ability.LOAD_MODES: "--load-mode",
     Ability.SPECULATION_TYPES: "--spec-type",
+    Ability.LAZY_TABLES: "--lazy-mode",
     Ability.PROMPT_CACHE: "--cache-ram",
     Ability.CHECKPOINTS: "--ctx-checkpoints",
     Ability.SAVED_SLOTS: "--slot-save-path",

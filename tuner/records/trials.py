@@ -1,5 +1,6 @@
 """What a tuning run finds: trials and the result. These are stored, so fields may be added but never changed."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,9 +25,11 @@ FAILURES: tuple[Outcome, ...] = ("out_of_memory", "crash", "timeout")
 HOST = "Host"
 
 
-def is_host_buffer(name: str) -> bool:
-    """Returns whether a buffer that llama.cpp's log names, such as CPU_Mapped or CUDA_Host, lies in RAM."""
-    return name.startswith("CPU") or name.endswith("_Host")
+def device_of_buffer(name: str) -> str:
+    """Returns where a buffer that llama.cpp names lies: HOST for CPU_Mapped or CUDA_Host, and MTL0 for MTL0_Mapped."""
+    if name.startswith("CPU") or name.endswith("_Host") or name == "AMX":
+        return HOST
+    return re.sub("_(Mapped|Private|Split)$", "", name)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,7 @@ class Trial:
         sitting: A number that goes up at each pause and each resumption.
         crowded: Whether other programs competed for the cores while it was timed.
         displaced: Whether it was stopped because another program had taken the VRAM that it needed.
+        froze: Whether the PC froze or restarted during it. Such a setting is not tried again.
     """
 
     number: int
@@ -138,6 +142,7 @@ class Trial:
     sitting: int = 0
     crowded: bool = False
     displaced: bool = False
+    froze: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, Config, Value
 from tuner.hardware.cpu import Cpu
 from tuner.llamacpp.argv import can_vary
+from tuner.llamacpp.fixed_flags import foreign_cache_types
 from tuner.llamacpp.placement import NO_DEVICES
 from tuner.predict.memory.formula import is_quantised
 from tuner.predict.memory.splitting import line_ups
@@ -81,6 +82,10 @@ def _ubatches(setup: Setup) -> Sequence[Value | None]:
     return _nearest_first(sizes, DEFAULT_UBATCH)
 
 
+def _attention_modes(setup: Setup) -> Sequence[Value | None]:
+    return [None] if foreign_cache_types(setup) else [None, "off"]  # a quantised cache needs flash attention
+
+
 def _cache_types(setup: Setup) -> Sequence[Value | None]:
     return [None, "q8_0"] if setup.options.allow_cache_quantisation else [None]
 
@@ -98,7 +103,7 @@ def _threads(setup: Setup) -> Sequence[Value | None]:
 GROUPS = {
     "devices": KnobGroup(_devices, handicap=0),
     "ubatch": KnobGroup(_ubatches, {"batch": lambda size: max(size, DEFAULT_BATCH)}, is_always_set=True, handicap=0),
-    "flash_attn": KnobGroup(lambda setup: [None, "off"]),
+    "flash_attn": KnobGroup(_attention_modes),
     "cache_type_k": KnobGroup(_cache_types, {"cache_type_v": lambda key_type: key_type}),
     "load_mode": KnobGroup(_load_modes),
     "threads": KnobGroup(_threads, is_always_set=True, handicap=0.003),

@@ -22,14 +22,16 @@ from tuner.llamacpp.argv import build_has, can_vary
 from tuner.llamacpp.config_files import check_config_files, config_warning
 from tuner.llamacpp.context_size import longest_context, workload_for
 from tuner.llamacpp.file_paths import locate_model, with_absolute_paths, with_files_found
-from tuner.llamacpp.fixed_flags import KNOB_OF, checked_options, layer_limits
+from tuner.llamacpp.fixed_flags import KNOB_OF, checked_options, foreign_cache_types, layer_limits
 from tuner.llamacpp.flag_table import FLAGS
 from tuner.llamacpp.flag_variables import variable_options, variables_to_unset
 from tuner.llamacpp.flags import last_values, parse, words_of
-from tuner.llamacpp.gpu_matching import match_gpus
+from tuner.llamacpp.gpu_matching import possible_gpus
+from tuner.llamacpp.loaded_parts import with_model_as_loaded
 from tuner.llamacpp.network_exposure import guarded
 from tuner.llamacpp.own_command import classify_flags
 from tuner.llamacpp.placement import NO_DEVICES
+from tuner.llamacpp.split_modes import check_split_mode
 from tuner.llamacpp.variables import command_variables, shell_variables
 from tuner.models.model import Model, open_model
 from tuner.predict.companions import with_companions
@@ -156,7 +158,14 @@ def assemble(options: Options, model: Model, found: Survey, knobs: Collection[st
         yours=flags.yours,
         knobs=flags.knobs,
     )
-    return with_companions(setup)
+    warnings = [*setup.warnings, *check_split_mode(setup)]
+    if unknown := foreign_cache_types(setup):
+        warnings.append(
+            f"The memory formula does not know the cache type {' or '.join(unknown)}. "
+            "It takes the size of f16 until the engine's dry run has given the true one."
+        )
+    setup = replace(setup, warnings=tuple(warnings))
+    return with_companions(with_model_as_loaded(setup))
 
 
 def _with_threads_counted(options: Options, cpu: Cpu) -> Options:
@@ -233,10 +242,10 @@ def _reserve(options: Options, found: Survey) -> tuple[int, ...]:
     devices = found.engine.devices
     if options.vram_reserve is not None:
         return (options.vram_reserve,) * len(devices)
-    gpus = match_gpus(devices, found.machine.gpus)
     reserves = []
     for device in devices:
-        may_be_shared = device.name not in gpus or gpus[device.name].shared
+        gpus = possible_gpus(device, devices, found.machine.gpus)
+        may_be_shared = not gpus or any(gpu.shared for gpu in gpus)
         reserves.append(_SHARED_RESERVE_MIB if may_be_shared else _OWN_RESERVE_MIB)
     return tuple(reserves)
 

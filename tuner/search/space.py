@@ -17,6 +17,7 @@ from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, KNOBS, Config, Value
 from tuner.core.units import size_text
 from tuner.llamacpp.argv import can_vary
 from tuner.llamacpp.placement import NO_DEVICES, is_remote
+from tuner.llamacpp.split_modes import usable_devices
 from tuner.predict.memory.formula import gpu_weights_mib
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.engine_info import Device
@@ -42,6 +43,7 @@ class Space:
         self._pinned: Settings = setup.fixed.pinned.settings()
         self._derives_split = len(setup.engine.devices) > 1 and can_vary("split", setup)
         self._failed: set[Config] = set()
+        self._ruled_out: set[Config] = set()
         self._dropped_values: set[tuple[str, Value]] = set()
         self.unplaced: Settings = {knob: self._pinned.get(knob) for knob in LADDER_KNOBS}
         self.ladders = self._make_ladders()
@@ -128,7 +130,16 @@ class Space:
         """Return whether the configuration is predicted to fit, and has nothing that is known to fail."""
         if config in self._failed or not self._dropped_values.isdisjoint(config.settings().items()):
             return False
+        if self.is_ruled_out(config):
+            return False
         return self._memory.fits_gpus(config) and self._memory.spare_ram_mib(config) >= 0
+
+    def rule_out(self, config: Config) -> None:
+        """Forbid a configuration with any number of threads, since memory is the likelier cause of a freeze."""
+        self._ruled_out.add(_without_threads(config))
+
+    def is_ruled_out(self, config: Config) -> bool:
+        return bool(self._ruled_out) and _without_threads(config) in self._ruled_out
 
     def is_within_ranges(self, config: Config) -> bool:
         ranges = self._setup.options.ranges
@@ -169,7 +180,8 @@ class Space:
         available = f"{size_text(setup.machine.ram_mib)} of RAM"
         if setup.engine.devices:
             reserves = zip(setup.engine.devices, setup.reserve_mib, strict=True)
-            vram = sum(max(0, device.free_mib - reserve) for device, reserve in reserves)
+            usable = usable_devices(setup)
+            vram = sum(max(0, device.free_mib - reserve) for device, reserve in reserves if device in usable)
             available += f" and {size_text(vram)} of usable VRAM"
         held = " with the knobs that you fixed" if self._pinned or setup.options.ranges else ""
         raise InputError(
@@ -201,7 +213,7 @@ class Space:
         return ",".join(names) or NO_DEVICES
 
     def _default_family(self) -> Config:
-        threads = self._pinned.get("threads", self._setup.machine.cpu.fast_cores)
+        threads = self._pinned.get("threads", self._setup.machine.default_threads)
         settings = {"ubatch": DEFAULT_UBATCH, "batch": DEFAULT_BATCH, "threads": threads, "batch_threads": threads}
         settings |= self._pinned
         settings["ubatch"] = min(settings["ubatch"], settings["batch"])  # as llama.cpp cuts it
@@ -313,6 +325,10 @@ class Space:
 
     def _allowed(self, configs: Iterable[Config]) -> Iterator[Config]:
         return (config for config in configs if self.allows(config))
+
+
+def _without_threads(config: Config) -> Config:
+    return config.with_settings(dict.fromkeys(_THREAD_KNOBS))
 
 
 def _fewest_changes_first(values: Mapping[str, Sequence[Value | None]]) -> Iterator[dict[str, Value | None]]:

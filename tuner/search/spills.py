@@ -54,7 +54,7 @@ def may_spill_unseen(setup: Setup) -> bool:
     """Return whether a GPU of this machine could spill without any reading showing it."""
     watched = watched_gpus(setup.engine.devices, setup.machine.gpus)
     return any(
-        setup.machine.system == "Windows" or device.name not in watched or vendor_of(device.description) == "AMD"
+        setup.machine.has_windows_drivers or device.name not in watched or vendor_of(device.description) == "AMD"
         for device in setup.engine.devices
         if not is_remote(device)
     )

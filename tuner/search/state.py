@@ -13,6 +13,7 @@ from tuner.core.units import MIB
 from tuner.llamacpp.argv import server_argv
 from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.placement import devices_of
+from tuner.llamacpp.split_modes import usable_devices
 from tuner.measure.probes import PROOF_SLACK, ProbeDuration, Probes, Step
 from tuner.measure.rounds import slow_timings
 from tuner.measure.vram_loss import vram_taken
@@ -71,6 +72,7 @@ class SearchState:
     ) -> None:
         """`earlier` holds the trials of other sessions with the same model, engine, machine and context."""
         self.setup = setup
+        self._usable_devices = usable_devices(setup)
         self.memory = MemoryPredictor(setup)
         self.space = Space(setup, self.memory, groups)
         self.model = SpeedModel(Physics.of(setup))
@@ -126,6 +128,14 @@ class SearchState:
         }
         self._learn_load_rate()
         self._refit()
+
+    def rule_out(self, config: Config) -> None:
+        """Never run a configuration that froze the PC, nor its like. The defaults count as they would be placed."""
+        self.space.rule_out(config)
+        self.space.rule_out(self.explicit(config))
+
+    def is_ruled_out(self, config: Config) -> bool:
+        return self.space.is_ruled_out(config) or self.space.is_ruled_out(self.explicit(config))
 
     def tell_in_passing(self, config: Config, timings: Sequence[Timing]) -> None:
         """Learn from the timings so far of a trial that is still running, so that its next step can be sized."""
@@ -302,7 +312,7 @@ class SearchState:
 
     def reserve_for(self, config: Config) -> dict[str, float]:
         """Return the MiB that must stay free on each GPU that the configuration uses."""
-        used = devices_of(self.setup.engine.devices, config)
+        used = devices_of(self._usable_devices, config)
         is_exempt = self._is_exempt_from_reserve(config)
         return {
             device.name: FULL_MIB if is_exempt else max(reserve, FULL_MIB)
@@ -349,7 +359,7 @@ class SearchState:
     def _would_keep_reserve(self, trial: Trial) -> bool:
         """Return whether an earlier session's trial would keep the reserve with the VRAM that is free today."""
         reserve = self.reserve_for(trial.config)
-        for device in devices_of(self.setup.engine.devices, trial.config):
+        for device in devices_of(self._usable_devices, trial.config):
             room_gained = device.free_mib - trial.room_mib.get(device.name, 0)
             if trial.least_free_mib.get(device.name, -math.inf) + room_gained < reserve[device.name]:
                 return False
@@ -365,7 +375,7 @@ class SearchState:
 
     def trial_seconds(self, config: Config, duration: ProbeDuration) -> float:
         """Return how long a trial with probes of that duration is expected to take."""
-        return self.run_seconds(config, self.probes.fixed_probe(config, duration, cold=False))
+        return self.run_seconds(config, self.probes.fixed_probe(config, duration))
 
     def run_seconds(self, config: Config, steps: Sequence[Step]) -> float:
         """Return how long a trial with those steps is expected to take, from the engine's start to its end."""

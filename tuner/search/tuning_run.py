@@ -83,10 +83,9 @@ class TuningRun:
         self, role: Role, config: Config, why: str, duration: ProbeDuration, yours: bool = False
     ) -> Watched[Trial]:
         """Run a short trial that times a part of each of the user's requests."""
-        is_first = not any(trial.timings for trial in self.state.trials)
 
         def steps() -> Iterable[Step]:
-            return self.state.probes.probe(config, duration, self.depth, is_first)
+            return self.state.probes.probe(config, duration, self.depth)
 
         return (yield from self.run(role, config, why, steps, yours))
 
@@ -218,6 +217,7 @@ class TuningRun:
             on_timed=on_timed,
             reserve_mib=state.reserve_for(config) if must_keep_reserve else {},
             losing_pp=self._losing_pp() if role == "search" else 0.0,
+            is_ruled_out=state.is_ruled_out(config),
         )
 
     def _losing_pp(self) -> float:

@@ -1,6 +1,8 @@
 """Whether one session's measurements hold for another session, or for this machine as it is now."""
 
+import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,19 +77,21 @@ def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Tr
 
     Those sessions were run on this machine, and differ from `setup` at most in their requests and their goal.
     """
-    found: list[list[Trial]] = []
+    others = (session for session in alike_sessions(store, setup) if session.id != own_id)
+    return [session.trials for session in itertools.islice(others, _MOST_EARLIER_SESSIONS)]
+
+
+def alike_sessions(store: Store, setup: Setup) -> Iterator[Session]:
+    """Yields the sessions of this machine whose trials hold for `setup`, the newest first."""
     for entry in store.entries():
-        if entry.imported or entry.model != setup.model.path or entry.id == own_id or not entry.trials:
+        if entry.imported or entry.model != setup.model.path or not entry.trials:
             continue
         try:
             session = store.load(entry.id, telemetry=False)
         except JobError:
             continue  # a damaged session is no reason not to tune
         if _has_same_conditions(session.setup, setup):
-            found.append(session.trials)
-        if len(found) == _MOST_EARLIER_SESSIONS:
-            break
-    return found
+            yield session
 
 
 def warm_start_of(session: Session) -> list[list[Trial]]:

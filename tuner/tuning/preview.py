@@ -82,7 +82,7 @@ def device_uses(setup: Setup, memory: MemoryPredictor, config: Config) -> dict[s
             name=gpu.description,
             total_mib=gpu.total_mib,
             others_mib=gpu.total_mib - gpu.free_mib,
-            buffers=buffers[gpu.name],
+            buffers=buffers.get(gpu.name, Buffers()),
             reserve_mib=reserve,
             scratch_mib=gpu.free_mib - buffers[gpu.name].total_mib - free[gpu.name] if is_used else 0,
         )

@@ -24,6 +24,7 @@ from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
 from tuner.sessions.acceptance import require_acceptance
 from tuner.sessions.compatibility import differences, earlier_trials, model_change, named_server
+from tuner.sessions.freezes import frozen_settings, marked_as_running, record_freezes
 from tuner.sessions.lock import sole_run
 from tuner.sessions.store import Store, new_id
 
@@ -51,6 +52,7 @@ def tune(options: Options, control: Control | None = None, began: float | None =
     with sole_run():
         setup = _prepare_in_time(options, control, clock.now())
         store = Store()
+        record_freezes(store)
         # These are read even if they are not used, so that a damaged store is found before the run starts.
         earlier = earlier_trials(store, setup)
         if not options.use_earlier_sessions:
@@ -123,6 +125,7 @@ def _go_on(
     """Add a run to a saved session: the whole search, or the proof of the `chosen` setting."""
     with sole_run():
         store = Store()
+        record_freezes(store)
         session = store.load(session_id, telemetry=False)  # under the lock, so that no other run adds to it
         require_acceptance(session, accept)
         clock = Clock(session.at + seconds_since(began))
@@ -181,9 +184,17 @@ def _run(
         count = sum(map(len, earlier))
         yield Notice(clock.now(), "info", f"Starting from {count} earlier trials of this model on this machine.")
     state = SearchState(setup, earlier)
+    for config, frozen_id in frozen_settings(Store(), setup).items():
+        state.rule_out(config)
+        warning = (
+            f"The PC froze or restarted while it ran {config.describe()}, so that is not tried again. "
+            f"If the cause was something else, delete session {frozen_id}."
+        )
+        yield Notice(clock.now(), "warning", warning)
     state.tell(*past)
     run = stages(TuningRun(state, clock, control, begins_at))
-    yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
+    with marked_as_running(session_id):
+        yield from _while_unchanged(setup.model, explaining_a_slow_start(run))
 
 
 def _while_unchanged(model: Model, run: Generator[Event, None, None]) -> Generator[Event, None, None]:

@@ -20,7 +20,7 @@ def test_the_pages_follow_the_model_and_the_form(qtbot, open_window, rig):
     assert page.memory_plot.view.getPlotItem().items
     assert page.speed_plot.view.getPlotItem().items
     qtbot.keyClicks(page.vram, " lots")
-    shows("The VRAM cannot be")
+    shows("VRAM cannot be")
     assert "Does not fit" not in visible_text(page)
 
     page.vram.clear()

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import random
-import resource
 import string
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 
 from app.cli import arguments
 from app.main import main
+from tests.support.runs import linux_only
 from tuner.core import logs
 from tuner.core.logs import command_for_log, log_path, logging_to_file
 from tuner.engines.process import Child
@@ -38,7 +38,7 @@ def test_a_childs_command_exit_and_last_lines_are_logged_once():
     assert f"Child {child.pid} started: GGML_A=1 " in text and "exit(3)' --ctx\n" in text
     assert text.count(f"Child {child.pid} ended with exit code 3") == 1 and "was stopped" in text
     assert "\n    line 80\n" in text and "\n    line 99\n" in text and "line 79" not in text
-    assert log_path().stat().st_mode & 0o777 == 0o600
+    assert sys.platform == "win32" or log_path().stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -131,9 +131,12 @@ def test_a_file_that_cannot_be_renamed_keeps_its_records(home, monkeypatch):
 
 
 def forbid_growing_files():
+    import resource  # Windows has none
+
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
 
+@linux_only
 @pytest.mark.parametrize("fault", ["full", "read-only", "not a folder"])
 def test_a_log_that_cannot_be_written_breaks_no_command(home, fault):
     if fault == "not a folder":
@@ -168,12 +171,12 @@ def test_doctor_names_the_log_and_debug_shows_it(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("GGUF_TUNER_HOME", str(tmp_path / "data"))
     assert main(["doctor"]) == 0
     output, errors = capsys.readouterr()
-    assert "log: " in output and "data/gguf-tuner.log\n" in output and errors == ""
+    assert "log: " in output and f"data{os.sep}gguf-tuner.log\n" in output and errors == ""
     assert "tuner.engines.worker" in log_path().read_text() and " DEBUG " not in log_path().read_text()
 
     assert main(["doctor", "--json", "--debug"]) == 0
     output, errors = capsys.readouterr()
-    assert json.loads(output)["data"]["log"].endswith("data/gguf-tuner.log")
+    assert json.loads(output)["data"]["log"].endswith(f"data{os.sep}gguf-tuner.log")
     assert "tuner.engines.worker" in errors and " DEBUG " in log_path().read_text()
 
 
@@ -195,6 +198,7 @@ def test_every_command_has_debug(capsys, command):
     assert "--debug" in capsys.readouterr().out
 
 
+@linux_only
 def test_the_installers_check_fails_on_an_error_and_on_no_log(tmp_path, monkeypatch):
     script = (Path(__file__).parents[3] / "packaging/checks/common.sh").read_text()
     function = script[script.index("no_fault_in() {") :].partition("\n}")[0] + "\n}"

@@ -1,8 +1,10 @@
 import httpx
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.engines.binary import inspect_server, read_devices, read_flags
+from tuner.engines import binary
+from tuner.engines.binary import UnusableServer, inspect_server, read_devices, read_flags
 from tuner.engines.completion import Completion
 from tuner.engines.protocol import Progress
 
@@ -56,3 +58,29 @@ def test_generated_line_separators_and_broken_text_do_not_break_the_stream():
     completion.run()
     assert (completion.error, completion.conversation, completion.prompt) == (None, [1, 2, 7, 7, 7], Progress(5, 0.1))
     assert (completion.generation.tokens, round(completion.generation.seconds, 6)) == (2, 0.04)
+
+
+INDENTED_HELP = """usage: llama-server [options]
+
+general:
+
+  -c,    --ctx-size N             size of the prompt context
+  -ub,   --ubatch-size N          physical maximum batch size
+         --port PORT              port to listen
+         --check-tensors          check model tensor data for invalid values
+"""
+
+
+@pytest.mark.parametrize(
+    ("printed", "words"),
+    [
+        (INDENTED_HELP + "  -rtr,   --run-time-repack       repack tensors", "cannot be tuned on: it is ik_llama.cpp"),
+        (INDENTED_HELP, "cannot be tuned on: it is a llama.cpp of 2024"),
+        ("  --quiet  hide errors\n  --strict  stop at an unknown key", "its --help lacks llama-server's flags"),
+        ("error while loading shared libraries: libcudart.so.12", "not a working llama-server: error while loading"),
+    ],
+)
+def test_a_program_with_another_help_text_is_named_for_what_it_is(monkeypatch, printed, words):
+    monkeypatch.setattr(binary, "ask", lambda *_: printed + "\nfailed with exit code 1")
+    with pytest.raises(UnusableServer, match=words):
+        inspect_server("llama-server")

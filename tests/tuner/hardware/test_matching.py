@@ -72,6 +72,13 @@ def test_where_the_system_is_silent_the_name_tells_unified_memory(description, s
     assert not shares_ram(Device("RPC0", description, 8000, 8000), machine_with())
 
 
+def test_a_mig_slice_is_not_given_its_whole_cards_readings():
+    card = Gpu(0, "NVIDIA H100 80GB HBM3", "0000:18:00.0", 81559, False)
+    part = Device("CUDA0", "NVIDIA H100 80GB HBM3 MIG 1g.10gb", 9984, 9890)
+    assert match_gpus([part], [card]) == match_gpus([part], [card], {"CUDA0": card.pci}) == {}
+    assert match_gpus([Device("CUDA0", card.name, 81079, 80551)], [card]) == {"CUDA0": card}
+
+
 def test_the_system_overrules_the_name():
     device = Device("ROCm0", "AMD Radeon Graphics", 16304, 16000)
     card, apu = machine_with(GPUS[4]), machine_with(GPUS[8])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tuner.hardware.cpu import Cpu, cpu_of
 from tuner.hardware.gpu import Gpu
 from tuner.hardware.topology import read_windows_records
-from tuner.hardware.windows_api import Adapter
+from tuner.hardware.windows_api import Adapter, read_process_records
 from tuner.hardware.windows_gpus import find_gauges
 
 CARD = Adapter("AMD Radeon RX 7800 XT", 0x1_0000F3A8, "0000:03:00.0", 16176, 32000, False)
@@ -82,3 +82,17 @@ def test_cores_follow_efficiency_classes_groups_and_affinity(records, allowed, e
 @given(st.integers(0, len(HYBRID)), st.binary(max_size=40))
 def test_damaged_records_lose_no_core_before_the_damage(cut, noise):
     assert len(read_windows_records(HYBRID[:cut] + noise, None).cores) >= cut // len(core(1) + CACHE)
+
+
+def process_record(pid, user_seconds, kernel_seconds, threads=1, is_last=False):
+    size = 256 + 80 * threads
+    record = bytearray(size)
+    struct.pack_into("<II", record, 0, 0 if is_last else size, threads)
+    struct.pack_into("<qq", record, 0x28, int(user_seconds * 1e7), int(kernel_seconds * 1e7))
+    struct.pack_into("<Q", record, 0x50, pid)
+    return bytes(record)
+
+
+def test_one_listing_gives_every_process_but_the_idle_one():
+    listing = process_record(0, 0, 9000, 16) + process_record(4, 0, 12, 200) + process_record(812, 1.5, 2, is_last=True)
+    assert read_process_records(listing + b"\xff" * 999) == {4: 12, 812: 3.5}

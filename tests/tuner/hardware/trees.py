@@ -1,5 +1,9 @@
 """Constructed /sys and /proc trees, in the kernel's documented formats."""
 
+import sys
+
+import pytest
+
 MIB = 1 << 20
 AMD_IDS = "1.0.0\n744C,\tC8,\tAMD Radeon RX 7900 XTX\n744C,\tCC,\tAMD Radeon RX 7900 XT\n"
 PCI_IDS = (
@@ -15,6 +19,8 @@ def write(root, files):
 
 
 def add_gpu(root, pci, files):
+    if sys.platform == "win32":
+        pytest.skip("a PCI address has colons, which Windows forbids in a folder's name")
     device, drm = root / "sys/devices/pci0000:00" / pci, root / "sys/class/drm"
     write(device, files)
     write(root, {"usr/share/libdrm/amdgpu.ids": AMD_IDS, "usr/share/misc/pci.ids": PCI_IDS})

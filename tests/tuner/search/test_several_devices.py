@@ -1,4 +1,3 @@
-import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,8 +8,9 @@ from hypothesis import strategies as st
 
 import tuner
 from app.main import main
-from tests.support import CARD, cli_json, setup_for, wait_for
+from tests.support import CARD, cli_json, setup_for
 from tests.support.handoffs import saved_session
+from tests.support.rpc import free_address
 from tuner import Config, Options, events, open_model
 from tuner.predict.memory.formula import Formula, Slots
 from tuner.predict.memory.splitting import line_ups, share_layers
@@ -82,6 +82,19 @@ def test_the_split_follows_the_placement_unless_it_is_held(rig):
     assert {(config.devices, config.split) for config in held.space.edges()} == {(None, "3,1")}
 
 
+def test_the_first_trial_on_two_cards_keeps_the_reserve(rig):
+    script = """
+import sys, tuner
+run = tuner.tune(tuner.Options(model=sys.argv[1], ctx=32768, prompt_tokens=8000, gen_tokens=300, vram_reserve=256))
+first = next(event.trial for event in run if isinstance(event, tuner.events.TrialEnded))
+run.close()
+print(first.role, first.outcome, *first.least_free_mib)
+"""
+    with rig.powered_on(rig.machine_named("two-cards,load_gbs=100")) as env:
+        seen = subprocess.check_output([sys.executable, "-c", script, rig.MODELS_DIR / "qwen3-30b-a3b.gguf"], env=env)
+    assert seen.split() == [b"search", b"ok", b"CUDA0", b"CUDA1"]
+
+
 def test_a_gpu_that_shares_the_ram_counts_once(rig):
     path, config = rig.MODELS_DIR / "qwen3-30b-a3b.gguf", Config(ngl=49)
     setup = setup_for(path, [Device("Vulkan0", "Some GPU", 24576, 24000)], ram_mib=16384, ctx=4096)
@@ -103,30 +116,6 @@ print(buffers["CUDA1"].weights_mib / buffers["CUDA0"].weights_mib)
     with rig.powered_on(rig.machine_named("two-cards,load_gbs=100")) as env:
         ratio = subprocess.check_output([sys.executable, "-c", script, rig.MODELS_DIR / "mistral-7b.gguf"], env=env)
     assert 8 < float(ratio) < 12
-
-
-def free_address():
-    with socket.socket() as finder:
-        finder.bind(("127.0.0.1", 0))
-        return finder.getsockname()
-
-
-def listens(address):
-    with socket.socket() as caller:
-        return caller.connect_ex(address) == 0
-
-
-@pytest.fixture
-def rpc_servers(rig):
-    servers = {}
-    for host, port in (free_address(), free_address()):
-        command = [rig.REAL_DIR / "ggml-rpc-server", "-H", host, "-p", str(port), "-t", "1"]
-        servers[f"{host}:{port}"] = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        wait_for(lambda address=(host, port): listens(address))
-    yield servers
-    for server in servers.values():
-        server.kill()
-        server.wait()
 
 
 def test_remote_devices_are_in_the_plan(rpc_servers, real_server, sample):

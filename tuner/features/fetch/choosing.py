@@ -26,6 +26,9 @@ _MACHINE_CODE = {(8, 6): (11, 1), (8, 9): (11, 8), (12, 0): (12, 8), (10, 3): (1
 _OLDEST_CARD = (5, 0)
 _OLDEST_CARD_OF_CUDA_13 = (7, 5)
 _BLACKWELL = (10, 0)
+# The oldest glibc that runs what llama.cpp's release workflow builds on each of its two systems.
+_GLIBC_OF_UBUNTU_22_04 = (2, 34)
+_GLIBC_OF_UBUNTU_24_04 = (2, 38)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Target:
     has_gpu: bool
     driver_cuda: Version | None = None
     capabilities: tuple[Version | None, ...] = ()  # the compute capability of each NVIDIA GPU
+    glibc: Version | None = None  # on Linux, if it tells
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,10 @@ def this_pc() -> Target:
             f"llama-server is fetched only for Windows and Linux on x64 or ARM64, and this is {platform.system()} "
             f"on {platform.machine()}. Install it with your package manager."
         )
-    return Target(system, processor, bool(find_machine().gpus), nvml.cuda_version(), nvml.compute_capabilities())
+    library, version = platform.libc_ver()
+    numbers = re.match(r"(\d+)\.(\d+)", version) if library == "glibc" else None
+    glibc = (int(numbers[1]), int(numbers[2])) if numbers else None
+    return Target(system, processor, bool(find_machine().gpus), nvml.cuda_version(), nvml.compute_capabilities(), glibc)
 
 
 def suitable_builds(releases: Sequence[Release], target: Target, only: str | None = None) -> list[Build]:
@@ -80,12 +87,7 @@ def suitable_builds(releases: Sequence[Release], target: Target, only: str | Non
 
     Releases that come earlier in the list win ties.
     """
-    if only:
-        backends = [only]
-    elif target.has_gpu:
-        backends = ["cuda", "vulkan", "cpu"]
-    else:
-        backends = ["cpu"]
+    backends = [backend for backend in _wanted_backends(target, only) if not _lacks_glibc(backend, target)]
     offered = [build for release in releases for build in _complete_builds(release, target)]
     chosen = []
     for backend in backends:
@@ -94,7 +96,38 @@ def suitable_builds(releases: Sequence[Release], target: Target, only: str | Non
     return chosen
 
 
-def why_not_cuda(target: Target) -> str:
+def why_not_tried(builds: Sequence[Build], target: Target, only: str | None = None) -> list[str]:
+    """Return a sentence for each back end that this PC would want, but that its system or its driver rules out."""
+    causes = []
+    for backend in _wanted_backends(target, only):
+        if backend == "cuda" and not (only or target.capabilities):
+            continue
+        if target.glibc and _lacks_glibc(backend, target):
+            causes.append(
+                f"The {BACKENDS[backend]} build needs glibc {dotted(_glibc_for(backend, target))}, "
+                f"and this system has {dotted(target.glibc)}."
+            )
+        elif backend == "cuda" and not any(build.backend == "cuda" for build in builds):
+            causes.append(_why_not_cuda(target))
+    return causes
+
+
+def _wanted_backends(target: Target, only: str | None) -> list[str]:
+    if only:
+        return [only]
+    return ["cuda", "vulkan", "cpu"] if target.has_gpu else ["cpu"]
+
+
+def _glibc_for(backend: str, target: Target) -> Version:
+    is_made_on_22_04 = backend in ("cpu", "vulkan") and target.processor == "x64"
+    return _GLIBC_OF_UBUNTU_22_04 if is_made_on_22_04 else _GLIBC_OF_UBUNTU_24_04
+
+
+def _lacks_glibc(backend: str, target: Target) -> bool:
+    return target.glibc is not None and target.glibc < _glibc_for(backend, target)
+
+
+def _why_not_cuda(target: Target) -> str:
     driver = f"is for CUDA {dotted(target.driver_cuda)}" if target.driver_cuda else "names no CUDA version"
     cards = ", ".join(dotted(each) if each else "unknown" for each in target.capabilities)
     return f"No CUDA build suits: the NVIDIA driver {driver}, and the compute capability is {cards or 'unknown'}."

@@ -17,7 +17,7 @@ from tuner.engines.binary import UnusableServer
 from tuner.engines.first_launch import FIRST_LAUNCH, Stopped
 from tuner.engines.places import CHECKED, builds_dir
 from tuner.features.fetch.checking import check
-from tuner.features.fetch.choosing import BACKENDS, Build, Target, suitable_builds, this_pc, why_not_cuda
+from tuner.features.fetch.choosing import BACKENDS, Build, Target, suitable_builds, this_pc, why_not_tried
 from tuner.features.fetch.downloading import bytes_held, download, file_of
 from tuner.features.fetch.github import GitHub
 from tuner.features.fetch.progress import Fetched, Fetching
@@ -76,10 +76,7 @@ def _first_that_works(
 ) -> Generator[Fetching | Fetched, None, None]:
     yield Fetching("Looking up llama.cpp's releases…")
     builds = suitable_builds(github.releases(), target, backend)
-    passed_over = []
-    wants_cuda = backend == "cuda" or (not backend and target.capabilities)
-    if wants_cuda and not any(build.backend == "cuda" for build in builds):
-        passed_over.append(why_not_cuda(target))
+    passed_over = why_not_tried(builds, target, backend)
     for build in builds:
         _LOG.info("Fetching the %s build of %s.", build.title, build.tag)
         try:

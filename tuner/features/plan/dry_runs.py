@@ -6,15 +6,17 @@ from dataclasses import replace
 
 from tuner.core.control import Control
 from tuner.core.knobs import Config
+from tuner.core.units import MIB
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import Engine, EngineFailure
 from tuner.engines.server import ServerEngine
 from tuner.features.plan.memory import DryRun, MemoryLayout, MemoryPlanner
 from tuner.features.plan.scenario import Scenario
+from tuner.llamacpp.fixed_flags import foreign_cache_types
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Setup
-from tuner.records.trials import Buffers
+from tuner.records.trials import HOST, Buffers
 from tuner.sessions.lock import is_occupied
 
 _TIMEOUT_SECONDS = 60
@@ -64,7 +66,7 @@ def _on_real_devices(layout: MemoryLayout, engine: EngineInfo) -> tuple[Setup, C
         return None
     if engine.devices != setup.engine.devices:
         is_one_card_for_another = len(engine.devices) == len(setup.engine.devices) == 1
-        if setup.model.is_known and not is_one_card_for_another:
+        if setup.model.is_known and not foreign_cache_types(setup) and not is_one_card_for_another:
             return None
         config = replace(config, devices=None, split=None)
     return replace(setup, engine=engine, reserve_mib=(0,) * len(engine.devices)), config
@@ -105,6 +107,8 @@ def _beside_formula(layout: MemoryLayout, real: Setup, config: Config, reported:
     calculated_by_name, reported_by_name = {}, {}
     for name, (device, formula) in zip(names, calculated.items(), strict=True):
         report = reported.get(device, Buffers())
+        if device == HOST:  # a dry run counts the table that a load leaves on disk
+            report = replace(report, weights_mib=max(0, report.weights_mib - real.model.on_disk_bytes / MIB))
         calculated_by_name[name] = formula
         reported_by_name[name] = Buffers(
             best_known(formula.weights_mib, report.weights_mib),

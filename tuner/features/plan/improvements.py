@@ -12,8 +12,9 @@ from tuner.features.plan.memory import MemoryLayout, MemoryPlanner
 from tuner.features.plan.records import Lever, Purchase
 from tuner.features.plan.scenario import Scenario
 from tuner.features.plan.speed import Speedometer
-from tuner.features.plan.what_if import MOST_CARD_GIB, WhatIf
+from tuner.features.plan.what_if import MOST_CARD_GIB, WhatIf, card_mib_for
 from tuner.features.plan.wording import rate_text, shortfall_text
+from tuner.llamacpp.fixed_flags import foreign_cache_types
 from tuner.predict.speed_model import PHASES
 from tuner.records.setup import Survey
 from tuner.records.trials import HOST
@@ -100,17 +101,18 @@ def _more_vram(planner: MemoryPlanner, layout: MemoryLayout, speedometer: Speedo
     if not on_gpu:
         return None
     gpus = on_gpu.gpus.values()
-    needed_mib = sum(use.others_mib + use.needed_mib + use.reserve_mib for use in gpus)
+    machine = layout.setup.machine
     if not layout.setup.engine.devices:
-        more_mib = needed_mib
-        text = f"A GPU with {size_text(needed_mib)} of VRAM would hold everything"
+        more_mib = card_mib_for(sum(use.needed_mib + use.reserve_mib for use in gpus), machine)
+        text = f"A GPU with {size_text(more_mib)} of VRAM would hold everything"
     elif on_gpu.fits:
         more_mib = 0
         text = "The VRAM that is there would hold everything, with other flags"
     else:
-        more_mib = needed_mib - sum(use.total_mib for use in gpus)
+        more_mib = sum(use.others_mib + use.needed_mib + use.reserve_mib - use.total_mib for use in gpus)
         if more_mib <= 0:  # the cards have enough together, but a layer cannot be cut in two
             more_mib = sum(use.missing_mib for use in gpus)
+        more_mib = card_mib_for(more_mib, machine) - card_mib_for(0, machine)  # a larger card keeps more back
         text = f"{shortfall_text(more_mib)} more VRAM would hold everything on the GPU"
 
     if not speedometer:
@@ -126,7 +128,8 @@ def _all_on_gpu(planner: MemoryPlanner) -> MemoryLayout | None:
     """
     setup = planner.setup
     if not setup.engine.devices:
-        gib = min(MOST_CARD_GIB, math.ceil(planner.lay_out().needed_mib / 1024) + _IMAGINED_CARD_SPARE_GIB)
+        card_mib = card_mib_for(planner.lay_out().needed_mib, setup.machine)
+        gib = min(MOST_CARD_GIB, math.ceil(card_mib / 1024) + _IMAGINED_CARD_SPARE_GIB)
         with_card = WhatIf(vram_gib=(gib,)).applied_to(Survey(setup.machine, setup.engine))
         planner = planner.with_knobs(devices=None).copy(
             machine=with_card.machine, engine=with_card.engine, reserve_mib=(_IMAGINED_CARD_RESERVE_MIB,)
@@ -150,6 +153,8 @@ def _faster_part(layout: MemoryLayout, speedometer: Speedometer, rate: Estimate)
 def _smaller_cache(planner: MemoryPlanner, layout: MemoryLayout) -> Purchase | None:
     is_short_of_memory = not layout.fits or (layout.gpus and layout.in_ram_mib)
     if not is_short_of_memory or layout.config.flash_attn == "off":  # a quantised V cache needs flash attention
+        return None
+    if foreign_cache_types(layout.setup):
         return None
     smaller = planner.with_knobs(cache_type_k="q8_0", cache_type_v="q8_0").lay_out()
     saved_mib = layout.cache_mib - smaller.cache_mib

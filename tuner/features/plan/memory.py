@@ -18,6 +18,7 @@ from tuner.tuning.preview import DeviceUse, device_uses
 
 _LEAST_SYSTEM_RAM_MIB = 512
 _NEGLIGIBLE_MIB = 2
+_TIGHT_SHARE = 0.05  # of a device's memory; a browser or the formula's error can take this much
 # These two weigh a dry run's differences from a layout, in doublings of the context or the users.
 _CACHE_PLACE_DISTANCE = 8
 _OTHER_KNOBS_DISTANCE = 0.01
@@ -57,6 +58,19 @@ class MemoryLayout:
             return mib
         mib -= self.setup.model.input_bytes / MIB  # the embeddings always stay in RAM, and cost no time
         return mib if mib >= _NEGLIGIBLE_MIB else 0.0
+
+    def tight_devices(self, is_fixed: bool) -> dict[str, float]:
+        """Returns the MiB to spare on each device where the layout only just fits.
+
+        --fit fills the GPUs on purpose once a part is in RAM, and adapts to what is free. So that is never tight.
+        """
+        if not self.fits:
+            return {}
+        uses = {HOST: self.devices[HOST]}
+        if is_fixed or not self.in_ram_mib:
+            uses = self.gpus | uses
+        spare = {name: use.room_mib - use.needed_mib for name, use in uses.items()}
+        return {name: mib for name, mib in spare.items() if mib < _TIGHT_SHARE * uses[name].total_mib}
 
     @property
     def argv(self) -> tuple[str, ...]:

@@ -105,12 +105,16 @@ def plan_for(options: Options, model: Model, real: Survey, what_if: WhatIf, cont
 
     workload = layout.setup.workload
     user_counts = _user_counts_to_plot(workload.users, limits, limits_on_gpu or limits)
+    verdict = wording.fit_verdict(layout)
+    if tight := layout.tight_devices(scenario.is_fixed):
+        verdict += f" {wording.tightness_text(tight)}"
     return Plan(
         model=model.name,
         ctx=workload.ctx,
         users=workload.users,
         fits=layout.fits,
-        verdict=wording.fit_verdict(layout),
+        is_tight=bool(tight),
+        verdict=verdict,
         config=layout.config,
         argv=layout.argv,
         is_fixed=scenario.is_fixed,

@@ -99,6 +99,7 @@ class Plan:
         ctx: The tokens of context for each user.
         users: The number of users who are served at once.
         fits: Whether every device has the room.
+        is_tight: Whether it fits with less than a twentieth of some device's memory to spare.
         verdict: A sentence on whether and where it fits.
         config: The knobs of the command that the plan is for.
         argv: That command.
@@ -121,6 +122,7 @@ class Plan:
     ctx: int
     users: int
     fits: bool
+    is_tight: bool
     verdict: str
     config: Config
     argv: tuple[str, ...]

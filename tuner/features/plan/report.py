@@ -25,6 +25,7 @@ def plan_report(plan: Plan) -> dict[str, Any]:
         notes.append(plan.speed_text)
     return {
         "fits": plan.fits,
+        "tight": plan.is_tight,
         "verdict": plan.verdict,
         "model": plan.model,
         "ctx": plan.ctx,

@@ -14,7 +14,8 @@ from tuner.llamacpp.fixed_flags import kept_options
 from tuner.llamacpp.flag_table import name_of
 from tuner.llamacpp.flags import FALSE, last_values, parse, words_of
 from tuner.llamacpp.pasted import read_command
-from tuner.llamacpp.placement import devices_of
+from tuner.llamacpp.placement import NO_DEVICES
+from tuner.llamacpp.split_modes import split_mode, usable_devices
 from tuner.llamacpp.translation import with_every_flag
 from tuner.models.model import Model
 from tuner.predict.memory.predictor import slots_of
@@ -119,15 +120,10 @@ def _take_planned_flags(options: Options) -> tuple[Options, bool]:
 
 def _on_main_gpu_only(setup: Setup) -> Setup:
     """With -sm none, pins the devices to the one that -mg names, since llama.cpp leaves the others idle."""
-    devices = devices_of(setup.engine.devices, setup.fixed.pinned)
-    given = last_values(kept_options(setup))
-    if given.get("--split-mode") != "none" or not devices:
+    if split_mode(setup) != "none" or not setup.engine.devices:
         return setup
-    by_number = {str(number): device for number, device in enumerate(devices)}
-    main_gpu = by_number.get(given.get("--main-gpu", "0"))
-    if not main_gpu:
-        raise InputError(f"-mg names a GPU that is not here. Give a number from 0 to {len(devices) - 1}.")
-    pinned = replace(setup.fixed.pinned, devices=main_gpu.name)
+    main_gpu = next((device.name for device in usable_devices(setup)), NO_DEVICES)
+    pinned = replace(setup.fixed.pinned, devices=main_gpu)
     kept = words_of(option for option in kept_options(setup) if name_of(option[0]) != "--main-gpu")
     return replace(setup, fixed=replace(setup.fixed, pinned=pinned, kept=tuple(kept)))
 

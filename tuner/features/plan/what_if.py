@@ -9,13 +9,16 @@ from tuner.core.conversion import convert_fields
 from tuner.core.errors import InputError
 from tuner.core.typed import read_gib
 from tuner.hardware.cpu import Cpu
+from tuner.hardware.machine import Machine
 from tuner.records.engine_info import Device
 from tuner.records.setup import Survey
 
 MOST_CARD_GIB = 1000
 _MOST_CARDS = 16
 _SYSTEM_RAM_MIB = 2048  # so much of the imagined RAM is left to the system and other programs
-_BACK_END_MIB = 300  # what a GPU back end takes before it loads anything
+# An idle card has less free than its size, by a fixed part and a share. They are fitted to published logs.
+_UNUSABLE_ON_WINDOWS = (880, 0.025)
+_UNUSABLE_ON_LINUX = (260, 0.019)
 _MOST_IN_ONE_PC = 8  # cards or modules; a larger number beside an x is the size
 _TIMES = re.compile("[x×*]", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"([0-9]{1,3}),([0-9]|25|75) ?(?:G|GB|GiB)?", re.IGNORECASE)
@@ -67,12 +70,27 @@ class WhatIf:
             machine = replace(machine, cpu=Cpu("imagined CPU", self.cores, 0, 2 * self.cores))
         if self.vram_gib is not None:
             cards = (
-                Device(f"CUDA{index}", "an imagined GPU", gib * 1024, gib * 1024 - _BACK_END_MIB)
+                Device(f"CUDA{index}", "an imagined GPU", gib * 1024, _idle_free_mib(gib * 1024, machine))
                 for index, gib in enumerate(self.vram_gib)
             )
             machine = replace(machine, gpus=())
             engine = replace(engine, devices=tuple(cards))
         return replace(found, machine=machine, engine=engine)
+
+
+def card_mib_for(free_mib: float, machine: Machine) -> float:
+    """Returns the size of a card that has this much free in that machine."""
+    fixed_mib, share = _unusable_vram(machine)
+    return (free_mib + fixed_mib) / (1 - share)
+
+
+def _idle_free_mib(card_mib: float, machine: Machine) -> float:
+    fixed_mib, share = _unusable_vram(machine)
+    return max(0.0, card_mib * (1 - share) - fixed_mib)
+
+
+def _unusable_vram(machine: Machine) -> tuple[float, float]:
+    return _UNUSABLE_ON_WINDOWS if machine.has_windows_drivers else _UNUSABLE_ON_LINUX
 
 
 def _check_range(what: str, value: float | None, least: int, most: int, unit: str = "") -> None:

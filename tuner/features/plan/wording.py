@@ -1,6 +1,6 @@
 """Puts a plan's results into sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tuner.core.estimate import Estimate
 from tuner.core.units import counted, rough_seconds_text, rough_text, size_text
@@ -47,12 +47,21 @@ def fit_verdict(layout: MemoryLayout) -> str:
     return f"Fits, with {size_text(layout.in_ram_mib)} in RAM and the rest on the {gpus}: {need}."
 
 
+def tightness_text(spare_mib: Mapping[str, float]) -> str:
+    """Returns a sentence to follow the verdict, given the MiB to spare on the devices that only just suffice."""
+    spares = [f"{shortfall_text(mib)} of {_memory_of(device)}" for device, mib in spare_mib.items()]
+    return f"That is tight, with only {' and '.join(spares)} to spare."
+
+
+def _memory_of(device: str) -> str:
+    return "RAM" if device == HOST else f"VRAM on {device}"
+
+
 def _what_is_missing(layout: MemoryLayout) -> str:
     shortfalls = []
     for device, use in layout.devices.items():
         if use.missing_mib:
-            memory = "RAM" if device == HOST else f"VRAM on {device}"
-            shortfalls.append(f"{shortfall_text(use.missing_mib)} of {memory}")
+            shortfalls.append(f"{shortfall_text(use.missing_mib)} of {_memory_of(device)}")
     verb = "is" if len(shortfalls) == 1 else "are"
     return f"{' and '.join(shortfalls)} {verb} missing"
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.core.log_text import LogText, parse_decimal
-from tuner.records.trials import HOST, Buffers, is_host_buffer
+from tuner.records.trials import HOST, Buffers, device_of_buffer
 
 _MOST_DEVICES = 200  # no machine has so many, but a pasted text may name any number
-_BUFFER = re.compile(r"(?<!\S)(\S+) +(model|KV|RS|compute) buffer size = +(\d{1,9}(?:[.,]\d+)?) MiB")
+_BUFFER = re.compile(r"(?<!\S)(\S+) +(model|KV|RS|compute|MoE) (?:buffer|cache) size = +(\d{1,9}(?:[.,]\d+)?) MiB")
+_NEW_CONTEXT = "constructing llama_context"
 _UNLABELLED_WEIGHTS = re.compile(r"(load_tensors: +\S{1,40}) buffer size")
 _REMOTE_BUFFER = re.compile(r"RPC(\d{1,3})\[(.*)\]")
 # A row of --fit's table ends in "self = model + context + compute", and for a GPU in further columns.
@@ -91,47 +92,68 @@ def has_placed_weights(log: LogText) -> bool:
 def read_buffers(log: LogText, rpc_devices: Mapping[str, Sequence[str]]) -> dict[str, Buffers]:
     """Adds up the buffers of each device. `rpc_devices` are the devices of each RPC server, by its address."""
     buffers: dict[str, Buffers] = {}
-    for name, kind, mib in _logged_buffers(log):
+    compute_mib: dict[tuple[int, str], float] = {}  # by context and device
+    for context, name, kind, mib in _logged_buffers(log):
         device = _device_of(name, rpc_devices)
         if device not in buffers and len(buffers) == _MOST_DEVICES:
             break
         sizes = buffers.get(device, Buffers(0, 0, 0))
         if kind == "model":
             buffers[device] = replace(sizes, weights_mib=sizes.weights_mib + mib)
-        elif kind == "compute":  # a later line is the same buffer, reserved again
-            buffers[device] = replace(sizes, compute_mib=mib)
+        elif kind == "compute":  # within one context, a later line is the same buffer, reserved again
+            replaced_mib = compute_mib.get((context, device), 0)
+            compute_mib[context, device] = mib
+            buffers[device] = replace(sizes, compute_mib=sizes.compute_mib - replaced_mib + mib)
         else:
             buffers[device] = replace(sizes, cache_mib=sizes.cache_mib + mib)
     return buffers
 
 
-def _logged_buffers(log: LogText) -> Iterator[tuple[str, str, float]]:
-    """Yields each buffer's name, kind and MiB."""
-    for line in log.lines_with("buffer size ="):
+def _logged_buffers(log: LogText) -> Iterator[tuple[int, str, str, float]]:
+    """Yields each buffer's context, name, kind and MiB. Speculation makes a second context, with buffers of its own."""
+    context = 0
+    for line in log.lines_with("buffer size =", "MoE cache size =", _NEW_CONTEXT):
+        if _NEW_CONTEXT in line:
+            context += 1
         if "alloc_compute_meta" in line:  # a projector's compute buffer would pass for the model's
             continue
         labelled = _UNLABELLED_WEIGHTS.sub(r"\1 model buffer size", line)  # old builds do not say "model"
         for name, kind, mib in _BUFFER.findall(labelled):
-            yield name, kind, parse_decimal(mib)
+            yield context, name, kind, parse_decimal(mib)
 
 
 def _device_of(buffer: str, rpc_devices: Mapping[str, Sequence[str]]) -> str:
-    if is_host_buffer(buffer):
-        return HOST
     remote = _REMOTE_BUFFER.fullmatch(buffer)
     if remote and remote[2] in rpc_devices:
         # A remote buffer is numbered within its server, but a remote device among the devices of all servers.
         names = rpc_devices[remote[2]]
         return names[int(remote[1]) % len(names)]
-    return buffer
+    return device_of_buffer(buffer)
 
 
-def read_fit_breakdown(log: LogText) -> dict[str, Buffers]:
-    """Returns the first table of --fit once its last row, the host's, is there."""
+def read_fit_breakdown(log: LogText, with_mtp: bool) -> dict[str, Buffers]:
+    tables = _fit_tables(log)
+    main = next(tables, {})
+    if not with_mtp or log.has("fitting without it"):
+        return main
+    mtp = next(tables, None)
+    if mtp is None:
+        return {}
+    added = {}
+    for device, sizes in main.items():
+        more = mtp.get(device, Buffers())  # its weights are the model's own, listed again
+        added[device] = Buffers(
+            sizes.weights_mib, sizes.cache_mib + more.cache_mib, sizes.compute_mib + more.compute_mib
+        )
+    return added
+
+
+def _fit_tables(log: LogText) -> Iterator[dict[str, Buffers]]:
+    """Yields each table of --fit whose last row, the host's, is there."""
     rows = {}
     for match in _BREAKDOWN_ROW.finditer(log.text):
         device, weights, cache, compute = match.groups()
         rows[device] = Buffers(float(weights), float(cache), float(compute))
         if device == HOST:
-            return rows
-    return {}
+            yield rows
+            rows = {}

@@ -8,21 +8,22 @@ from typing import Literal
 from tuner.core.log_text import LogText, contains_any
 from tuner.core.units import MIB
 from tuner.llamacpp.log.loading import MODEL_LOADED, is_running
-from tuner.records.trials import HOST, is_host_buffer
+from tuner.records.trials import HOST, device_of_buffer
 
 Allocation = Literal["compute", "cache", "weights"]
 FitObstacle = Literal["ngl", "tensor_overrides", "tensor_split", "split_mode", "ram"]
 
 _OUT_OF_MEMORY = re.compile(
-    r"out of (device |host )?memory|OutOf(Device|Host)Memory|ALLOC_FAILED|failed to allocate|unable to allocate"
-    r"|bad_alloc|cannot allocate memory|insufficient memory|memory allocation of size \d+ failed",
+    r"out[ _]?of[ _]?(device|host)?[ _]?memory|insufficient memory|bad_alloc|ALLOC_FAILED|ALLOCATION_FAILURE"
+    r"|(failed to|unable to|can't) allocate|cannot allocate memory|(resource allocation|allocation of size \d+) failed",
     re.IGNORECASE,
 )
 # That pattern is slow, so it is tried only on lines with one of these words, and only on so many from each end.
 _MEMORY_WORDS = ("memory", "Memory", "MEMORY", "alloc", "Alloc", "ALLOC")
 _MOST_MEMORY_LINES = 1000
-# Failing to pin or lock memory is only a warning. A verbose log also repeats prompts, which may speak of anything.
-_HARMLESS_WORDS = ("pinned", "mlock", '"content"', '"prompt"', "<|")
+# A back end goes on without pinned, locked or reordered memory. A verbose log also repeats prompts, which may speak of
+# anything.
+_HARMLESS_WORDS = ("pinned", "mlock", "skipping reorder", '"content"', '"prompt"', "<|")
 # The last stage of loading comes first, because every failure goes on to say that the model failed to load.
 _ALLOCATION_SIGNS: dict[Allocation, tuple[str, ...]] = {
     "compute": ("compute (?:pp |tg )?buffers", "ggml_gallocr"),
@@ -40,6 +41,16 @@ _CHARACTERS_BEFORE_FAILURE = 300
 _LINES_AFTER_FAILURE = 8
 _ERROR = re.compile(r"error|failed|assert|invalid|unknown|not found|couldn't", re.IGNORECASE)
 _LAST_LINES = 12
+# These are the last words of ggml_abort and of an uncaught exception. A backtrace of any length may follow them.
+_ABORT = re.compile(r"\.(?:c|cpp|cu|cuh|h|hpp|m):\d{1,6}: \S|^\s{0,8}what\(\): ")
+_BACK_END_ERROR = re.compile(r"\b(?:CUDA|ROCm|MUSA|SYCL) error: ")  # the abort that follows says no more than "error"
+_NATIVE_FRAME = re.compile(r"\[0x[0-9a-f]{1,16}\]$|^#\d{1,4} ")
+_REFUSED_TEXT = (
+    "output that does not match the expected",
+    "Failed to parse input at pos",
+    r"unparsed \S{1,40} output",
+    "(?:invalid|incomplete) UTF-8",
+)
 _TIME_AND_LEVEL = re.compile(r"^[\d.]+ [A-Z] ")
 _LONGEST_MESSAGE = 240
 
@@ -97,10 +108,10 @@ def _out_of_memory_line(log: LogText) -> str | None:
 
 
 def _exhausted_device(nearby: LogText) -> str | None:
-    if nearby.has("bad_alloc", "annot allocate memory"):
+    if nearby.has("bad_alloc", "annot allocate memory", "Bytes of memory (?:on|for) host", "OUT_OF_HOST_MEMORY"):
         return HOST
     if buffer := nearby.word(r"allocate (\w{1,20}) buffer(?<!compute.buffer)"):
-        return HOST if is_host_buffer(buffer) else buffer
+        return device_of_buffer(buffer)
     if index := nearby.word("on device <int>", "current device: <int>"):
         return f"CUDA{index}"
     return None
@@ -109,7 +120,7 @@ def _exhausted_device(nearby: LogText) -> str | None:
 def _refused_mib(nearby: LogText) -> float | None:
     if mib := nearby.mib("allocating", "attempted to allocate", "allocate buffer, size ="):
         return mib
-    size_bytes = nearby.number("buffer of size <int>", "allocation of size <int>")
+    size_bytes = nearby.number("buffer of size <int>", "allocation of size <int>", "allocate <int> Bytes")
     return None if size_bytes is None else size_bytes / MIB
 
 
@@ -144,7 +155,16 @@ def read_load_failure(log: LogText) -> LoadFailure | None:
 
 
 def read_error_line(log: LogText) -> str | None:
-    return _first_message(_ERROR, log.text.splitlines()[-_LAST_LINES:])
+    lines = log.text.splitlines()
+    newest_first = lines[::-1]
+    if abort := _first_message(_ABORT, newest_first):
+        return _first_message(_BACK_END_ERROR, newest_first) or abort
+    messages = [line for line in lines if not _NATIVE_FRAME.search(line)]
+    return _first_message(_ERROR, messages[-_LAST_LINES:])
+
+
+def has_refused_own_text(log: LogText) -> bool:
+    return log.has(*_REFUSED_TEXT)
 
 
 def _first_message(pattern: re.Pattern[str], lines: Iterable[str]) -> str | None:

@@ -43,6 +43,9 @@ class Slots:
     unified: bool = False  # all slots share one cache
     full_window: bool = False  # --swa-full
     in_ram: bool = False  # --no-kv-offload
+    state_copies: int = 1  # speculation keeps a copy of the recurrent state for each drafted token
+    draft_types: Config = Config()  # noqa: RUF009 (it is frozen); -ctkd and -ctvd
+    expert_cache_mib: int = 0  # --moe-cache-mib
 
     @property
     def per_cache(self) -> int:
@@ -73,7 +76,8 @@ def cache_bytes(attention: Attention, config: Config, slots: Slots) -> float:
         cells = min(cells, attention.window * slots.per_cache + (config.ubatch or DEFAULT_UBATCH))
     cells = math.ceil(cells / _CELL_PADDING) * _CELL_PADDING
     caches = slots.count // slots.per_cache
-    return caches * cells * bytes_per_token(attention, config) + slots.count * attention.state_bytes
+    token_bytes = bytes_per_token(attention, slots.draft_types if attention.is_for_drafts else config)
+    return caches * cells * token_bytes + slots.count * slots.state_copies * attention.state_bytes
 
 
 def activation_bytes(model: Model) -> int:
@@ -88,6 +92,7 @@ class _Contents(NamedTuple):
 
     weight_bytes: Counter[str]
     layers: Counter[tuple[str, Attention]]  # by device and kind of attention
+    cacheable_bytes: Counter[str]  # the experts in RAM of each GPU's layers
 
 
 class Formula:
@@ -134,14 +139,17 @@ class Formula:
         model = self._model
         layers, output_device = place(model, self._devices, placement, self._overrides)
         weights: Counter[str] = Counter({HOST: model.input_bytes})
+        cacheable: Counter[str] = Counter()
         for placed in layers:
+            if placed.experts_device == HOST != placed.device:
+                cacheable[placed.device] += placed.layer.experts.bytes
             weights[placed.device] += placed.layer.rest.bytes
             weights[placed.experts_device] += placed.layer.experts.bytes
             weights[placed.ffn_device] += placed.layer.ffn.bytes
         weights[output_device] += model.output.bytes
         if output_device == HOST:  # tied embeddings are there already, as the input
             weights[HOST] -= model.tied_bytes
-        return _Contents(weights, Counter((placed.device, placed.layer.attention) for placed in layers))
+        return _Contents(weights, Counter((placed.device, placed.layer.attention) for placed in layers), +cacheable)
 
     def _buffers(self, config: Config) -> dict[str, Buffers]:
         contents = self._cached_contents(config.placement())
@@ -149,6 +157,8 @@ class Formula:
         for (device, attention), count in contents.layers.items():
             home = HOST if self._slots.in_ram else device
             caches[home] += count * cache_bytes(attention, config, self._slots)
+        for device, size in contents.cacheable_bytes.items():
+            caches[device] += min(size, self._slots.expert_cache_mib * MIB * size / contents.cacheable_bytes.total())
         compute = self._compute_bytes(config, contents, has_cache_in_ram=caches[HOST] > 0)
         return {
             name: Buffers(contents.weight_bytes[name] / MIB, caches[name] / MIB, compute.get(name, 0) / MIB)
@@ -179,4 +189,6 @@ class Formula:
         if streaming and has_cache_in_ram:  # and that cache one layer at a time
             largest_cache = max(cache_bytes(attention, config, self._slots) for _, attention in contents.layers)
             compute[streaming.name] = max(compute.get(streaming.name, 0), largest_cache + compute[HOST])
+        for device in {device for device, attention in contents.layers if attention.is_for_drafts}:
+            compute[device] = compute.get(device, 0) + for_layers  # the second context has a buffer of its own
         return compute

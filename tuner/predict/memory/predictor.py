@@ -13,7 +13,10 @@ from tuner.core.units import MIB
 from tuner.llamacpp.fixed_flags import kept_options
 from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.gpu_matching import set_aside_mib, shares_ram, watched_gpus
+from tuner.llamacpp.loaded_parts import speculation_types
 from tuner.llamacpp.placement import NO_DEVICES, devices_of, is_remote, streaming_device
+from tuner.llamacpp.split_modes import usable_devices
+from tuner.predict.companions import draft_cache_types, number_of
 from tuner.predict.memory.corrections import CorrectedBuffers, memory_key
 from tuner.predict.memory.formula import Formula, Slots, activation_bytes
 from tuner.predict.memory.splitting import share_layers
@@ -27,6 +30,8 @@ _FIRST_STEP_BACK_MIB = 128
 _SPILL_MARGIN_MIB = 256  # how much more to leave free than a configuration that spilled
 _ROUNDING_MIB = 4  # the engine reports whole MiB
 _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will correct it
+_SPLIT_MARGIN_MIB = 64
+_DEFAULT_DRAFT_TOKENS = 3
 _COPYING_LOAD_MODES = ("none", "mlock", "mmap+mlock", "dio")
 
 
@@ -36,20 +41,27 @@ def slots_of(setup: Setup) -> Slots:
     given = last_values(kept_options(setup))
     # Slots that llama-server opens by itself may share one cache without any flag saying so.
     is_unified_by_default = workload.has_auto_slots and workload.auto_unified
+    drafted_tokens = 0
+    if any(name.startswith("draft-") and name != "draft-simple" for name in speculation_types(setup)):
+        drafted_tokens = number_of(given, "--spec-draft-n-max") or _DEFAULT_DRAFT_TOKENS
     return Slots(
         ctx=workload.total_ctx // workload.slots,
         count=workload.slots,
         unified="--kv-unified" in given or is_unified_by_default,
         full_window="--swa-full" in given,
         in_ram="--no-kv-offload" in given,
+        state_copies=1 + drafted_tokens,
+        draft_types=draft_cache_types(given),
+        expert_cache_mib=number_of(given, "--moe-cache-mib") or 0,
     )
 
 
 class _Scratch:
     """One GPU's scratch memory, as a function of the tokens in a pass."""
 
-    def __init__(self, fixed_mib: float, mib_per_token: float) -> None:
-        """The arguments give the guess that holds until a peak has been measured."""
+    def __init__(self, fixed_mib: float, mib_per_token: float, caution: float = 1.0) -> None:
+        """The arguments give the guess that holds until a peak has been measured. `caution` multiplies its growth."""
+        self._caution = caution
         self._fixed_mib = fixed_mib
         self._mib_per_token = mib_per_token
         self._peaks: dict[int, float] = {}
@@ -61,7 +73,7 @@ class _Scratch:
         """Interpolate between the measured peaks, or extrapolate from the nearest."""
         peaks = self._peaks
         if not peaks:
-            return self._fixed_mib + self._mib_per_token * tokens
+            return self._fixed_mib + self._caution * self._mib_per_token * tokens
         fewest = min(peaks)
         if tokens < fewest:
             # A peak is negative where the buffers were overestimated, but extrapolation alone must not make it so.
@@ -84,11 +96,11 @@ class MemoryPredictor:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._devices = setup.engine.devices
+        self._devices = usable_devices(setup)
         self._formula = Formula(setup.model, self._devices, slots_of(setup), setup.fixed.overrides)
         self._cached_layer_mib = functools.cache(self._formula.layer_mib)
         self._buffers = CorrectedBuffers(self._formula, self._devices)
-        self.room_mib = {device.name: device.free_mib for device in self._devices}  # what other programs leave
+        self.room_mib = {device.name: device.free_mib for device in setup.engine.devices}  # what other programs leave
         self._reserve_mib = dict(zip(self.room_mib, setup.reserve_mib, strict=True))
         self._spills_below_mib = dict.fromkeys(self.room_mib, float(FULL_MIB))
         self._step_back_mib = _FIRST_STEP_BACK_MIB
@@ -109,7 +121,11 @@ class MemoryPredictor:
         if device.name not in watched_gpus(self._devices, self._setup.machine.gpus):
             fixed_mib += _UNWATCHED_MIB
         # Kernels keep about one half-precision copy of the widest tensor.
-        return _Scratch(fixed_mib, mib_per_token=activation_bytes(self._setup.model) / 2 / MIB)
+        mib_per_token = activation_bytes(self._setup.model) / 2 / MIB
+        if len(self._devices) == 1:
+            return _Scratch(fixed_mib, mib_per_token)
+        # A split fills each card to within a few MiB, and a dry run can understate the later cards' compute buffers.
+        return _Scratch(fixed_mib + _SPLIT_MARGIN_MIB, mib_per_token, caution=2)
 
     # Predicting.
 
@@ -244,7 +260,7 @@ class MemoryPredictor:
         elif trial.outcome != "tight":  # it ended before it reached any peak
             return
         for name, least_free in trial.least_free_mib.items():
-            if name in buffers and buffers[name].total_mib:
+            if name in self._scratch and buffers.get(name, Buffers()).total_mib:
                 self._scratch[name].learn(tokens, self.room_mib[name] - buffers[name].total_mib - least_free)
 
     def _step_back(self, config: Config) -> None:

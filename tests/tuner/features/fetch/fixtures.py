@@ -1,6 +1,7 @@
 """For the tests that fetch or look for llama-server."""
 
 import random
+import sys
 
 import pytest
 
@@ -14,6 +15,8 @@ CPU, VULKAN, CUDA = (f"llama-b100-bin-ubuntu-{kind}x64.tar.gz" for kind in ("", 
 @pytest.fixture
 def bare_pc(tmp_path, monkeypatch, sample):
     """With an empty home folder, which it returns, and no llama-server in the system's folders."""
+    if sys.platform == "win32":
+        pytest.skip("its programs are shell scripts, and its folders are those of Linux")
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     monkeypatch.setattr(places, "SYSTEM_FOLDERS", ())

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tuner.features.fetch.choosing import Target, suitable_builds
+from tuner.features.fetch.choosing import Target, suitable_builds, why_not_tried
 from tuner.features.fetch.github import Asset, Release
 
 NAMES = """llama-TAG-bin-macos-x64.tar.gz llama-TAG-bin-ubuntu-x64.tar.gz llama-TAG-bin-ubuntu-arm64.tar.gz
@@ -67,3 +67,17 @@ def test_what_is_still_uploading_comes_from_the_release_before():
 )
 def test_one_build_without_a_gpu_or_when_a_back_end_is_named(target, only, name):
     assert [asset.name for build in suitable_builds([release("b2")], target, only) for asset in build.assets] == [name]
+
+
+@pytest.mark.parametrize(
+    ("glibc", "backends"),
+    [((2, 39), ["cuda", "cuda", "vulkan", "cpu"]), ((2, 35), ["vulkan", "cpu"]), ((2, 31), [])],
+    ids=["Ubuntu 24.04", "Ubuntu 22.04", "Ubuntu 20.04"],
+)
+def test_a_build_for_a_newer_glibc_is_not_downloaded_and_that_is_said(glibc, backends):
+    target = Target("ubuntu", "x64", True, (13, 5), ((8, 6),), glibc)
+    builds = suitable_builds([release("b2")], target)
+    assert [build.backend for build in builds] == backends
+    causes = why_not_tried(builds, target)
+    assert len(causes) == 3 - len(set(backends))
+    assert all(f"and this system has 2.{glibc[1]}" in cause and "needs glibc" in cause for cause in causes)

@@ -1,7 +1,9 @@
 """Against a local server, with archives of a real llama-server."""
 
+import json
 import shutil
 import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,7 +13,6 @@ from unittest import mock
 import psutil
 import pytest
 
-from tests.support import cli_json
 from tests.tuner.features.fetch.fixtures import CPU, CUDA, VULKAN, install, small_build
 from tests.tuner.features.fetch.local_github import real_build, tar_of
 from tuner import Control, InputError, JobError, survey
@@ -25,6 +26,11 @@ from tuner.features.fetch.choosing import Target
 from tuner.features.fetch.progress import Fetching
 
 NO_GPU, GEFORCE = Target("ubuntu", "x64", False), Target("ubuntu", "x64", True, (13, 0), ((8, 6),))
+FETCH_WITH_NEW_GLIBC = """
+import platform, app.main
+platform.libc_ver = lambda: ("glibc", "2.39")
+app.main.main(["fetch", "--json"])
+"""
 CUDART = {f"cudart-{CUDA}": tar_of({"libcudart.so.12": b"runtime"}, "cudart-llama-b100")}
 
 
@@ -71,7 +77,7 @@ def test_the_command_gets_cuda_and_its_runtime_for_a_gpu_that_the_server_on_path
     github.publish("b100", {CPU: b"unused", CUDA: small_build(real_server, with_runtime), **CUDART})
     with rig.powered_on(rig.machine_named("desktop-12g")) as env:
         env["PATH"] = f"{real_server.parent}:/usr/bin:/bin"
-        report = cli_json("fetch", env=env)
+        report = json.loads(subprocess.check_output([sys.executable, "-c", FETCH_WITH_NEW_GLIBC], env=env))
     assert (report["backend"], report["tag"], report["devices"][0]["name"]) == ("cuda", "b100", "CUDA0")
     assert report["program"] == find_servers()[0].program
 

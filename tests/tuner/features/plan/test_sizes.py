@@ -26,14 +26,12 @@ def test_llama_8b_has_the_known_sizes(llama, users, ctx, flags, cache_gib):
 
 
 @pytest.fixture
-def power_on(rig, monkeypatch):
+def surveyed_on(power_on):
     def on(name):
-        for key, value in machines.enter_context(rig.powered_on(rig.machine_named(name))).items():
-            monkeypatch.setenv(key, value)
+        power_on(name)
         return survey_for_plan(Options(model=""))
 
-    with contextlib.ExitStack() as machines:
-        yield on
+    return on
 
 
 def fit_print(path, flags):
@@ -49,8 +47,8 @@ def weights_and_cache(devices):
     return {name: [use.buffers.weights_mib, use.buffers.cache_mib] for name, use in devices.items()}
 
 
-def test_given_flags_agree_with_llama_cpp_even_without_a_dry_run(rig, power_on):
-    found = power_on("two-cards")
+def test_given_flags_agree_with_llama_cpp_even_without_a_dry_run(rig, surveyed_on):
+    found = surveyed_on("two-cards")
     for name, flags in (
         ("gpt-oss-20b", "-ncmoe 9 -ts 1,2 -ub 1024 -ctk q8_0 -ctv q8_0"),
         ("gemma-3-27b", "-ngl 30 --swa-full"),
@@ -64,9 +62,9 @@ def test_given_flags_agree_with_llama_cpp_even_without_a_dry_run(rig, power_on):
         assert weights_and_cache(layout.devices) == fit_print(path, flags), flags
 
 
-def test_the_dry_run_sizes_what_the_formula_cannot(rig, power_on):
+def test_the_dry_run_sizes_what_the_formula_cannot(rig, surveyed_on):
     path, flags = rig.MODELS_DIR / "gpt-oss-20b.gguf", "-ngl 99 -ot attn_q=CPU,exps=CPU"
-    known, found = model_at(path), power_on("desktop-12g")
+    known, found = model_at(path), surveyed_on("desktop-12g")
     layers = tuple(replace(layer, attention=replace(layer.attention, window=0)) for layer in known.layers)
     model = replace(known, architecture="brand-new", layers=layers)
     options = Options(model=str(path), ctx=8192, users=2, fixed_flags=tuple(flags.split()))
@@ -95,8 +93,8 @@ def test_the_limits_are_the_last_that_fit(llama):
     assert on_gpu.users == 5  # 11.2 GiB, less 4.3 of weights, 1 in reserve and 0.4 to compute in, at 1 GiB each
 
 
-def test_the_most_users_still_fit_once_the_engine_has_sized_them(llama, power_on):
-    found, model = power_on("desktop-12g"), model_at(llama)
+def test_the_most_users_still_fit_once_the_engine_has_sized_them(llama, surveyed_on):
+    found, model = surveyed_on("desktop-12g"), model_at(llama)
     what_if = WhatIf(ram_gib=20)
     most = plan_for(Options(model="", ctx=32768), model, found, what_if, Control()).limits.users
 
@@ -218,3 +216,30 @@ def test_more_threads_than_the_cpu_has_are_slow_but_finite(sample, threads):
     usual, crowded = (ask(sample, f"-t {count}", pc(devices=())) for count in (8, threads))
     assert usual.speed.tg.value / 1000 < crowded.speed.tg.value < usual.speed.tg.value
     assert any("runs only 16 at once" in note for note in crowded.notes) and not usual.notes
+
+
+@pytest.mark.parametrize(
+    ("system", "gib", "logged_mib"),
+    [
+        ("Windows", 8, 7099),
+        ("Windows", 12, 11013),
+        ("Windows", 16, 15172),
+        ("Windows", 24, 23012),
+        ("Linux", 12, 11798),
+        ("Linux", 24, 23859),
+    ],
+)
+def test_an_imagined_card_has_what_a_real_one_logs_as_free(system, gib, logged_mib):
+    found = pc()
+    found = replace(found, machine=replace(found.machine, system=system))
+    (card,) = WhatIf(vram_gib=gib).applied_to(found).engine.devices
+    assert card.free_mib == pytest.approx(logged_mib, rel=0.01)
+
+
+def test_a_fit_with_little_to_spare_is_called_tight(llama, moe):
+    longest = ask(llama, "-ngl 99").limits.ctx
+    tight, roomy = (ask(llama, "-ngl 99", ctx=ctx) for ctx in (longest, longest // 2))
+    assert (tight.fits, tight.is_tight, roomy.is_tight) == (True, True, False)
+    assert "That is tight" in tight.verdict and "of VRAM on CUDA0 to spare" in tight.verdict
+    assert not ask(moe).is_tight  # --fit fills the card, and would take less of it if need be
+    assert "of RAM to spare" in ask(llama, found=pc((), 9), ctx=8192).verdict
