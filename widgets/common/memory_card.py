@@ -54,7 +54,7 @@ class MemoryCard(Card):
 
     def show_plan(self, plan: Plan) -> None:
         devices = [use if name == HOST else replace(use, name=name) for name, use in plan.devices.items()]
-        self._show(plan.verdict, "info" if plan.fits else "warning", devices)
+        self._show(plan.verdict, "info" if plan.fits and not plan.is_tight else "warning", devices)
 
     def show_error(self, message: str) -> None:
         self._show(message, "error", ())

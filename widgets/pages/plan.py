@@ -35,6 +35,8 @@ class PlanPage(QWidget):
         self.model_error = Paragraph(role="error")
         self._error = Paragraph(role="error")
         self._placeholder = Paragraph(role="muted")
+        self.remote_button = button("Look at the RPC servers")
+        self.remote_button.hide()
         self._answer = QWidget()
 
     def _arrange(self, forms: Sequence[LayoutItem], answer: Sequence[LayoutItem]) -> None:
@@ -44,7 +46,8 @@ class PlanPage(QWidget):
         self._answer.setLayout(column(*answer, gap=8))
         self._answer.hide()
         # The answer takes nearly all the spare room. The stretch below it holds a lone message at the top.
-        right = scrolling(column(self._error, self._placeholder, self._answer, STRETCH, gap=8, stretches=(0, 0, 100)))
+        messages = self._error, self._placeholder, row(self.remote_button, STRETCH)
+        right = scrolling(column(*messages, self._answer, STRETCH, gap=8, stretches=(0, 0, 0, 100)))
         self.setLayout(row(left, right, gap=10, stretches=(0, 1)))
         for text_field in self.findChildren(QLineEdit):
             text_field.textChanged.connect(self.edited)

@@ -24,6 +24,9 @@ class SetupPage(QWidget):
         self._model: Model | None = None
         self.form = OptionsForm()
         self.memory = MemoryCard()
+        self.remote_button = button("Look at the RPC servers")
+        self.remote_button.hide()
+        self.memory.add(row(self.remote_button, STRETCH))
         self.other_instance = Paragraph(role="warning")
         self._awaited = Paragraph(role="info")
         self.error = Paragraph(role="error")

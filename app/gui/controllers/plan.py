@@ -10,9 +10,9 @@ from app.gui.workers import errors_only
 from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.core.options import Options
+from tuner.engines.remote import addresses_for
 from tuner.features.plan.records import Plan
 from tuner.features.plan.what_if import WhatIf
-from tuner.llamacpp.flags import last_values, parse
 from tuner.models.model import Model
 from tuner.records.setup import Survey
 from widgets.common import dialogs
@@ -30,25 +30,45 @@ class _PlanController(PageController):
         self._job = f"plan for {type(page).__name__}"
         self._planned: tuple[object, ...] | None = None  # The plan is worked out again only when this changes.
         page.edited.connect(self._wait_for_a_pause)
+        page.remote_button.clicked.connect(self._look_at_remote_devices)
         page.open_button.clicked.connect(lambda: dialogs.choose_model(page, self._state.model.open))
         self._state.model.opened.connect(lambda: page.model_error.set_message(""))
         self._state.model.open_failed.connect(self._show_model_error)
 
     def refresh(self) -> None:
         model = self._model()
+        self.page.remote_button.setVisible(model is not None and self._names_remote_devices())
         if model is None:
             self._cancel_plan()
             self.page.show_placeholder("Open a model. Only its header is read, so it need not fit this machine.")
             return
         self.page.show_model(model.name)
+        machine = self._state.machine.value
         try:
             options, what_if = self.page.question(model.path)
+            survey = machine.survey_for(options)
         except InputError as error:
             self._cancel_plan()
             self.page.show_error(str(error))
             return
+        if not survey and addresses_for(options):
+            self._cancel_plan()
+            self.page.show_placeholder(machine.error or machine.remote_status(options))
+            return
         chosen = self._state.setup.value.options
-        self._plan(replace(options, engine=chosen.engine, server=chosen.server), model, what_if)
+        self._plan(replace(options, engine=chosen.engine, server=chosen.server), model, survey, what_if)
+
+    def _names_remote_devices(self) -> bool:
+        try:
+            options, _ = self.page.question("")
+            return bool(addresses_for(options))
+        except InputError:
+            return False
+
+    def _look_at_remote_devices(self) -> None:
+        if self._names_remote_devices():  # The button follows the form only once the typing pauses.
+            options, _ = self.page.question("")
+            self._state.machine.look_at_remote_devices(options)
 
     def _model(self) -> Model | None:
         """Return the open model, or else that of the shown session. An imported session's file is not trusted."""
@@ -57,8 +77,7 @@ class _PlanController(PageController):
         session = self._state.sessions.value.shown
         return session.setup.model if session and not session.imported else None
 
-    def _plan(self, options: Options, model: Model, what_if: WhatIf) -> None:
-        survey = self._state.machine.value.survey
+    def _plan(self, options: Options, model: Model, survey: Survey | None, what_if: WhatIf) -> None:
         # Saved sessions sharpen the predicted speeds, and no dry run is made while a server holds the VRAM.
         is_serving = SERVING in self._state.jobs.value.activities
         question = (options, model, what_if, survey, self._state.sessions.value.entries, is_serving)
@@ -104,9 +123,6 @@ def _plans(
     """Yield the plan that the formula gives at once, and then the one that the engine's dry runs have checked."""
     from tuner.features.plan.planning import plan_for, survey_for_plan  # It brings scipy, so the worker imports it.
 
-    # The form is read as the user types, and a half-typed address must not be called.
-    if "--rpc" in last_values(parse(options.fixed_flags)):
-        raise InputError("This page plans for one machine. For RPC servers, use gguf-tuner plan --rpc.")
     survey = survey or survey_for_plan(options)
     yield plan_for(options, model, survey, what_if, None)
     if not control.stopped:

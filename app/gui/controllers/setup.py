@@ -9,10 +9,10 @@ from app.gui.context import Context, PageController
 from app.gui.state.jobs import AWAITING_SERVER, FETCHING, TUNING
 from tuner.core.control import Control
 from tuner.core.errors import InputError
-from tuner.core.options import Options, OwnCommand
+from tuner.core.options import Options
+from tuner.engines.remote import addresses_for
 from tuner.features.fetch.progress import Fetched, Fetching
 from tuner.llamacpp.context_size import is_left_to_the_server, workload_for
-from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.running_servers import RunningServer, running_server, running_servers, wait_until_stopped
 from tuner.llamacpp.variables import selects_devices
 from tuner.models.model import Model
@@ -38,6 +38,7 @@ class SetupController(PageController):
         self.page.fetch.fetch_button.clicked.connect(self._fetch)
         self.page.fetch.stop_button.clicked.connect(self._stop_fetching)
         self.page.stop_waiting_button.clicked.connect(self._stop_waiting)
+        self.page.remote_button.clicked.connect(self._look_at_remote_devices)
         bind_button(self.page.tune_button, self._actions.tune)
         self._actions.tune.triggered.connect(self._on_tune)
 
@@ -89,8 +90,11 @@ class SetupController(PageController):
 
     def _show_machine(self) -> None:
         machine = self._state.machine.value
+        remote_options = self._options_with_remote_devices()
+        self.page.remote_button.setVisible(bool(remote_options and machine.survey))
         if machine.survey:
-            self.page.show_survey(machine.survey)
+            with_remote = machine.survey_for(remote_options) if remote_options else None
+            self.page.show_survey(with_remote or machine.survey)
         elif machine.error:
             self.page.show_survey_error(machine.error)
         else:
@@ -137,14 +141,17 @@ class SetupController(PageController):
     def _preview_question(self) -> tuple[Options, Model, Survey]:
         """Return what the memory bars are calculated from. Raise _NoPreview or InputError if they cannot be."""
         model = self._state.model.value.model
-        survey = self._state.machine.value.survey
+        machine = self._state.machine.value
         if not model:
             raise _NoPreview("Open a model to see where it would go.")
-        if not survey:
+        if not machine.survey:
             raise _NoPreview("That depends on the engine.")
         options = self._state.tuning_options()
-        if options.command and _chooses_its_own_devices(options.command):
-            raise _NoPreview("Your command hides GPUs or adds remote ones, so that is known once tuning starts.")
+        if options.command and selects_devices(options.command.environment):
+            raise _NoPreview("Your command hides GPUs, so that is known once tuning starts.")
+        survey = machine.survey_for(options)
+        if not survey:
+            raise _NoPreview(machine.remote_status(options))
         if self._state.setup.value.running_server:
             raise _NoPreview("Your server holds its memory, so that is known once you have stopped it.")
         if is_left_to_the_server(options, model):
@@ -167,6 +174,18 @@ class SetupController(PageController):
         return ""
 
     # Choosing the engine
+
+    def _options_with_remote_devices(self) -> Options | None:
+        """Return the options as they are set up, if they name RPC servers."""
+        try:
+            options = self._state.tuning_options()
+            return options if addresses_for(options) else None
+        except InputError:  # The memory card reports it.
+            return None
+
+    def _look_at_remote_devices(self) -> None:
+        if options := self._options_with_remote_devices():
+            self._state.machine.look_at_remote_devices(options)
 
     def _browse_for_server(self) -> None:
         def use(path: str) -> None:
@@ -255,10 +274,6 @@ class SetupController(PageController):
 
 class _NoPreview(Exception):
     """Nothing is wrong, but the memory bars cannot be calculated yet. The message says why."""
-
-
-def _chooses_its_own_devices(command: OwnCommand) -> bool:
-    return selects_devices(command.environment) or "--rpc" in last_values(command.flags)
 
 
 # These run in workers. Their imports are slow, and at the top they would delay the window's start.

@@ -25,7 +25,7 @@ def test_the_pages_follow_the_model_and_the_form(qtbot, open_window, rig):
 
     page.vram.clear()
     page.flags.setText("--rpc 127.0.0.1:1")
-    shows("plans for one machine")
+    shows("depends on the devices of 127.0.0.1:1")
 
     page = turn_to(window, "Prompt length")
     qtbot.keyClicks(page.prompt_tokens, "11000")

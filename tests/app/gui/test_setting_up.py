@@ -180,11 +180,14 @@ def test_text_that_is_no_command_holds_tuning_back_until_it_is_cleared(qtbot, wi
 
 
 def test_a_command_with_devices_of_its_own_is_not_judged_by_this_machines(qtbot, page):
-    for before, after in (("", "--rpc 127.0.0.1:1 -dev RPC0"), ("CUDA_VISIBLE_DEVICES=1", "")):
+    for command, reason in (
+        ("llama-server -c 512 --rpc 127.0.0.1:1 -dev RPC0", "depends on the devices of 127.0.0.1:1"),
+        ("CUDA_VISIBLE_DEVICES=1 llama-server -c 512", "known once tuning starts"),
+    ):
         page.form.command.text.setPlainText("")
         wait_for_text(qtbot, page.memory, "Fits")
-        page.form.command.text.setPlainText(f"{before} llama-server -c 512 {after}")
-        wait_for_text(qtbot, page.memory, "known once tuning starts")
+        page.form.command.text.setPlainText(command)
+        wait_for_text(qtbot, page.memory, reason)
 
 
 def test_only_the_sample_needs_no_consent_to_the_cpu(qtbot, window, page, imagined_pc, sample, monkeypatch, tuned):
