@@ -16,7 +16,7 @@ from tuner.core.errors import InputError
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, KNOBS, Config, Value
 from tuner.core.units import size_text
 from tuner.llamacpp.argv import can_vary
-from tuner.llamacpp.placement import NO_DEVICES, is_remote
+from tuner.llamacpp.placement import NO_DEVICES, devices_of, is_remote
 from tuner.predict.memory.formula import gpu_weights_mib
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.engine_info import Device
@@ -82,6 +82,8 @@ class Space:
             yield from self._placements(varied, per_ladder=1)
             if "placement" not in moves:  # the trials may have shown that a placement away from the edge is better
                 yield from self._allowed([self.on_rung(varied, {})])
+                for wider in self._with_further_devices(varied):
+                    yield from self._placements(wider, per_ladder=1)
 
     def vary_placement(self, config: Config) -> Iterator[Config]:
         """Yield the placements that may be tried with this configuration's other settings."""
@@ -305,6 +307,18 @@ class Space:
         if config and getattr(config, knob) in values:
             return config.settings().get(knob)
         return values[0]
+
+    def _with_further_devices(self, config: Config) -> Iterator[Config]:
+        """Yield the configuration with each list of devices that goes on where its own ends.
+
+        A device that got no layers has been dropped from the list, but a setting that takes more memory may need it.
+        """
+        own = devices_of(self._setup.engine.devices, config)
+        for value in self.values["devices"]:
+            wider = self.with_value(config, "devices", value)
+            devices = devices_of(self._setup.engine.devices, wider)
+            if own and len(devices) > len(own) and devices[: len(own)] == own:
+                yield wider
 
     def _with_values(self, config: Config, values: Mapping[str, Value | None]) -> Config:
         for knob, value in values.items():

@@ -12,6 +12,7 @@ from app.main import main
 from tests.support import CARD, cli_json, setup_for, wait_for
 from tests.support.handoffs import saved_session
 from tuner import Config, Options, events, open_model
+from tuner.llamacpp.placement import devices_of
 from tuner.predict.memory.formula import Formula, Slots
 from tuner.predict.memory.splitting import line_ups, share_layers
 from tuner.records.engine_info import Device
@@ -80,6 +81,14 @@ def test_the_split_follows_the_placement_unless_it_is_held(rig):
     assert len({config.split for config in both}) > 3
     held = SearchState(setup_for(path, cards, FixedFlags(Config(split="3,1")), ctx=32768))
     assert {(config.devices, config.split) for config in held.space.edges()} == {(None, "3,1")}
+
+
+def test_a_setting_that_takes_more_memory_may_bring_in_a_further_card(rig):
+    setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", devices=(CARD, SMALLER), prompt_tokens=4000)
+    space = SearchState(setup).space
+    on_one_card = space.with_value(space.start(), "devices", "CUDA0")
+    varied = space.vary(on_one_card, "ubatch", [4096])
+    assert {len(devices_of(setup.engine.devices, config)) for config in varied} == {1, 2}
 
 
 def test_a_gpu_that_shares_the_ram_counts_once(rig):
