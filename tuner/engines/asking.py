@@ -46,7 +46,8 @@ def as_the_server_takes_it(
     dialect = engine.dialect
     environment = command_variables(options)
     if dialect.is_at_hand:
-        to_check = [option for option in flags.given if _is_safe_to_parse(option)]
+        # A wrong device is refused later, with the names of those that are here. llama-server would not list them.
+        to_check = [option for option in flags.given if _is_safe_to_parse(option) and name_of(option[0]) != "--device"]
         if engine.kind == "embedded":  # its devices need not be that llama-server's
             to_check = [option for option in to_check if not is_knob(option, flags.knobs)]
         check_values(dialect, to_check, control, environment)
