@@ -28,7 +28,7 @@ from tuner.sessions.lock import sole_run
 from tuner.sessions.store import Store, new_id
 
 _LOG = logging.getLogger(__name__)
-_CLOSING_SECONDS = 1.0
+_CLOSING_SECONDS = 2.0  # to end the child that does not answer, and the program, on a busy machine
 
 
 def tune(options: Options, control: Control | None = None, began: float | None = None) -> Generator[Event, None, None]:
@@ -153,7 +153,8 @@ def _go_on(
 def _prepare_in_time(options: Options, control: Control, spent: float, knobs: Collection[str] = KNOBS) -> Setup:
     """Prepare the run within its budget, of which `spent` seconds have gone, even if the engine does not answer."""
     if options.budget:
-        control.deadline = time.monotonic() + options.budget - spent - _CLOSING_SECONDS
+        closing = min(_CLOSING_SECONDS, options.budget / 5)
+        control.deadline = time.monotonic() + options.budget - spent - closing
     try:
         return prepare(options, control, knobs=knobs)
     finally:
