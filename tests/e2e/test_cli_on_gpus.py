@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import cli, cli_json
+from tests.support import cli, cli_json, measured_on
 from tuner import Store
 from tuner.engines.binary import inspect_server
 from tuner.engines.devices_in_use import without_idle_devices
@@ -16,6 +16,7 @@ def test_a_model_that_overflows_is_sped_up_and_still_fits(rig, engine):
     model, machine = rig.MODELS_DIR / "gpt-oss-20b.gguf", rig.machine_named(SMALL_CARD)
     with rig.powered_on(machine) as env:
         report = cli_json("tune", model, *REQUEST, "--budget", 60, "--engine", engine, env=env)
+        report = measured_on(report, env)
     ours = rig.score(machine, report["argv"][1:], 2000, 50, fill=4080)
     defaults = rig.score(machine, ["-m", model, "-c", 4096], 2000, 50)
     assert ours["fits"] and defaults["seconds"] > 1.3 * ours["seconds"]

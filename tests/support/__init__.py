@@ -35,6 +35,13 @@ def cli_json(*words, env=None):
     return json.loads(done.stdout)
 
 
+def measured_on(report, env):
+    """Other tests can disturb a run until its time is up. This then measures on, as the result tells users to."""
+    if report["gain"]["verdict"] == "inconclusive":
+        return cli_json("sessions", "resume", report["session"], "--budget", 120, env=env)
+    return report
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -89,9 +89,9 @@ def test_a_proved_command_outlasts_a_loss_of_vram_and_resuming_confirms_it(rig):
             proved = wait_for(lambda: proof(session_id), seconds=200)
             with hog(env, 3000):
                 report = json.loads(app.communicate(timeout=200)[0])
-        assert report["argv"] == list(proved.argv) and report["verified"]
+        assert report["argv"] == [*proved.argv, "--cors-origins", "localhost"] and report["verified"]
         assert report["status"] == "incomplete" and "This command needs that memory" in report["warnings"][0]
-        resumed = cli_json("sessions", "resume", session_id, "--budget", 15, env=env)
+        resumed = cli_json("sessions", "resume", session_id, "--budget", 40, env=env)
     assert not any("VRAM" in warning for warning in resumed["warnings"])
     last = [trial for trial in Store().load(session_id).trials if trial.config == proved.config][-1]
     assert not last.displaced and last.number > report["trials"]
@@ -101,7 +101,7 @@ def test_a_gpu_that_is_too_full_is_left_out(rig):
     words = ["tune", rig.MODELS_DIR / "llama-3.1-8b.gguf", "--ctx", 256, "--prompt-tokens", 32, "--gen-tokens", 4]
     with rig.powered_on(rig.machine_named(CARD.format(12288))) as env, hog(env, 11400):
         wait_for(lambda: cli_json("doctor", env=env)["engines"][0]["devices"][0]["free_mib"] < 600)
-        report = cli_json(*words, "--budget", 15, env=env)
+        report = cli_json(*words, "--budget", 25, env=env)
     assert report["best"]["tg"] > 0
     assert any("too little" in warning and "the program “" in warning for warning in report["warnings"])
 

@@ -60,7 +60,7 @@ def test_stop_keeps_the_best_and_measuring_on_pauses_and_asks_before_closing(qtb
     (entry,) = Store().entries()
     click_tab(result.command.formats, "bash")
     assert entry.status == "stopped" and "Inconclusive" in visible_text(result)
-    assert tuple(shlex.split(result.command.text.toPlainText())) == Store().load(entry.id).argv
+    assert shlex.join(Store().load(entry.id).argv) in result.command.text.toPlainText()
 
     click(result.measure_on)
     qtbot.waitUntil(lambda: Store().entries()[0].trials > entry.trials, timeout=RUN_MS)

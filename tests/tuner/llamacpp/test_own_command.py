@@ -1,6 +1,5 @@
 """From a pasted command to what trials run and what is exported."""
 
-import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -199,7 +198,8 @@ def test_hidden_flags_are_told_and_never_a_key(tmp_path, monkeypatch):
         check_config_files()
 
 
-def test_a_whole_run_from_a_command(real_server, sample, tmp_path, home):
+def test_a_whole_run_from_a_command(rig, sample, tmp_path, home):
+    real_server = rig.TOOLS_DIR / "llama-server"
     server, starts, log = tmp_path / "llama-server", tmp_path / "starts", tmp_path / "their.log"
     seen = "$GGML_NOTE|$LLAMA_ARG_CACHE_TYPE_K|$*"
     server.write_text(f'#!/bin/sh\necho "{seen}" >> {starts}\n[ -n "$DRY" ] || exec {real_server} "$@"\n')
@@ -210,27 +210,15 @@ def test_a_whole_run_from_a_command(real_server, sample, tmp_path, home):
         f"  --host 127.0.0.2 --log-file {log} --api-key hunter2\n",
         encoding="utf-16",
     )
-    env = os.environ | {"LLAMA_ARG_CACHE_TYPE_K": "q4_0"}
-    narrow = [
-        "--range",
-        "ubatch=256",
-        "--prompt-tokens",
-        192,
-        "--gen-tokens",
-        4,
-        "--goal",
-        "pp",
-        "--",
-        "-t",
-        1,
-        "-tb",
-        1,
-    ]
-    report = cli_json("tune", "--from-command", tmp_path / "start.sh", "--server", server, *narrow, env=env)
+    request = "--prompt-tokens", 192, "--gen-tokens", 4, "--goal", "pp"
+    pins = "--range", "ubatch=256", "--", "-t", 1, "-tb", 1
+    # On real cores that other tests keep busy, the verdict would rightly be inconclusive.
+    with rig.powered_on(rig.machine_named("cloud-64vcpu")) as rig_env:
+        env = {**rig_env, "LLAMA_ARG_CACHE_TYPE_K": "q4_0"}
+        report = cli_json("tune", "--from-command", tmp_path / "start.sh", "--server", server, *request, *pins, env=env)
 
-    assert (
-        report["verified"] and report["gain_over_yours"]["ratio"] > 1 and report["yours"]["pp"] < report["best"]["pp"]
-    )
+    assert report["verified"] and report["gain_over_yours"]["ratio"] > 1
+    assert report["yours"]["pp"] < report["best"]["pp"]
     assert "--no-mmap is written --load-mode none" in " ".join(report["translations"])
     session = Store().load(report["session"])
     assert sum(trial.yours and trial.role == "confirm" for trial in session.trials) >= 2

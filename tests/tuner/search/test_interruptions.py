@@ -1,5 +1,6 @@
 """Pausing, the machine's sleep, and warnings about what else is going on."""
 
+import contextlib
 import json
 import signal
 import subprocess
@@ -45,10 +46,12 @@ def test_a_trial_in_which_the_machine_slept_is_run_again(sample):
         wait_for(lambda: Store().entries() and Store().load(Store().entries()[0].id).running)
         frozen = [app, *wait_for(lambda: app.children(recursive=True))]
         for process in frozen:
-            process.suspend()
+            with contextlib.suppress(psutil.NoSuchProcess):  # a dry run's child may just have ended
+                process.suspend()
         time.sleep(6)
         for process in frozen:
-            process.resume()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.resume()
         wait_for(lambda: Store().entries()[0].trials >= 2)
         app.send_signal(signal.SIGINT)
         report = json.loads(app.communicate(timeout=30)[0])
