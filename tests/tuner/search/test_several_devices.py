@@ -12,6 +12,7 @@ from tests.support import CARD, cli_json, setup_for
 from tests.support.handoffs import saved_session
 from tests.support.rpc import free_address
 from tuner import Config, Options, events, open_model
+from tuner.llamacpp.placement import devices_of
 from tuner.predict.memory.formula import Formula, Slots
 from tuner.predict.memory.splitting import line_ups, share_layers
 from tuner.records.engine_info import Device
@@ -93,6 +94,14 @@ print(first.role, first.outcome, *first.least_free_mib)
     with rig.powered_on(rig.machine_named("two-cards,load_gbs=100")) as env:
         seen = subprocess.check_output([sys.executable, "-c", script, rig.MODELS_DIR / "qwen3-30b-a3b.gguf"], env=env)
     assert seen.split() == [b"search", b"ok", b"CUDA0", b"CUDA1"]
+
+
+def test_a_setting_that_takes_more_memory_may_bring_in_a_further_card(rig):
+    setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", devices=(CARD, SMALLER), prompt_tokens=4000)
+    space = SearchState(setup).space
+    on_one_card = space.with_value(space.start(), "devices", "CUDA0")
+    varied = space.vary(on_one_card, "ubatch", [4096])
+    assert {len(devices_of(setup.engine.devices, config)) for config in varied} == {1, 2}
 
 
 def test_a_gpu_that_shares_the_ram_counts_once(rig):
