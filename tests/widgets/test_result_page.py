@@ -7,6 +7,8 @@ from PySide6.QtCore import QCoreApplication, QEvent
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QProgressBar, QScrollArea
 
+from tests.support import setup_for
+from tests.support.exported_sessions import session_for
 from tests.support.scenes import (
     AFTER,
     ARGV,
@@ -18,12 +20,14 @@ from tests.support.scenes import (
     make_setup,
     visible_text,
 )
+from tuner import read_command
 from tuner.core.estimate import Estimate
 from tuner.core.knobs import KNOBS, Config
 from tuner.events import Finished
 from tuner.records.trials import Gain
 from tuner.tuning.attribution_records import Attribution, Effect, figures_of
 from widgets.pages.result import ResultPage
+from widgets.pages.result_export import CommandCard
 
 pytestmark = OFFSCREEN
 SAME, UNSURE = Estimate(1, 1, 1), Estimate(1.04, 0.97, 1.11)
@@ -152,3 +156,16 @@ def test_bars_keep_their_proportions_when_a_figure_lies_above_its_interval(page_
     page.show_attribution(replace(ATTRIBUTION, before=tiny, after=tiny))
     QCoreApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     assert [bar.value() for bar in page.findChildren(QProgressBar)[:2]] == [1000, 500]
+
+
+def test_a_pasted_unit_is_shown_with_its_notes_beside_it(qtbot, sample):
+    unit = f"# Mine\n[Service]\nExecStart=/opt/llama-server -m '{sample}' -c 512 -t 8\n"
+    card = CommandCard()
+    qtbot.addWidget(card)
+    card.show()
+    card.show_session(session_for(read_command(unit).for_tuning(), sample, setup_for(sample, devices=()).engine))
+    click_tab(card.formats, "systemd")
+    assert card.text.toPlainText().startswith(unit.replace("-t 8\n", "-t 1 "))
+    assert "Your file keeps its own" in card.notes.text() and card.notes.isVisible()
+    click_tab(card.formats, "Compose")  # this one is ours, and has its notes as comments
+    assert not card.notes.isVisible() and card.status.isVisible()

@@ -1,6 +1,6 @@
 """The card that shows the result in the chosen format, with the buttons that copy, export or run it."""
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QPlainTextEdit
 
@@ -32,7 +32,6 @@ class CommandCard(Card):
             self.formats.setTabToolTip(index, kind.purpose)
         self.formats.currentChanged.connect(self._change_format)
         self.status = Line(role="muted")
-        self.status.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.text = code_box("The export")
         self.text.setMinimumHeight(_COMMAND_HEIGHT)
         self.notes = Paragraph(role="muted")
@@ -47,8 +46,9 @@ class CommandCard(Card):
         left_buttons = column(self.copy_button, self.run_button, STRETCH, gap=6)
         right_buttons = column(self.export_button, self.plots_button, STRETCH, gap=6)
         self.add(
-            row(self.formats, self.status, gap=8, stretches=(0, 1)),
+            row(self.formats, STRETCH),
             row(self.text, left_buttons, right_buttons, gap=8, stretches=(1,)),
+            self.status,
             self.notes,
             self.error,
         )
@@ -66,7 +66,7 @@ class CommandCard(Card):
         try:
             self._exported = export_text(session, export_format)
             notes = export_notes(session, export_format)
-            self.show_status("Not all is expressed." if notes else "")
+            self.show_status("Not all is expressed." if any(note in self._exported for note in notes) else "")
         except TunerError as error:
             self._exported = ""
             notes = []
@@ -80,10 +80,11 @@ class CommandCard(Card):
 
     def show_status(self, status: str) -> None:
         self.status.set_message(status)
+        self.status.setVisible(bool(status))
         self.error.set_message("")
 
     def show_error(self, message: str) -> None:
-        self.status.set_message("")
+        self.show_status("")
         self.error.set_message(message)
 
     def show_obstacle_to_running(self, reason: str) -> None:

@@ -258,6 +258,7 @@ def test_only_the_tuned_flags_change(tuned, tmp_path, name):
     assert exported(tuned(before, config=None), tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["unit", "compose", "variables of a unit", "flow", "script", "only variables"])
 def test_any_result_reads_back_and_keeps_the_comments(tuned, tmp_path, name):
     before, _ = before_and_after(FILES[name])

@@ -33,6 +33,7 @@ def service_of(session):
     return yaml.safe_load(tuner.export_text(session, "compose"))["services"]["llama-server"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMATS)
 def test_any_command_reads_back(sample, engine, form):
     session = session_of(sample, engine, "--api-key hunter2", variables="GGML_A=1")

@@ -101,6 +101,7 @@ def test_a_password_that_is_also_the_name_of_an_image_leaves_that_alone():
 PARTS = [*"\"'\\ \n\t#;:=${}[]&*|>-%a", "\\\n", "\n    ", "--api-key ", "TOKEN=", "key: ", "\\u00e9", "\\U7fffffff"]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(st.sampled_from(PARTS), max_size=12).map("".join))
 def test_any_file_is_read_or_refused(noise):

@@ -43,10 +43,7 @@ def write(tuned: Tuned) -> ConfigFile:
     text, secrets, secret_steps = document.with_variables_for_secrets()
     notes = [*to_do, *_note_on_program(tuned)]
     if secrets:
-        names = ", ".join(secrets)
-        notes.append(
-            f"{names}: no session holds a secret. They stay only if the export replaces the file that has them."
-        )
+        notes.append(f"The value of {' and '.join(secrets)}, unless the export replaces the file that has it.")
     return ConfigFile(_with_comments(text, [*secret_steps, *to_do]).rstrip("\n").split("\n"), notes)
 
 
@@ -114,8 +111,8 @@ def _note_on_program(tuned: Tuned) -> list[str]:
     if not own.in_container and os.path.realpath(program) == os.path.realpath(tuned.start[0]):
         return []
     return [
-        f"The build that was tuned ({printable(tuned.setup.engine.version)}). Your file keeps its own llama-server, "
-        "which must know the new flags, and whose speed and memory may differ."
+        f"The tuned build, {printable(tuned.setup.engine.version)}. "
+        "Your file keeps its own, which must know the new flags, and may differ in speed."
     ]
 
 

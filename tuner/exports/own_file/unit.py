@@ -1,5 +1,6 @@
 """Where a systemd unit, or a Quadlet file, has the server's flags and variables."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,11 @@ from tuner.llamacpp.pasted.reading import Reading
 from tuner.llamacpp.pasted.systemd_units import read_unit
 
 _SERVICE_HEADER = re.compile(r"^[ \t]*\[Service\].*\n", re.MULTILINE)
+
+
+@functools.lru_cache(maxsize=1)  # each edit looks up many settings
+def _parsed(text: str) -> tuple[Setting, ...]:
+    return tuple(unit_settings(text))
 
 
 class Unit(Document):
@@ -80,7 +86,7 @@ class Unit(Document):
         edited = Unit(self.text)
         needed: list[str] = []
         steps = []
-        for setting in reversed(list(unit_settings(self.text))):
+        for setting in reversed(_parsed(self.text)):
             names = PLACEHOLDER.findall(setting.value.text)
             if not names:
                 continue
@@ -104,7 +110,7 @@ class Unit(Document):
 
     @property
     def _is_quadlet(self) -> bool:
-        return any(setting.section == "Container" for setting in unit_settings(self.text))
+        return any(setting.section == "Container" for setting in _parsed(self.text))
 
     @property
     def _lacks_command(self) -> bool:
@@ -115,7 +121,7 @@ class Unit(Document):
         """Returns the settings of this key that count. One without a value clears those before it."""
         section = "Container" if self._is_quadlet else "Service"
         found: list[Setting] = []
-        for setting in unit_settings(self.text):
+        for setting in _parsed(self.text):
             if (setting.section, setting.key) == (section, key):
                 found = [*found, setting] if setting.value.text.strip() else []
         return found
@@ -132,7 +138,7 @@ class Unit(Document):
         return settings[-1], unit_words(settings[-1].value)
 
     def _add_to_container(self, line: str) -> None:
-        end = max(setting.value.end for setting in unit_settings(self.text) if setting.section == "Container")
+        end = max(setting.value.end for setting in _parsed(self.text) if setting.section == "Container")
         self.replace((end, end), f"\n{line}")
 
     def _add_to_service(self, lines: list[str]) -> None:

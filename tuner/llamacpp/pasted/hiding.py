@@ -37,7 +37,7 @@ _REFERENCE = re.compile(
 _FLAG = re.compile(rf"[-{DASHES}]+[A-Za-z][\w-]*")
 _ASSIGNMENT = re.compile(rf"(?:--env=|--build-arg=)?([\w.{DASHES}-]+)=")
 
-_VALUE = r"""(?:\\?"(?P<quoted>[^"\n]*?)\\?"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"'\\&]*[^\s"'\\&,\]}]))"""
+_VALUE = r"""(?:\\?"(?P<quoted>[^"\n]{0,4000}?)\\?"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"'\\&]{0,4000}[^\s"'\\&,\]}]))"""
 # These find a name and its value where the file's structure does not, as in comments, JSON and the query of a URL.
 _NAMED_VALUES = (
     re.compile(rf"(?<![\w.$-])(?=(?P<name>[\w.-]++)={_VALUE})"),
@@ -54,7 +54,7 @@ _UNNAMED_VALUES = {
         r"(?:\bBearer|Authorization: Basic) +([^\s\"'\\]+)|://([^\s/:@]{16,})@"
         r"|(?<![\w/-])((?:sk-|hf_|gh[pousr]_|github_pat_|glpat-|tskey-|xox[bp]-|eyJ)[\w.-]{16,})"
         r"|(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+-----END [A-Z ]*-----)"
-        r"|(?:^|\s)#.*?(?<!\S)(?=\w*[0-9])([A-Za-z0-9]{24,})(?!\S)",  # a long random word in a comment
+        r"|^[^#\n]*+#.*?(?<!\S)(?=\w*[0-9])([A-Za-z0-9]{24,}+)(?!\S)",  # a long random word in a comment
         re.MULTILINE,
     ),
 }
@@ -157,12 +157,14 @@ def _values_in_words(words: Sequence[Piece]) -> Iterator[tuple[str, Piece]]:
 
 def _values_anywhere(text: str) -> Iterator[tuple[str, Piece]]:
     for pattern in _NAMED_VALUES:
+        end = 0
         for match in pattern.finditer(text):
             assert match.lastgroup
-            start, end = match.span(match.lastgroup)
-            if text[start:end].startswith("$") or not _variable_for(match["name"], text[start:end]):
-                continue  # such a rough reading would cut ${NAME:?a message} short
-            yield match["name"], piece_of(text, start, end)
+            value = match[match.lastgroup]
+            # Such a rough reading would cut ${NAME:?a message} short.
+            if match.start() >= end and not value.startswith("$") and _variable_for(match["name"], value):
+                start, end = match.span(match.lastgroup)
+                yield match["name"], piece_of(text, start, end)
 
 
 def _variables_that_lead_to_secrets(values: Sequence[tuple[str, Piece]]) -> dict[str, str]:
@@ -207,7 +209,7 @@ def _is_not_prose(match: re.Match[str]) -> bool:
 
 def _repeats(secret: str, text: str) -> list[Span]:
     """Returns the other places of a secret. One that is a mere word, such as postgres, may name an image as well."""
-    if len(secret) < _SHORTEST_REPEATED:
+    if len(secret) < _SHORTEST_REPEATED or text.count(secret) == 1:
         return []
     word = re.escape(secret)
     if re.search("[0-9]", secret):
