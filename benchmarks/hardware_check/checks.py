@@ -23,11 +23,12 @@ from tuner.hardware.telemetry import free_vram_mib
 from tuner.llamacpp.gpu_matching import shares_ram, watched_gpus
 from tuner.measure.clock import Clock
 from tuner.measure.probes import ProbeDuration
-from tuner.predict.memory.predictor import MemoryPredictor
+from tuner.predict.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.records.setup import Survey
 from tuner.records.trials import FAILURES, HOST
 from tuner.search.preparation import assemble, prepare
 from tuner.search.space import FIT_MARGIN_MIB
+from tuner.search.spills import may_spill_unseen
 from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
 
@@ -197,11 +198,16 @@ def running_out_is_recognised(bench: Bench) -> Finding:
     asked_mib = bench.survey_again().engine.devices[0].free_mib + 2048
     try:
         with bench.holding(asked_mib):
-            text = f"A load of {size_text(asked_mib)} succeeded, so the driver moved a part of it to RAM."
+            left_mib = free_vram_mib(bench.gpu) if bench.gpu else None
     except EngineFailure as failure:
         text = f"A load of {size_text(asked_mib)} ended as {failure.outcome}: {failure.detail}"
         return _judged(failure.outcome == "out_of_memory", text)
-    return Finding("skipped" if bench.found.machine.has_windows_drivers else "failed", text)
+    text = f"A load of {size_text(asked_mib)} succeeded, so the driver moved a part of it to RAM."
+    if left_mib is not None and left_mib < FULL_MIB:
+        return _judged(True, f"{text} The card read as full, which ends a trial.", left_mib=left_mib)
+    # Where the tuner expects that, it finds such a spill by its speed, which this does not measure.
+    is_expected = may_spill_unseen(assemble(bench.options, tuner.open_model(bench.options.model), bench.found))
+    return Finding("skipped" if is_expected else "failed", text, {"left_mib": left_mib})
 
 
 def peaks_are_predicted(bench: Bench, seconds: float) -> Finding:
@@ -218,7 +224,8 @@ def peaks_are_predicted(bench: Bench, seconds: float) -> Finding:
         predictions = {config: state.memory.free_mib(config)[name] for config in configs}
         for config, predicted_mib in predictions.items():
             steps = state.probes.proof(config, _SHORT_PROBE, tuning.depth, tuning.clock.left)
-            trial = _finish(tuning.run("proof", config, "", steps.__iter__))
+            # As a baseline, it runs to its peak even if that is within the reserve.
+            trial = _finish(tuning.run("baseline", config, "", steps.__iter__))
             if trial.outcome != "ok":
                 text = f"{config.describe()} ended as {trial.outcome}: {trial.detail}"
                 return _judged(False, text, peaks=peaks, first_trial=asdict(first), trial=asdict(trial))

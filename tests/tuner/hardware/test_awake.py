@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support import wait_for
+from tests.support.runs import linux_only
 from tests.tuner.features.fetch.fixtures import install
 
 HOLDER = """import pathlib, sys
@@ -19,6 +20,7 @@ input()
 """
 
 
+@linux_only
 @pytest.mark.parametrize(("refuses", "ending"), [("nothing", "finishes"), ("idle:sleep", "is killed")])
 def test_a_run_holds_an_inhibitor_and_never_leaves_it_behind(tmp_path, refuses, ending):
     held = tmp_path / "held"

@@ -122,7 +122,7 @@ class MemoryPredictor:
             fixed_mib += _UNWATCHED_MIB
         # Kernels keep about one half-precision copy of the widest tensor.
         mib_per_token = activation_bytes(self._setup.model) / 2 / MIB
-        if len(self._devices) == 1:
+        if len(devices_of(self._devices, self._setup.fixed.pinned)) < 2:
             return _Scratch(fixed_mib, mib_per_token)
         # A split fills each card to within a few MiB, and a dry run can understate the later cards' compute buffers.
         return _Scratch(fixed_mib + _SPLIT_MARGIN_MIB, mib_per_token, caution=2)
