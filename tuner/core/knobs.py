@@ -323,6 +323,18 @@ class Config:
             model_parameter=Parameter("tensor_split"),
         )
     )
+    numa: str | None = declare(
+        Knob(
+            label="NUMA",
+            explanation="On several sockets, 'distribute' pins the threads to all of them in turn, "
+            "so that each can read the memory beside it.",
+            flags=("--numa",),
+            kind="choice",
+            choices=("distribute", "isolate", "numactl"),
+            moves=("pp", "tg"),
+            keeps_users_value=True,
+        )
+    )
 
     def settings(self) -> dict[str, Value]:
         """Returns the value of each knob that is set, by the knob's name."""

@@ -173,6 +173,9 @@ FACTORS = {
     "pinned_weights": Factor(
         ("transfer",), lambda run: run.config.load_mode == "none", sd=0.25, pp_mean=-0.3, tg_mean=-0.3, knob="load_mode"
     ),
+    "pinned_threads": Factor(
+        CPU_TERMS, lambda run: run.config.numa is not None, sd=0.3, pp_mean=-0.05, tg_mean=-0.15, knob="numa"
+    ),
     "other_bus": Factor(("transfer",), lambda run: run.streamed_to == "other", sd=0.7, pp_mean=0.4, tg_mean=0.4),
     "pipelined": Factor(_GPU_TERMS, lambda run: run.is_pipelined, sd=0.15, pp_mean=-0.15, tg_mean=0.03),
 }

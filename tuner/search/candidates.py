@@ -94,6 +94,12 @@ def _load_modes(setup: Setup) -> Sequence[Value | None]:
     return [None, "none"] if setup.engine.devices else [None]
 
 
+def _numa_modes(setup: Setup) -> Sequence[Value | None]:
+    machine = setup.machine
+    can_pin = machine.system == "Linux" and machine.cpu.numa_nodes > 1  # elsewhere llama.cpp ignores the flag
+    return [None, "distribute"] if can_pin else [None]
+
+
 def _threads(setup: Setup) -> Sequence[Value | None]:
     cpu = setup.machine.cpu
     return _nearest_first(thread_counts(cpu), cpu.fast_cores)
@@ -106,6 +112,7 @@ GROUPS = {
     "flash_attn": KnobGroup(_attention_modes),
     "cache_type_k": KnobGroup(_cache_types, {"cache_type_v": lambda key_type: key_type}),
     "load_mode": KnobGroup(_load_modes),
+    "numa": KnobGroup(_numa_modes),
     "threads": KnobGroup(_threads, is_always_set=True, handicap=0.003),
     "batch_threads": KnobGroup(_threads, is_always_set=True, handicap=0.003),
 }

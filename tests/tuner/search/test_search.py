@@ -163,3 +163,19 @@ def test_explicit_tokens_mean_one_request_and_presets_shrink_to_the_context():
     first, follow_up = make_workload(131072, "agent", ctx=2048).requests
     assert (follow_up.cached, first.share + follow_up.share) == (first.length, 1)
     assert follow_up.length <= 2048
+
+
+@pytest.mark.parametrize(
+    ("nodes", "gain", "tried", "best"),
+    [(2, 1.4, True, "distribute"), (2, 0.8, True, None), (1, 1.4, False, None)],
+    ids=["it pays", "it costs", "one socket"],
+)
+def test_numa_is_searched_on_two_sockets(rig, nodes, gain, tried, best):
+    setup = setup_for(rig.MODELS_DIR / "llama-3.1-8b.gguf", devices=(), ctx=4096)
+    state = SearchState(replace(setup, machine=replace(setup.machine, cpu=Cpu("", 32, 0, 32, numa_nodes=nodes))))
+    state.tell(made_up_trial(state, state.space.start(), 100, 10))
+    for _ in range(5):
+        config = choose_next(state, DURATION).config
+        factor = gain if config.numa else 1
+        state.tell(made_up_trial(state, config, 100 * factor, 10 * factor))
+    assert (any(trial.config.numa for trial in state.trials), state.best().numa) == (tried, best)
