@@ -5,7 +5,7 @@ import pytest
 from tests.support import cli, cli_json, measured_on
 from tuner import Store
 from tuner.engines.binary import inspect_server
-from tuner.engines.devices_in_use import without_idle_devices
+from tuner.engines.devices_in_use import with_devices_as_loaded
 
 REQUEST = ["--ctx", 4096, "--prompt-tokens", 2000, "--gen-tokens", 50, "--vram-reserve", 256]
 SMALL_CARD = "desktop-12g,vram_mib=6144,load_gbs=50"
@@ -51,4 +51,7 @@ def test_a_listed_gpu_that_llama_cpp_leaves_idle_is_not_planned_for(rig, tmp_pat
         for name, value in env.items():
             monkeypatch.setenv(name, value)
         listed = inspect_server(str(server))
-        assert (len(listed.devices), [d.name for d in without_idle_devices(listed).devices]) == (3, ["CUDA0", "CUDA1"])
+        assert (len(listed.devices), [d.name for d in with_devices_as_loaded(listed).devices]) == (
+            3,
+            ["CUDA0", "CUDA1"],
+        )

@@ -155,5 +155,5 @@ def test_new_knobs_reach_their_own_trials_and_every_export(later, sample, real_s
     assert "PARAMETER min_p 0.25" in shown["ollama"]
     assert "--poll: left out" in shown["ollama"] and "--poll: left out" in shown["llama-cpp-python"]
     rows = list(csv.DictReader(shown["csv"].splitlines()))
-    assert list(rows[0])[-6:] == ["detail", "top_k", "min_p", "no_pinned", "offload", "poll"]
+    assert list(rows[0])[-7:] == ["detail", "numa", "top_k", "min_p", "no_pinned", "offload", "poll"]
     assert {row["offload"] for row in rows} == {"", "64"}
