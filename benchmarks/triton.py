@@ -74,6 +74,9 @@ CASES = {
     "no-batch-dimension": Case(Model(TENSORS, FLAT), "serial", ("no-batch-dimension",), TENSORS),
     "batch-axis-fixed-at-one": Case(Model(own_axis(1), FLAT), "serial", ("no-batch-dimension",), ""),
     "batch-axis-unknown-to-triton": Case(Model(own_axis(-1), FLAT), "serial", ("no-batch-dimension",), ""),
+    "fails-on-a-batch": Case(
+        Model(BATCHES + GATHERS, "0.02 if sizes == [1] else 1 / 0"), "serial", ("no-batch-dimension",)
+    ),
     "loops-over-items": Case(Model(BATCHES + GATHERS, "0.02 * sum(sizes)"), "serial", ("model-loops",)),
     "loops-over-requests": Case(Model(BATCHES + NO_DELAY, "0.02 * len(sizes)"), "serial", ("model-loops",)),
     "gains-little": Case(Model(BATCHES + GATHERS, "0.03 + 0.02 * sum(sizes)"), "partly batched"),
@@ -102,7 +105,7 @@ def probe_cases(address: str, cases: dict[str, Case], sample: Path, has_token: b
         batches = ", ".join(batches_text(sizes) for sizes in busiest.batches_by_round)
         print(
             f"{'ok  ' if is_right else 'MISS'} {name:36} {report.verdict!s:15} {' '.join(found.causes):26} "
-            f"gain {busiest.gain:4.1f}  {batches}",
+            f"gain {busiest.gain or 0:4.1f}  {batches}",
             flush=True,
         )
         if not is_right:

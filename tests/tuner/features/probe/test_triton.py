@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 
@@ -97,12 +98,20 @@ def test_a_model_that_triton_batches_for_has_no_fault(model, verdict):
     assert not any(level.failed for level in report.triton.levels)
 
 
-def test_a_model_that_refuses_every_batch_has_no_batch_dimension():
-    def fixed_at_one(request):
-        has_batch = "inputs" in request.body and request.body["inputs"][0]["shape"][0] > 1
-        return has_batch and request.answer(500, {"error": "cannot reshape array"})
+@pytest.mark.parametrize("joined_ones_fail", [False, True])
+def test_a_model_that_refuses_every_batch_has_no_batch_dimension(joined_ones_fail):
+    model, lock = Model(), threading.Lock()
 
-    report, _ = probed(Model(), fixed_at_one)
+    def fixed_at_one(request):
+        if "inputs" not in request.body:
+            return False
+        with lock:
+            is_joined = joined_ones_fail and model.pending and model.requests
+            if is_joined or request.body["inputs"][0]["shape"][0] > 1:
+                return request.answer(500, {"error": "cannot reshape array"})
+            return request.answer(*request.route())
+
+    report, _ = probed(model, fixed_at_one)
     assert report.triton.causes == ("no-batch-dimension",) and "cannot reshape" in texts(report)["failures"]
 
 

@@ -101,11 +101,11 @@ class TritonHandler(Handler):
         self.server.seen.append(self)
         with contextlib.suppress(ConnectionError):
             if not self.server.fault(self):
-                self.answer(*self._route())
+                self.answer(*self.route())
 
     do_POST = do_GET
 
-    def _route(self):
+    def route(self):
         models = self.server.models
         if self.path == "/v2":
             return 200, {"name": "triton", "version": "2.51.0", "extensions": self.server.extensions}

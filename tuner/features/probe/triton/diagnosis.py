@@ -19,6 +19,10 @@ from tuner.measure.batching import Verdict
 _DELAY_MARGIN = 1.25
 _SHORTEST_DELAY_MICROSECONDS = 1000
 _BAD_BATCH_STATUSES = (400, 500)
+_REFUSES_BATCHES = (
+    "max_batch_size allows batches, but every request with more than one item was refused. Unless the server's error "
+    "names another cause, the model has a batch of 1 fixed inside it: export it again with a dynamic first axis."
+)
 _REASONS: dict[Cause, str] = {
     "no-batch-dimension": "the model has no batch dimension",
     "no-dynamic-batching": "dynamic_batching is not set",
@@ -65,6 +69,9 @@ def diagnose(
         headline = "No verdict: Triton answered from its response cache, without running the model."
         return Diagnosis(None, headline, [Finding("cached", text, "caveat")])
     shared_levels = [level for level in levels if level.served > 1 and level.gain is not None]
+    if not shared_levels and _refuses_batches(model, rounds):  # The requests that Triton joins then fail too.
+        cause: Cause = "no-batch-dimension"
+        return Diagnosis("serial", f"Serial: {_REASONS[cause]}.", [Finding(cause, _REFUSES_BATCHES)], [cause])
     if not shared_levels:
         return Diagnosis(None, "No verdict: too few answers came, alone and together, to compare.")
     evidence = Evidence(model.workers.get(worker), rounds, levels, shared_levels[-1], transfer_seconds)
@@ -181,15 +188,8 @@ class _Judge:
             self._add_cause("queue-delay-too-short", text, change)
 
     def _check_model(self, in_one_request: Growth | None, joined: Growth | None) -> None:
-        refusals = [reply for each in self._rounds if each.batch > 1 for reply in each.replies]
-        refuses_batches = bool(refusals) and all(reply.status in _BAD_BATCH_STATUSES for reply in refusals)
-        if refuses_batches and self._model.config and self._model.config.max_batch_size > 1:
-            text = (
-                f"max_batch_size is {self._model.config.max_batch_size}, but every request with more than one item was "
-                "refused. Unless the server's error names another cause, the model has a batch of 1 fixed inside it: "
-                "export it again with a dynamic first axis."
-            )
-            self._add_cause("no-batch-dimension", text)
+        if _refuses_batches(self._model, self._rounds):
+            self._add_cause("no-batch-dimension", _REFUSES_BATCHES)
         if in_one_request and in_one_request.is_loop:
             text = (
                 f"{_growth_text(in_one_request, 'items in one request')}. No line of config.pbtxt cures that: make the "
@@ -351,6 +351,15 @@ class _Judge:
                 f"Triton counted {counted(others, 'more request')} than the probe sent. That traffic is in the figures."
             )
             findings.append(Finding("other-traffic", text, "caveat"))
+
+
+def _refuses_batches(model: Model, rounds: Sequence[TritonRound]) -> bool:
+    """Return whether the model answers one item, but fails on every batch that its config allows."""
+    if not model.config or model.config.max_batch_size < 2:
+        return False
+    answers_one_item = any(each.good_replies for each in rounds if each.batch == 1)
+    statuses = {reply.status for each in rounds if each.batch > 1 for reply in each.replies}
+    return answers_one_item and bool(statuses) and statuses.issubset(_BAD_BATCH_STATUSES)
 
 
 def _growth_text(growth: Growth, things: str) -> str:

@@ -214,8 +214,8 @@ def read_model(client: Client, named: str | None, ready: list[str] | None) -> Mo
     config = _read(client, f"{path}/config", ModelConfig)
     if config and config.model_transaction_policy and config.model_transaction_policy.decoupled:
         raise InputError(
-            f"{shown_name} streams its answers (it is decoupled), and Triton's infer endpoint does not serve such "
-            "models. The vLLM and TensorRT-LLM back ends batch by themselves: probe the port of Triton's OpenAI "
+            f"The model {shown_name} streams its answers (it is decoupled), and Triton's infer endpoint does not serve "
+            "such models. The vLLM and TensorRT-LLM back ends batch by themselves: probe the port of Triton's OpenAI "
             "front end instead."
         )
     return Model(name, path, metadata.inputs, config, _workers(client, name, config) or {name: None})
