@@ -16,8 +16,9 @@ _MAX_WIDTH = 110
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.description = (
-        "Says what a text shows: a llama-server command; a log of llama.cpp, vLLM or MAX Serve; a llama-bench table; "
-        "a table of times against batch size; or a Triton config.pbtxt. Nothing in it is run."
+        "Says what a text shows: a llama-server command; a log of llama.cpp, Ollama, LM Studio, vLLM or MAX Serve; "
+        "a llama-bench table; a table of times against batch size; or a Triton config.pbtxt. "
+        "Nothing in it is run."
     )
     parser.add_argument("file", metavar="FILE", help="a text file, or - for standard input")
     parser.add_argument(
@@ -47,7 +48,8 @@ def _paragraphs(explanation: Explanation) -> list[str]:
     blocks = []
     for finding in explanation.findings:
         title = f"Problem: {finding.title}" if finding.level == "problem" else finding.title
-        blocks.append((title, [finding.text, *finding.figure_lines()]))
+        quote = [f"> {finding.quote}"] if finding.quote else []
+        blocks.append((title, [finding.text, *quote, *finding.figure_lines()]))
     if explanation.settings:
         blocks.append(("Settings", ["; ".join(f"{name} {value}" for name, value in explanation.settings.items())]))
     if explanation.kept:

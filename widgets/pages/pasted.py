@@ -9,16 +9,17 @@ from PySide6.QtWidgets import QPlainTextEdit, QWidget
 from tuner.features.explain.findings import Chart, Explanation, Finding
 from widgets.common.controls import NumberField, button, combo_box, dragged_file, labelled
 from widgets.common.layout import STRETCH, add_items, clear_layout, column, container, row, scrolling, squeezable
-from widgets.common.text import Card, Facts, Paragraph, code_font
+from widgets.common.text import Card, Facts, Paragraph, code_font, small_font
 from widgets.plots.finding import FindingPlot
 
 _LONGEST_SHOWN = 200_000  # A text box takes seconds to lay out more characters than this.
 _SHORTENED_NOTE = "[Only the start of this long text is shown, but all of it is read. Clear makes room for another.]\n"
 _WELCOME = """\
 A llama-server command, or a script that holds one
-A log of llama-server or llama-cpp-python
+A log of llama-server, llama-cpp-python, Ollama or LM Studio
+The output of ollama ps or ollama run --verbose
 A table from llama-bench or llama-batched-bench
-vLLM's throughput lines, or MAX Serve's start-up log
+A log of vLLM or MAX Serve
 A table of times against batch size
 A Triton config.pbtxt"""
 
@@ -170,4 +171,6 @@ def _finding_card(finding: Finding) -> Card:
     # A line may break after a semicolon, between two figures, but not inside a figure.
     figures = "\n".join(finding.figure_lines()).replace(" ", "\N{NO-BREAK SPACE}")
     figures = figures.replace(";\N{NO-BREAK SPACE}", "; ")
-    return Card("", title, Paragraph(finding.text.replace("`", "")), Paragraph(figures, "small"))
+    quote = Paragraph(finding.quote, "info")
+    quote.setFont(small_font(code_font()))
+    return Card("", title, Paragraph(finding.text.replace("`", "")), quote, Paragraph(figures, "small"))

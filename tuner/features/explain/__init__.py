@@ -1,6 +1,7 @@
 """Reads a pasted command, log or table, and says what it shows. Nothing in the text is run or opened.
 
-Each kind of text has a module that turns it into the records of `findings`.
+Each kind of text has a module that turns it into the records of `findings`. What can go wrong in a server's log is
+the table in known_failures.toml.
 """
 
 from tuner.core.errors import InputError
@@ -11,9 +12,11 @@ from tuner.features.explain.batch_tables import read_batch_tables
 from tuner.features.explain.bench_tables import read_bench_tables
 from tuner.features.explain.commands import command_findings, find_command
 from tuner.features.explain.findings import Explanation, Finding
-from tuner.features.explain.llama import llama_findings
+from tuner.features.explain.known_failures import program_of, programs
 from tuner.features.explain.max_serve import read_max_serve
-from tuner.features.explain.pasted_log import clean_log
+from tuner.features.explain.pasted_log import clean_log, unwrapped
+from tuner.features.explain.server_logs import LogReport, Times, read_log
+from tuner.features.explain.starts import Program
 from tuner.features.explain.triton import read_triton
 from tuner.features.explain.vllm import read_vllm
 from tuner.llamacpp.log import parse
@@ -22,23 +25,22 @@ __all__ = ["LIMIT_BYTES", "Explanation", "Finding", "explain"]
 
 LIMIT_BYTES = 8 * MIB
 _MOST_LINES = 250_000
+_HEAD_CHARACTERS = 20_000
 _LEAST_SECONDS = 0.001
 _MOST_SECONDS = 1_000_000
 _BATCHED_BENCH_COLUMN = "S_TG t/s"
-_LOAD_FAULTS = ("out-of-memory", "load-failed", "gpu-unused")
+_LOAD_FAULTS = (
+    *("out-of-memory", "buffer-too-large", "gpus-uneven", "killed-for-ram", "load-failed", "crashed"),
+    *("gpu-unused", "gpu-arch-unsupported", "gpu-lost", "integrated-gpu"),
+)
+_STARTED_BY_A_COMMAND = ("llama.cpp", "python")  # the commands in the logs of other programs are not the user's
 _NOT_UNDERSTOOD = Finding(
     "not-understood",
     "This text is not understood",
-    "Paste one of these instead: a llama-server command; a log of llama-server (best with -lv 4, from its first line) "
-    "or of llama-cpp-python (verbose=True); a table from llama-bench or llama-batched-bench; vLLM's lines with "
-    "“Avg prompt throughput”; MAX Serve's start-up log; a Triton config.pbtxt; or a table with the columns "
-    "“Batch size” and “Total time”.",
-)
-_NOTHING_FOUND = Finding(
-    "nothing-found",
-    "No known problem shows in this log",
-    "It is from llama.cpp, but has no memory sizes and no timings. Start llama-server with -lv 4, send a request, "
-    "and paste the log from its first line.",
+    "Paste one of these instead: a llama-server command; a log of llama-server (best with -lv 4, from its first line), "
+    "llama-cpp-python (verbose=True), Ollama, LM Studio, vLLM, MAX Serve or Triton; the output of `ollama ps` "
+    "or `ollama run --verbose`; a table from llama-bench or llama-batched-bench; a Triton config.pbtxt; or a table "
+    "with the columns “Batch size” and “Total time”.",
 )
 
 
@@ -59,35 +61,49 @@ def explain(text: str, request_seconds: float | None = None, target_seconds: flo
     _check_seconds("request", request_seconds)
     _check_seconds("target", target_seconds)
     text = _checked_text(text)
-    log = LogText(clean_log(text))
-    llama_log = parse(log.text)
+    messages = unwrapped(text)
+    log = LogText(clean_log(messages))
+    is_from_llama_cpp = parse(log.text).is_from_llama_cpp
+    program = program_of(LogText(f"{log.text}\n{text[:_HEAD_CHARACTERS]}"))  # a prefix may be all that names it
+    if is_from_llama_cpp and not program:
+        program = programs()["llama.cpp"]
+    is_another_program = program is not None and program.name not in _STARTED_BY_A_COMMAND
 
-    bench_settings, bench_findings = read_bench_tables(text)
+    bench_settings, bench_findings = read_bench_tables(messages)
     findings = [
-        *(bench_findings or read_batch_tables(text)),
+        *(bench_findings or read_batch_tables(messages)),
         *read_vllm(log, request_seconds),
-        *(read_max_serve(log) or read_triton(text)),  # both have a max_batch_size
+        *(read_max_serve(log) if program and program.name == "max" else read_triton(text)),
     ]
-    command = find_command(text, has_output=llama_log.is_from_llama_cpp or bool(findings))
-    kept = command.kept if command else ()
+    command = None if is_another_program else find_command(text, has_output=is_from_llama_cpp or bool(findings))
+    logged = LogReport()
+    if program:
+        logged = read_log(program, log, messages, command, Times(request_seconds, target_seconds))
+    if bench_findings or _BATCHED_BENCH_COLUMN in text:
+        # A benchmark's contexts and timings are its own, and say nothing of a server's.
+        findings = [*(finding for finding in logged.findings if finding.id in _LOAD_FAULTS), *findings]
+    else:
+        findings = [*logged.findings, *findings]
 
-    settings = {}
-    if llama_log.is_from_llama_cpp:
-        settings = llama_log.starts[-1].settings
-        logged = llama_findings(llama_log, command, request_seconds, target_seconds)
-        if bench_findings or _BATCHED_BENCH_COLUMN in text:
-            # A benchmark's slots and timings are its own, and say nothing of a server's.
-            logged = [finding for finding in logged if finding.id in _LOAD_FAULTS]
-        findings += logged
+    if is_another_program and not (findings or logged.settings):  # it may be a script that only mentions that program
+        command = find_command(text, has_output=True)
+    kept = command.kept if command else ()
     if command:
-        findings += command_findings(command, already_found=findings)
+        findings += command_findings(command, already_found=findings, only_problems=logged.has_found_cause)
     if not findings:
-        return Explanation(settings, kept, [_NOTHING_FOUND if llama_log.is_from_llama_cpp else _NOT_UNDERSTOOD])
+        is_a_log = is_from_llama_cpp or is_another_program
+        advice = _nothing_found(program) if program and is_a_log else _NOT_UNDERSTOOD
+        return Explanation(logged.settings, kept, [advice])
 
     findings += _unused_times(findings, request_seconds, target_seconds)
     findings.sort(key=lambda finding: finding.level != "problem")
     command_settings = command.settings if command else {}
-    return Explanation(settings | bench_settings | command_settings, kept, findings)
+    return Explanation(logged.settings | bench_settings | command_settings, kept, findings)
+
+
+def _nothing_found(program: Program) -> Finding:
+    text = f"It is from {program.words['program']}, but has no memory sizes and no timings. {program.more_to_paste}"
+    return Finding("nothing-found", "No known problem shows in this log", text)
 
 
 def _check_seconds(name: str, seconds: float | None) -> None:
@@ -116,7 +132,7 @@ def _unused_times(
     has_used_target = any(name.startswith("target-") for name in ids)
     sentences = []
     if request_seconds and not has_used_request:
-        sentences.append("A request time needs vLLM's throughput lines, or llama.cpp's timings.")
+        sentences.append("A request time needs vLLM's throughput lines, or the timings of llama.cpp or Ollama.")
     if target_seconds and not has_used_target:
         sentences.append("A target time needs llama.cpp's timings: the lines with “prompt eval time” and “eval time”.")
     if not sentences:

@@ -1,5 +1,6 @@
 """Findings on llama-bench's results in any of its formats: what each varied setting did to each test."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -34,6 +35,9 @@ _NOT_A_SETTING = re.compile(
     r"^(test|t/s|size|params|model_(size|n_params|filename)|n_(prompt|gen|depth)|)$|_(ns|ts|time)$"
 )
 _FORMATTED_INTEGER = re.compile(r"(-?[1-9]\d{0,2}(?:[., ]\d{3}){1,4}|-?\d{1,12})(?:[.,]0{1,2})?")
+_BUILD_LINE = re.compile(r"\bbuild: {1,4}(\w{1,40}) \((\d{1,9})\)")
+_MOST_BUILDS = 50
+_CLEAR_LOSS = 0.05
 _GPU_BACKEND = re.compile("CUDA|ROCm|Vulkan|Metal|MTL|SYCL")
 _FLASH_ATTENTION = {"0": "off", "1": "on", "-1": "auto"}
 _LONGEST_NAME = 30
@@ -79,7 +83,7 @@ _ResultsByTest = dict[str, list[_Result]]
 def read_bench_tables(text: str) -> tuple[Settings, list[Finding]]:
     """Returns the settings that all rows share, and the findings."""
     tests: _ResultsByTest = defaultdict(list)
-    for table in find_records(text, "avg_ts") or find_tables(text, _HEADER_HINT, _is_bench_header):
+    for table in find_records(text, "avg_ts") or _tables_with_builds(text):
         for test, result in _results(_undo_spreadsheet(table)):
             tests[test].append(result)
     if not tests:
@@ -89,16 +93,31 @@ def read_bench_tables(text: str) -> tuple[Settings, list[Finding]]:
     varied = _varied_settings(rows)
     shared = {name: value for name, value in rows[0].items() if name not in varied}
     findings = [_compare_rows(test, tests[test], varied) for test in list(tests)[:_MOST_TESTS]]
-    for finding in (_trade_off(tests, varied), _speed_at_depth(tests), _gpu_unused(shared)):
-        if finding:
-            findings.append(finding)
-    findings.append(_NOT_THE_SERVER)
+    if regression := _regression(tests):
+        findings.append(regression)
+    else:
+        findings += filter(None, (_trade_off(tests, varied), _speed_at_depth(tests), _gpu_unused(shared)))
+        findings.append(_NOT_THE_SERVER)
 
     settings: Settings = {}
     for name, value in shared.items():
         if name in _SERVER_SETTINGS:
             settings[name] = int(value) if re.fullmatch("-?[0-9]{1,9}", value) else value
     return settings, findings
+
+
+def _tables_with_builds(text: str) -> list[Table]:
+    """Returns the tables. Markdown names its build in a line below it, which becomes columns as in the other forms."""
+    tables = find_tables(text, _HEADER_HINT, _is_bench_header)
+    *pieces, rest = _BUILD_LINE.split(text)
+    if not 1 < len(pieces) // 3 <= _MOST_BUILDS:
+        return tables
+    tables = []
+    for section, commit, number in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
+        for table in find_tables(section, _HEADER_HINT, _is_bench_header):
+            rows = [row | {"build_commit": commit, "build_number": number} for row in table.rows]
+            tables.append(Table(table.columns, table.delimiter, rows))
+    return tables + find_tables(rest, _HEADER_HINT, _is_bench_header)
 
 
 def _is_bench_header(columns: Sequence[str]) -> bool:
@@ -136,6 +155,9 @@ def _row_settings(row: Row) -> dict[str, str]:
             name = _SETTING_OF_COLUMN.get(column, column[:_LONGEST_NAME])
             value = cell[:_LONGEST_VALUE]
             settings[name] = _FLASH_ATTENTION.get(value, value) if name == "flash_attn" else value
+    commit, number = settings.pop("build_commit", ""), settings.pop("build_number", "")
+    if commit:
+        settings["build"] = f"{number} ({commit})"
     return settings
 
 
@@ -163,13 +185,14 @@ def _varied_settings(rows: list[dict[str, str]]) -> list[str]:
     return [name for name in names if len({row.get(name) for row in rows}) > 1]
 
 
-def _compare_rows(test: str, results: list[_Result], varied: list[str]) -> Finding:
+def _kind_of(test: str) -> str:
     if test.startswith("tg"):
-        kind = "Generation"
-    elif "+" in test:
-        kind = "Prompt and generation"
-    else:
-        kind = "Prompt"
+        return "Generation"
+    return "Prompt and generation" if "+" in test else "Prompt"
+
+
+def _compare_rows(test: str, results: list[_Result], varied: list[str]) -> Finding:
+    kind = _kind_of(test)
     ranked = sorted(results, key=lambda result: -result.speed)
     best, worst = ranked[0], ranked[-1]
     has_several = len(results) > 1
@@ -268,6 +291,59 @@ def _speed_at_depth(tests: _ResultsByTest) -> Finding | None:
         measured={"empty_tokens_per_s": empty.speed, "deep_tokens_per_s": deep.speed},
         calculated={"speed_left_percent": percent},
     )
+
+
+def _regression(tests: _ResultsByTest) -> Finding | None:
+    """Finds the two builds in a row between which a test lost most, with all else the same."""
+    steps = [(test, *step) for test, results in list(tests.items())[:_MOST_TESTS] for step in _build_steps(results)]
+    losses = [
+        (test, old, new)
+        for test, old, new in steps
+        if new.speed < (1 - _CLEAR_LOSS) * old.speed and not new.ties_with(old)
+    ]
+    if not losses:
+        return None
+    test, old, new = min(losses, key=lambda loss: loss[2].speed / loss[1].speed)
+    loss_percent = 100 * (1 - new.speed / old.speed)
+    sentences = [
+        f"With the same settings, {_kind_of(test).lower()} speed ({test}) fell from {figure_text(old.speed)} tokens/s "
+        f"in build {old.settings['build']} to {figure_text(new.speed)} in build {new.settings['build']}, which is "
+        f"{loss_percent:.0f}% less."
+    ]
+    for other_test, before, after in steps:
+        if other_test != test and (before.settings, after.settings) == (old.settings, new.settings):
+            change = "is unchanged" if after.ties_with(before) else f"changed by {after.speed / before.speed - 1:+.0%}"
+            sentences.append(f"{_kind_of(other_test)} speed ({other_test}) {change}.")
+    if old.settings.get("backend") != new.settings.get("backend"):
+        sentences.append("The back ends differ too, so check how the newer one was built.")
+    sentences.append(f"Stay on build {old.settings['build']}, or report the regression to llama.cpp with both tables.")
+    return Finding(
+        "bench-regression",
+        "The newer build is slower",
+        " ".join(sentences),
+        "problem",
+        measured={"old_tokens_per_s": old.speed, "new_tokens_per_s": new.speed},
+        calculated={"loss_percent": loss_percent},
+    )
+
+
+def _build_steps(results: list[_Result]) -> Iterator[tuple[_Result, _Result]]:
+    """Yields the results of each build with those of the next, where their settings agree."""
+    results = [result for result in results if "build" in result.settings]
+    # Builds print different columns, so only those that all of them have can be compared.
+    names = [name for name in results[0].settings if all(name in each.settings for each in results)] if results else []
+    by_settings: dict[tuple[str, ...], dict[str, _Result]] = defaultdict(dict)
+    for result in results:
+        settings = tuple(result.settings[name] for name in names if name not in ("build", "backend"))
+        by_settings[settings][result.settings["build"]] = result
+    for by_build in by_settings.values():
+        # A shallow clone's build number is 1, and builds with the same number stay in the order of the text.
+        yield from itertools.pairwise(sorted(by_build.values(), key=_build_number))
+
+
+def _build_number(result: _Result) -> int:
+    number = re.match("[0-9]{1,9}", result.settings["build"])
+    return int(number[0]) if number else 0
 
 
 def _gpu_unused(shared: dict[str, str]) -> Finding | None:

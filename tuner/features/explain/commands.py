@@ -73,8 +73,11 @@ def _starts_a_server(command: PastedCommand) -> bool:
     return bool(launch.program or launch.in_container or "model" in command.settings)
 
 
-def command_findings(command: PastedCommand, already_found: Sequence[Finding]) -> list[Finding]:
-    """Returns the findings on the command, without those that its log has already shown to be true."""
+def command_findings(command: PastedCommand, already_found: Sequence[Finding], only_problems: bool) -> list[Finding]:
+    """Returns the findings on the command, without those that its log has already shown to be true.
+
+    `only_problems` leaves out the notes, which would bury a cause that the log shows. An open server is always named.
+    """
     known_ids = {finding.id for finding in already_found}
     if "fit-gave-up" in known_ids:
         known_ids.add("fit-gives-up")
@@ -89,5 +92,7 @@ def command_findings(command: PastedCommand, already_found: Sequence[Finding]) -
         for remark in command.remarks
         if remark.id not in known_ids
     ]
+    if only_problems:
+        return [finding for finding in findings if finding.level == "problem" or finding.id == "open-to-network"]
     text = "It was read, not run. `gguf-tuner tune --from-command FILE` measures it against the alternatives."
     return [*findings, Finding("command", "A llama-server command", text)]

@@ -59,6 +59,7 @@ class Finding:
         calculated: The figures that follow from those.
         predicted: The figures that rest on further assumptions.
         chart: The figures as the window draws them.
+        quote: The line of the text that shows it, or an empty text if no single line does.
     """
 
     id: str
@@ -69,6 +70,7 @@ class Finding:
     calculated: Figures = field(default_factory=dict)
     predicted: Figures = field(default_factory=dict)
     chart: Chart | None = None
+    quote: str = ""
 
     def by_basis(self) -> dict[Basis, dict[str, float | str]]:
         """Returns the known figures, rounded, under "measured", "calculated" and "predicted"."""
@@ -98,6 +100,7 @@ class Finding:
             "id": self.id,
             "title": self.title,
             "text": self.text,
+            "quote": self.quote,
             "level": self.level,
             "figures": self.figures,
             "basis": {name: basis for basis, figures in self.by_basis().items() for name in figures},

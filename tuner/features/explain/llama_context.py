@@ -1,14 +1,23 @@
-"""Findings on llama-server's context: how much of it a request gets, and whether its cached prompt is reused."""
+"""Checks on llama-server's context: how much of it a request gets, and whether its cached prompt is reused."""
 
 import itertools
-from collections.abc import Sequence
+from dataclasses import replace
 
-from tuner.core.units import counted, figure_text
+from tuner.core.log_text import LogText
+from tuner.core.units import counted
 from tuner.features.explain.findings import Chart, Figures, Finding, Series
-from tuner.llamacpp.flags import last_values, parse
+from tuner.features.explain.starts import Evidence, Start
 from tuner.llamacpp.log import LlamaLog
 from tuner.llamacpp.log.timings import LoggedRequest
 
+_CACHE_EXCEEDED = (
+    "Context size has been exceeded",
+    "KV cache is full",
+    "could not find a KV slot",
+    "llama_decode returned 1",
+)
+_CACHE_CROWDED = "failed to find free space in the KV cache"
+_TASK_EVENT = r"\| task <int> \| (?:new prompt, [^\n]{0,80}?n_(?:prompt_)?tokens = <int>|stop processing)"
 _SLOT_PADDING = 1.25  # llama.cpp rounds each slot's share up, so the shares may add up to more than the context
 _MOST_SLOT_BARS = 8
 _MOST_TURN_BARS = 10
@@ -17,8 +26,9 @@ _EVERY_TURN_SHARE = 0.7
 _MOST_SIDE_REQUESTS = 3  # between two turns of a conversation
 
 
-def context_divided(log: LlamaLog, context: int | None, slots: int | None, flags: Sequence[str]) -> Finding | None:
-    """`context` and `slots` are the -c and -np of the log or of its command, and `flags` are that command's."""
+def divided_context(start: Start) -> Evidence | None:
+    log = start.llama
+    context, slots = start.setting("ctx"), start.setting("parallel")
     per_slot = log.slots.tokens_each
     if not per_slot:
         return None
@@ -28,7 +38,7 @@ def context_divided(log: LlamaLog, context: int | None, slots: int | None, flags
         return None
 
     is_unified = log.slots.is_unified
-    if is_unified is None and "--kv-unified" in last_values(parse(flags)):
+    if is_unified is None and "--kv-unified" in start.flags:
         is_unified = True
     if context:  # some old builds divide even a unified cache, so the sizes count for more than the switch
         is_divided = per_slot < context and per_slot * slots <= context * _SLOT_PADDING
@@ -38,24 +48,13 @@ def context_divided(log: LlamaLog, context: int | None, slots: int | None, flags
         return None
 
     total = context or per_slot * slots
-    sentences = [
-        f"A context of {total:,} tokens is divided among {slots} slots, so one request can use only {per_slot:,}."
-    ]
-    if not context and is_unified is None:
-        sentences.append("(This log does not show --kv-unified; with it, the slots share those tokens.)")
-    sentences.append(
-        f"For one user, set -np 1. For {slots} users with {total:,} tokens each, set -c {total * slots}, which takes "
-        f"{slots} times the cache. Or add --kv-unified, so that any request may use what the others leave."
-    )
     labels = [f"Slot {index}" for index in range(min(slots, _MOST_SLOT_BARS))]
     series = [Series("Context", "measured", [per_slot] * len(labels))]
-    return Finding(
-        "context-divided",
-        "The context is divided among slots",
-        " ".join(sentences),
-        "problem",
+    return Evidence(
+        start.line_with("n_ctx_(?:per_)?seq =", "n_ctx_slot", "new slot, n_ctx"),
+        words={"slot_count": slots, "for_all": total * slots, "may_be_unified": not context and is_unified is None},
         measured={"slots": slots, "tokens_per_slot": per_slot, "context_tokens": context},
-        calculated={"context_tokens": None if context else total},
+        calculated={} if context else {"context_tokens": total},
         chart=Chart("bars", "Context of each slot", "tokens", labels, series, limit=("-c", total)),
     )
 
@@ -73,38 +72,68 @@ def context_shrunk(log: LlamaLog) -> Finding | None:
     )
 
 
-def prompt_too_long(log: LlamaLog) -> Finding | None:
-    prompts = log.overlong_prompts
+def overlong_prompts(start: Start) -> Evidence | None:
+    prompts = start.llama.overlong_prompts
     if not prompts:
         return None
-    sentences = []
-    if prompts.refused:
-        sentences.append(f"The server refused {counted(prompts.refused, 'request')} for being too long.")
-    if prompts.truncated:
-        sentences.append(
-            f"The server cut part out of {counted(prompts.truncated, 'prompt')}, so the model never saw it."
-        )
-    if prompts.longest_tokens:
-        sentences.append(
-            f"The longest had {prompts.longest_tokens:,} tokens, and a slot holds {prompts.slot_tokens:,}."
-        )
-    sentences.append("Raise -c, use fewer slots, or send less.")
-    return Finding(
-        "prompt-too-long",
-        "A prompt did not fit the context",
-        " ".join(sentences),
-        "problem",
+    return Evidence(
+        start.line_with("exceeds the available context size", "input truncated"),
         measured={
             "requests": prompts.refused + prompts.truncated,
             "longest_prompt_tokens": prompts.longest_tokens,
             "tokens_per_slot": prompts.slot_tokens,
         },
+        words={
+            "refused": counted(prompts.refused, "request") if prompts.refused else None,
+            "truncated": counted(prompts.truncated, "prompt") if prompts.truncated else None,
+            "has_several_slots": (start.setting("parallel") or 1) > 1 and not start.llama.slots.is_unified,
+        },
     )
 
 
-def prompt_reprocessed(log: LlamaLog) -> Finding | None:
+def full_cache(start: Start) -> Evidence | None:
+    """Finds requests that each fit the context, but found no room in the cache."""
+    failure = start.line_with(*_CACHE_EXCEEDED)
+    # A shared cache also runs full in the ordinary way, with idle conversations that the server then purges.
+    crowding = "" if start.log.has("purging slot") else start.line_with(_CACHE_CROWDED)
+    if not (failure or crowding):
+        return None
+    event = start.log.find(*_CACHE_EXCEEDED, _CACHE_CROWDED)
+    running = _running_prompts(LogText(start.log.text[: event.start()] if event else ""))
+    has_several = len(running) > 1
+    slots = start.setting("parallel")
+    may_have_slots = slots > 1 if slots else start.program.name != "python"
+    return Evidence(
+        failure or crowding,
+        measured={
+            "context_tokens": start.setting("ctx") or start.llama.slots.tokens_each,
+            "requests": len(running) if has_several else None,
+        },
+        calculated={"prompt_tokens": sum(running) if has_several else None},
+        words={"has_failed": bool(failure), "is_shared": has_several or may_have_slots},
+    )
+
+
+def _running_prompts(log: LogText) -> list[int]:
+    """Returns the lengths of the prompts whose requests have begun and not ended."""
+    tokens_by_task = {}
+    for event in log.find_all(_TASK_EVENT):
+        task, tokens = event.groups()
+        if tokens:
+            tokens_by_task[task] = int(tokens)
+        else:
+            tokens_by_task.pop(task, None)
+    return list(tokens_by_task.values())
+
+
+def reprocessed_prompts(start: Start) -> Evidence | None:
     """Finds a conversation whose turns are read again although the cache could have kept them."""
-    turns = _without_side_requests(log.requests)
+    log = start.llama
+    requests = log.requests
+    whole_lengths = [int(match[1]) for match in start.log.find_all("Total prompt tokens: <int>")]  # LM Studio's
+    if len(whole_lengths) == len(requests):
+        requests = [replace(each, prompt_tokens=length) for each, length in zip(requests, whole_lengths, strict=True)]
+    turns = _without_side_requests(requests)
     follow_ups = [
         (previous, turn)
         for previous, turn in itertools.pairwise(turns)
@@ -127,42 +156,21 @@ def prompt_reprocessed(log: LlamaLog) -> Finding | None:
     if not (is_every_turn or is_often_forced):
         return None
 
-    text = _why_reprocessed(forced)
     calculated: Figures = {}
     if reread_turns:
-        text = (
-            f"In {reread_turns:,} of {counted(len(follow_ups), 'follow-up')} the prompt had grown, as a conversation "
-            f"does, yet most of it was read anew: {reread_tokens:,} tokens, which cost about "
-            f"{figure_text(lost_seconds)} s. {text}"
-        )
         calculated = {
             "turns_read_again": reread_turns,
             "tokens_read_again": reread_tokens,
             "lost_seconds": lost_seconds,
         }
-    return Finding(
-        "prompt-reprocessed",
-        "The prompt is read again on every turn" if is_every_turn else "The prompt is read again",
-        text,
-        "problem",
-        measured={"requests": len(log.requests) or None, "forced_restarts": forced or None},
-        calculated=calculated,
-        chart=_turns_chart(turns) if len(turns) > 1 else None,
-    )
-
-
-def _why_reprocessed(forced: int) -> str:
-    if not forced:
-        return (
-            "Only an unchanged beginning can be reused. Look for a date or other changing text early in the prompt, "
-            "a client that rewrites the history or sends cache_prompt: false, or other requests that take the slot "
-            "between turns. If these were unrelated requests, nothing is wrong."
-        )
     how_often = "once" if forced == 1 else f"{forced:,} times"
-    return (
-        f"The log says {how_often} that it had to start over: a sliding-window or recurrent model cannot step back "
-        "to where the prompts differ. Use --swa-full for a sliding window, or a recent build with --ctx-checkpoints, "
-        "and have the client send earlier turns unchanged."
+    return Evidence(
+        start.line_with("forcing full prompt re-processing", rf"ms / {turns[-1].read_tokens if turns else 0} tokens"),
+        measured={"requests": len(requests) or None, "forced_restarts": forced or None},
+        calculated=calculated,
+        words={"follow_ups": counted(len(follow_ups), "follow-up"), "how_often": how_often if forced else None},
+        chart=_turns_chart(turns) if len(turns) > 1 else None,
+        title="The prompt is read again on every turn" if is_every_turn else "",
     )
 
 

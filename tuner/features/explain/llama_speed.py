@@ -1,7 +1,11 @@
-"""Findings on where the time of llama.cpp's requests went, and on what a shorter time would take."""
+"""Findings on where the time of requests went, whether drafts pay, and what a shorter time would take."""
+
+from collections.abc import Sequence
 
 from tuner.core.units import duration_text, figure_text
 from tuner.features.explain.findings import Chart, Finding, Series
+from tuner.features.explain.pasted_log import quote_of
+from tuner.features.explain.starts import Evidence, Start
 from tuner.llamacpp.log import LlamaLog
 from tuner.llamacpp.log.timings import LoggedRequest
 
@@ -18,11 +22,49 @@ _ADVICE = {
     "faster memory for the weights.",
     "overhead": "That is neither prompt nor generation: look at loading, sampling, waiting in a queue, and the client.",
 }
+_OLLAMA_ADVICE = {
+    "prompt": "`ollama ps` shows whether the model is wholly on the GPU.",
+    "generation": "`ollama ps` shows whether the model is wholly on the GPU; if it is not, lower num_ctx.",
+    "overhead": "If it is the load duration, keep the model loaded with keep_alive or OLLAMA_KEEP_ALIVE.",
+}
+# Each of these gives the tokens of one request, or of one stretch of time.
+_DRAFT_COUNTS = (
+    r"\( ?(?P<accepted><int>) accepted / ?(?P<drafted><int>) generated\)",
+    r'"draft_n": ?(?P<drafted><int>), ?"draft_n_accepted": ?(?P<accepted><int>)',
+    r"n_drafted = (?P<drafted><int>) n_accept = (?P<accepted><int>)",
+    r"Accepted: (?P<accepted><int>) tokens, Drafted: (?P<drafted><int>) tokens",
+    r'"total_draft_tokens_count": ?(?P<drafted><int>), ?"accepted_draft_tokens_count": ?(?P<accepted><int>)',
+    r"Accepted (?P<accepted><int>)/(?P<drafted><int>) draft tokens",
+)
+_DRAFT_TOTALS = r"#gen tokens = (?P<drafted><int>), #acc tokens = (?P<accepted><int>)"  # since the server started
+_POOR_ACCEPTANCE = 0.35
+_LEAST_DRAFTED_TOKENS = 64
+_LEAST_DRAFTED_SHARE = 0.5  # of the generated tokens; a drafter that seldom drafts costs little when it is wrong
 
 
-def time_split(log: LlamaLog, request_seconds: float | None) -> Finding:
+def drafts(start: Start) -> Evidence | None:
+    """Counts the drafted tokens, and says whether too many of them were thrown away."""
+    matches = next(filter(None, map(start.matches, _DRAFT_COUNTS)), start.matches(_DRAFT_TOTALS)[-1:])
+    accepted = sum(int(match["accepted"]) for match in matches)
+    drafted = sum(int(match["drafted"]) for match in matches)
+    generated = sum(request.generated_tokens for request in start.llama.requests)
+    if not drafted:
+        return None
+    drafts_much = drafted >= max(_LEAST_DRAFTED_TOKENS, _LEAST_DRAFTED_SHARE * generated)
+    is_poor = drafts_much and accepted < _POOR_ACCEPTANCE * drafted
+    draft_length = start.log.integer("n_max ?= ?<int>", "-(?:draft-n-max|draft-max) <int>")
+    return Evidence(
+        quote_of(matches[0]),
+        measured={"accepted_tokens": accepted, "drafted_tokens": drafted, "draft_length": draft_length},
+        calculated={"acceptance_percent": 100 * accepted / drafted},
+        words={"is_poor": is_poor, "is_fair": not is_poor},
+    )
+
+
+def time_split(
+    start: Start, requests: Sequence[LoggedRequest], request_seconds: float | None, with_advice: bool
+) -> Finding:
     """Splits the requests' time into prompt, generation and overhead. `request_seconds` is what the client saw."""
-    requests = log.requests
     read_tokens = sum(request.read_tokens for request in requests)
     generated_tokens = sum(request.generated_tokens for request in requests)
     prompt_seconds = sum(request.prompt_seconds for request in requests)
@@ -49,8 +91,8 @@ def time_split(log: LlamaLog, request_seconds: float | None) -> Finding:
         sentences.append(f"{read_tokens:,} prompt tokens were read at {figure_text(prompt_speed)} tokens/s.")
     if generation_speed is not None:
         sentences.append(f"{generated_tokens:,} were generated at {figure_text(generation_speed)} tokens/s.")
-    may_have_gpu = log.gpu_weights_mib or log.free_mib or not log.host_weights_mib
-    sentences.append(_ADVICE[largest].format(hardware="a larger -ub on a GPU" if may_have_gpu else "a GPU"))
+    if with_advice:
+        sentences.append(_advice(start, largest))
 
     how_much = "most" if seconds[largest] > total_seconds / 2 else "the largest part"
     return Finding(
@@ -71,7 +113,16 @@ def time_split(log: LlamaLog, request_seconds: float | None) -> Finding:
     )
 
 
-def _time_chart(requests: list[LoggedRequest], durations: list[float]) -> Chart:
+def _advice(start: Start, part: str) -> str:
+    log = start.llama
+    hardware = f"a larger {start.program.words['ubatch']} on a GPU"
+    if not (log.gpu_weights_mib or log.free_mib) and (log.host_weights_mib or start.program.name == "ollama"):
+        hardware = "a GPU"
+    advice = _ADVICE[part].format(hardware=hardware)
+    return f"{advice} {_OLLAMA_ADVICE[part]}" if start.program.name == "ollama" else advice
+
+
+def _time_chart(requests: Sequence[LoggedRequest], durations: list[float]) -> Chart:
     labels = [f"Request {number}" for number in range(1, len(requests) + 1)][-_MOST_BARS:]
     shown = requests[-_MOST_BARS:]
     overheads = [
@@ -122,29 +173,30 @@ def memory_bandwidth(log: LlamaLog, threads: int | None) -> Finding | None:
     )
 
 
-def flash_attention_off(log: LlamaLog) -> Finding:
+def flash_attention_off(start: Start) -> Finding:
+    log = start.llama
     longest_prompt = max((request.prompt_length for request in log.requests), default=None)
     compute_mib = max((sizes.compute_mib for sizes in log.buffers.values()), default=0)
     return Finding(
         "flash-attention-off",
         "Flash attention is off",
-        "Flash attention is off. Turning it on (-fa on, or flash_attn=True) shrinks the compute buffer and often "
-        "speeds up long prompts, on a GPU more surely than on a CPU. Measure it.",
+        f"Flash attention is off. Turning it on ({start.program.words['flash_attention']}) shrinks the compute buffer "
+        "and often speeds up long prompts, on a GPU more surely than on a CPU. Measure it.",
         measured={"longest_prompt_tokens": longest_prompt, "compute_buffer_mib": compute_mib or None},
     )
 
 
-def target_time(log: LlamaLog, target_seconds: float | None) -> Finding | None:
+def target_time(requests: Sequence[LoggedRequest], target_seconds: float | None) -> Finding | None:
     """Says what the slowest request would need to meet the target.
 
     Without a target, it takes the longest round time that is at most half of the request's own.
     """
-    request = max(log.requests, key=lambda request: request.seconds)
+    request = max(requests, key=lambda request: request.seconds)
     round_times = [seconds for seconds in _ROUND_SECONDS if seconds <= request.seconds / 2]
     goal = target_seconds or max(round_times, default=None)
     if not goal:
         return None
-    subject = "The slowest request" if len(log.requests) > 1 else "The request"
+    subject = "The slowest request" if len(requests) > 1 else "The request"
     opening = f"{subject} took {figure_text(request.seconds)} s."
     if request.prompt_seconds + request.generation_seconds > goal:
         return _target_missed(request, goal, opening, is_goal_given=bool(target_seconds))

@@ -1,13 +1,15 @@
 """Findings on MAX Serve's start-up log: what its paged cache holds, and what it lacks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.core.log_text import LogText
 from tuner.core.units import counted
 from tuner.features.explain.findings import Chart, Figures, Finding, Series
+from tuner.features.explain.pasted_log import quote_of
 
-_SIGNS_OF_MAX = (r"max\.pipelines", "KVCache allocation:", "Insufficient cache memory to", "Paged KVCache Manager")
+_SHORTAGE = "Insufficient cache memory to"
+_CLAMPED = ("Clamping max_length from <int> to <int>", "Truncated model's default max_length from <int> to <int>")
 _USUAL_CONTEXT = 8192
 
 
@@ -21,6 +23,7 @@ class _Memory:
     pages: int | None
     cache_tokens: int | None
     warns_of_shortage: bool
+    is_clamped: bool  # the server lowered the longest request by itself
     full_length: int | None
     needed_pages: int | None
     needed_cache_gib: float | None
@@ -31,12 +34,12 @@ class _Memory:
 
 
 def read_max_serve(log: LogText) -> list[Finding]:
-    if not log.has(*_SIGNS_OF_MAX):
-        return []
     findings = []
     memory = _read_memory(log)
     if memory.warns_of_shortage and memory.full_length and memory.cache_tokens:
-        findings.append(_cache_too_small(memory, memory.cache_tokens, memory.full_length))
+        shortage = log.find(*_CLAMPED, _SHORTAGE)
+        finding = _cache_too_small(memory, memory.cache_tokens, memory.full_length)
+        findings.append(replace(finding, quote=quote_of(shortage) if shortage else ""))
     elif memory.cache_gib:
         findings.append(_memory_use(memory))
     if log.has("No GPUs available, falling back to CPU"):
@@ -45,7 +48,7 @@ def read_max_serve(log: LogText) -> list[Finding]:
             "that a container is given the device."
         )
         findings.append(Finding("no-gpu", "It runs on the CPU", text))
-    max_batch = log.integer("max batch size: <int>")
+    max_batch = log.integer("max batch size: <int>", "max_batch_size ?: <int>")
     if max_batch is not None:
         findings.append(_batch_limit(max_batch))
     return findings
@@ -57,7 +60,7 @@ def _read_memory(log: LogText) -> _Memory:
     needed_pages = warning.integer("Need to allocate at least <int> (?:pages|blocks)")
     pages = warning.integer("enough memory for <int> (?:pages|blocks)") or log.integer("allocated <int> device pages")
 
-    cache_mib = warning.mib(r"enough memory for \d{1,12} pages \(") or log.mib("KVCache allocation:")
+    cache_mib = warning.mib(r"enough memory for \d{1,12} pages \(") or log.mib("KVCache allocation:", "cache_memory ?:")
     page_mib = log.mib("device pages using", "One page requires")
     if not cache_mib and pages and page_mib:
         cache_mib = pages * page_mib
@@ -66,6 +69,9 @@ def _read_memory(log: LogText) -> _Memory:
     if full_length and needed_pages:
         page_tokens = _tokens_per_page(full_length, needed_pages)
     cache_tokens = pages * page_tokens if pages and page_tokens else log.integer("--max-length to at most <int>")
+
+    if clamp := log.find(*_CLAMPED):
+        full_length, cache_tokens = int(clamp[1]), int(clamp[2])
 
     needed_mib = warning.mib(r"at least \d{1,12} pages \(")
     if not needed_mib and cache_mib and full_length and cache_tokens:
@@ -76,7 +82,8 @@ def _read_memory(log: LogText) -> _Memory:
         free_gib=_gib(log.mib("used /")),
         pages=pages,
         cache_tokens=cache_tokens,
-        warns_of_shortage=bool(warning.text),
+        warns_of_shortage=bool(warning.text or clamp),
+        is_clamped=bool(clamp),
         full_length=full_length,
         needed_pages=needed_pages,
         needed_cache_gib=_gib(needed_mib),
@@ -110,6 +117,8 @@ def _cache_too_small(memory: _Memory, cache_tokens: int, full_length: int) -> Fi
     if needed_gib and memory.weights_gib:
         total_gib = needed_gib + memory.weights_gib
         sentences.append(f"With the weights, one full-length request takes {total_gib:.2f} GiB.")
+    if memory.is_clamped:
+        sentences.append("MAX Serve lowered its limit to that, so one such request leaves no room for another.")
     sentences.append(f"Set --max-length to {cache_tokens:,} or less.")
     users = cache_tokens // _USUAL_CONTEXT
     if users > 1:

@@ -66,9 +66,14 @@ def _find_config(text: str) -> Message | None:
 def _max_batch_size(max_batch: int | None, auto_completes: bool) -> Finding:
     finding_id = "triton-max-batch-size"
     figures = {"max_batch_size": max_batch}
-    if max_batch is None and auto_completes:
-        text = "It is not set, so Triton takes it from the model, or uses 4, if the model has a batch axis. Set it."
-    elif max_batch is not None and max_batch > 1:
+    if not max_batch and auto_completes:
+        unset = "not set" if max_batch is None else "0, which this back end takes as not set"
+        text = (
+            f"It is {unset}, so Triton takes it from the model, or uses 4, if the model has a batch axis. With "
+            "--disable-auto-complete-config it is 0, and nothing is batched. Set it to the largest batch that fits."
+        )
+        return Finding(finding_id, "max_batch_size is left to Triton", text, measured=figures)
+    if max_batch is not None and max_batch > 1:
         text = f"Triton may put up to {max_batch} requests in a batch."
     else:
         value = "not set, which means 0" if max_batch is None else max_batch
@@ -88,16 +93,21 @@ def _scheduler(config: Message, max_batch: int | None, auto_completes: bool) -> 
         text = "sequence_batching joins requests of different sequences only."
         return Finding(finding_id, "Sequences are batched", text)
     if "dynamic_batching" not in config:
+        if auto_completes and max_batch != 1:
+            text = (
+                "The file has none, but this back end adds it for a model that can batch, unless Triton is started "
+                "with --disable-auto-complete-config. Add dynamic_batching { } to be sure, or to set a queue delay."
+            )
+            return Finding(finding_id, "dynamic_batching is left to Triton", text)
         text = "Without it, each request runs alone unless the client sends a whole batch. Add dynamic_batching { }."
-        if auto_completes:
-            text += " This back end adds it by itself only while auto-completion is on."
         return Finding(finding_id, "dynamic_batching is missing", text, "problem")
 
     batcher = next(iter(_messages(config, "dynamic_batching")), {})
     delay = _first_number(batcher, "max_queue_delay_microseconds") or 0
     preferred = max(_numbers(batcher, "preferred_batch_size"), default=None)
     figures = {"queue_delay_microseconds": delay, "largest_preferred_batch": preferred}
-    if max_batch is not None and preferred and preferred > max_batch:
+    is_left_to_triton = max_batch is None or (max_batch == 0 and auto_completes)
+    if not is_left_to_triton and preferred and preferred > (max_batch or 0):
         text = f"A preferred_batch_size of {preferred} is above max_batch_size, so Triton refuses the model. Lower it."
         return Finding(finding_id, "dynamic_batching asks for too much", text, "problem", measured=figures)
     if delay:

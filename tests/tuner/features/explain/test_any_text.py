@@ -25,10 +25,14 @@ CHANGES = {
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
 def test_the_form_of_a_text_changes_nothing(kind):
-    expected = explain(EVERY_KIND[kind]).as_json()
+    def without_quotes(text):
+        report = explain(text).as_json()
+        return report | {"findings": [finding | {"quote": ""} for finding in report["findings"]]}
+
+    expected = without_quotes(EVERY_KIND[kind])
     assert expected["findings"][0]["id"] != "not-understood"
     for name, change in CHANGES.items():
-        assert explain(change(EVERY_KIND[kind])).as_json() == expected, name
+        assert without_quotes(change(EVERY_KIND[kind])) == expected, name
 
 
 @pytest.mark.parametrize(

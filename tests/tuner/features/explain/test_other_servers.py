@@ -81,6 +81,17 @@ def test_a_max_serve_log_without_a_warning_has_no_shortage():
     assert "cache-too-small" not in findings and findings["memory"].figures["cache_gib"] == 8.75
 
 
+def test_the_start_of_max_26():
+    clamp = "10:00:01.000 WARNING: Clamping max_length from 131072 to 42496 due to capacity of KV Cache\n"
+    sizes = "10:00:01.100 INFO: cache_memory: 5.20 GiB\n10:00:40.000 INFO: max_batch_size: 32\n"
+    findings = found(clamp + sizes)
+    figures = findings["cache-too-small"].figures
+    assert (figures["cache_tokens"], figures["cache_gib"], figures["full_length_tokens"]) == (42496, 5.2, 131072)
+    assert findings["cache-too-small"].quote.startswith("Clamping")
+    assert findings["batch-limit"].figures == {"max_batch_size": 32}
+    assert [(each.id, each.level) for each in explain(sizes).findings] == [("memory", "note"), ("batch-limit", "note")]
+
+
 AS_JSON = {"name": "e", "max_batch_size": 8, "input": [{"name": "x", "dims": [3, 9, 9]}], "dynamic_batching": {}}
 
 
@@ -107,9 +118,16 @@ def test_a_sound_triton_config_points_to_the_batch_axis(config):
     ],
 )
 def test_a_faulty_triton_config_is_blamed_instead(old, new, fault):
-    findings = explain(TRITON.replace(old, new)).findings
+    findings = explain(TRITON.replace("onnxruntime_onnx", "pytorch_libtorch").replace(old, new)).findings
     assert (findings[0].id, findings[0].level) == (fault, "problem")
     assert "triton-batch-axis" not in [finding.id for finding in findings]
+
+
+@pytest.mark.parametrize("change", [("max_batch_size: 32", "max_batch_size: 0"), ("dynamic_batching", "# ")])
+def test_what_onnx_runtime_fills_in_is_no_problem(change):
+    findings = explain(TRITON.replace(*change)).findings
+    assert {finding.level for finding in findings} == {"note"}
+    assert sum("--disable-auto-complete-config" in finding.text for finding in findings) == 1
 
 
 def test_tritons_vllm_back_end_needs_no_batcher():

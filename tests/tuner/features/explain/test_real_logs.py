@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -16,15 +17,15 @@ GROWING = [list(range(100, 100 + length)) for length in (300, 400, 500)]
 
 @pytest.fixture
 def log_of(rig, tmp_path):
-    def serve(model, *flags, machine="desktop-12g", prompts=()):
+    def serve(model, *flags, machine="desktop-12g", prompts=(), server="llama-server", path="/completion"):
         with socket.socket() as finder:
             finder.bind(("127.0.0.1", 0))
             port = finder.getsockname()[1]
-        argv = ["llama-server", "-m", str(model), "--port", str(port), *map(str, flags)]
+        argv = [server, "-m", str(model), "--port", str(port), *map(str, flags)]
         with (
             rig.powered_on(rig.machine_named(machine)) as env,
             (tmp_path / "log").open("wb") as log,
-            subprocess.Popen(argv, env=env, stdout=log, stderr=log) as server,
+            subprocess.Popen(argv, env=env, stdout=log, stderr=log) as process,
             httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client,
         ):
 
@@ -33,11 +34,11 @@ def log_of(rig, tmp_path):
                     return client.get("/health").is_success
 
             try:
-                wait_for(lambda: server.poll() is not None or is_up(), 120)
+                wait_for(lambda: process.poll() is not None or is_up(), 120)
                 for prompt in prompts:
-                    client.post("/completion", json={"prompt": prompt, "n_predict": 4, "ignore_eos": True})
+                    client.post(path, json={"prompt": prompt, "content": prompt, "n_predict": 4, "ignore_eos": True})
             finally:
-                server.terminate()
+                process.terminate()
         return (tmp_path / "log").read_text(errors="replace")
 
     return serve
@@ -74,6 +75,36 @@ def test_a_machine_without_a_gpu_has_no_problem_either(log_of, sample):
     explanation = explain(log_of(sample, "-c", 1024, "-lv", 4, machine="cloud-64vcpu"))
     assert [(finding.id, finding.level) for finding in explanation.findings] == [("no-gpu", "note"), ("memory", "note")]
     assert "ngl" not in explanation.settings
+
+
+def test_a_server_on_the_real_cpu_has_no_problem(log_of, sample, real_server):
+    findings = found(log_of(sample, "-c", 1024, "-t", 1, "-lv", 4, prompts=GROWING[:2], server=real_server))
+    assert {finding.level for finding in findings.values()} == {"note"} and "memory" in findings
+
+
+@pytest.mark.slow
+def test_llama_cpp_python_has_a_problem_only_if_asked_for_a_gpu_that_it_lacks(sample):
+    llama_cpp = pytest.importorskip("llama_cpp")
+    if llama_cpp.llama_supports_gpu_offload():
+        pytest.skip("this llama-cpp-python was built for a GPU")
+    code = f"import llama_cpp; llama_cpp.Llama({str(sample)!r}, n_threads=1, n_gpu_layers=-1)('a', max_tokens=4)"
+    log = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr.decode(errors="replace")
+    assert {finding.level for finding in found(log).values()} == {"note"} and "memory" in found(log)
+    assert "CMAKE_ARGS" in found(f"{code}\n{log}")["gpu-unused"].text
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["-fa", "-ngl", 99], "argument-refused"),
+        (["-fa", "off", "-ctv", "q8_0"], "cache-needs-flash-attention"),
+        (["--embeddings", "--pooling", "mean", "-ub", 64, "-b", 64], "input-too-large"),
+    ],
+)
+def test_a_real_failure_is_the_only_problem(log_of, sample, flags, cause):
+    prompts = GROWING[:1] if "--embeddings" in flags else ()
+    findings = explain(log_of(sample, "-c", 1024, *flags, prompts=prompts, path="/embedding")).findings
+    assert [finding.id for finding in findings if finding.level == "problem"] == [cause]
 
 
 def test_a_changed_beginning_is_read_again(log_of, sample):
