@@ -28,6 +28,11 @@ def test_paste_open_and_drop(qtbot, page, tmp_path):
     shows("Target time cannot be")
     click(page.clear_button)
 
+    page.box.setPlainText("Error: model requires more system memory (41.2 GiB) than is available (30.5 GiB) <b>x</b>")
+    shows("Lower num_ctx")
+    assert "(30.5 GiB) <b>x</b>" in visible_text(page)
+    click(page.clear_button)
+
     (tmp_path / "times.csv").write_bytes(BATCHES.encode("utf-16"))
     click(page.open_button)
     choose_file(page, tmp_path / "times.csv")

@@ -192,8 +192,8 @@ def uneven_gpus(start: Start) -> Evidence | None:
     if not failure or failure.has_recovered:
         return _lopsided_load(start, held) if has_overrides else None
 
-    full = failure.device
-    devices = list(free) or [f"CUDA{index}" for index in range(min(start.log.integer("found <int> CUDA") or 0, 9))]
+    full = failure.device or ""
+    devices = list(free) or ([] if "--device" in start.flags else _devices_up_to(full))
     if full not in devices or len(devices) < 2:
         return None
     asked_mib = held.get(full, 0) + (failure.refused_mib or 0)
@@ -201,10 +201,10 @@ def uneven_gpus(start: Start) -> Evidence | None:
     if any(held.values()):
         roomy = max((device for device in devices if device != full), key=lambda device: free[device] - held[device])
         spare_mib = free[roomy] - held[roomy]
-        # What was refused here has most likely still to be allocated on the other GPU, or was already.
-        if spare_mib < max(2 * _LEAST_SPARE_MIB, 2 * (failure.refused_mib or 0)) and not (
-            has_overrides and held[roomy] < _MOSTLY_EMPTY * free[roomy]
-        ):
+        # The other GPU may still have to make a cache or a compute buffer like the one that was refused here.
+        has_room_for_both = spare_mib >= 2 * max(_LEAST_SPARE_MIB, failure.refused_mib or 0)
+        is_mostly_empty = held[roomy] < _MOSTLY_EMPTY * free[roomy]
+        if not (has_room_for_both or (is_mostly_empty and (has_overrides or failure.allocation == "weights"))):
             return None
     else:
         # Weights are shared out by free memory and allocated in order. If they were even, the first would have failed.
@@ -219,6 +219,12 @@ def uneven_gpus(start: Start) -> Evidence | None:
         calculated={"spare_mib": spare_mib},
         words={"full": full, "roomy": roomy, "has_failed": True, "has_overrides": has_overrides},
     )
+
+
+def _devices_up_to(device: str) -> list[str]:
+    """A quiet log lists no GPUs, but where there is a CUDA1 there is a CUDA0."""
+    name = _DEVICE_NAME.fullmatch(device)
+    return [f"{name[1]}{index}" for index in range(int(name[2]) + 1)] if name else []
 
 
 def _lopsided_load(start: Start, held: dict[str, float]) -> Evidence | None:

@@ -73,6 +73,7 @@ def out_of_memory(start: Start) -> Evidence | None:
             "during_request": during_request,
             "has_recovered": has_recovered,
             "is_ram": device == HOST,
+            "may_be_uneven": failure.allocation == "weights" and not log.free_mib and device[-1] in "123456789",
             **_allocation_words(failure),
         },
         chart=chart,

@@ -44,11 +44,6 @@ class LlamaLog:
     def is_from_llama_cpp(self) -> bool:
         return loading.is_from_llama_cpp(self._whole)
 
-    @cached_property
-    def starts(self) -> list["LlamaLog"]:
-        """The log of each start, oldest first. A service's log holds one start after another."""
-        return [LlamaLog(text) for text in loading.split_starts(self._whole.text)]
-
     # What was loaded
 
     @cached_property
@@ -170,10 +165,6 @@ class LlamaLog:
     @cached_property
     def fit_failure(self) -> failures.FitFailure | None:
         return failures.read_fit_failure(self._whole)
-
-    @cached_property
-    def load_failure(self) -> failures.LoadFailure | None:
-        return failures.read_load_failure(self._whole)
 
     @cached_property
     def rpc_failure(self) -> str | None:

@@ -74,12 +74,6 @@ class FitFailure:
     free_mib: int | None
 
 
-@dataclass(frozen=True)
-class LoadFailure:
-    cause: Literal["missing_file", "unknown_architecture", "damaged_file"] | None
-    architecture: str | None = None  # the one that the build does not know
-
-
 def read_out_of_memory(log: LogText) -> OutOfMemory | None:
     # A failure during a request matters more than one that the load got over.
     while_serving = LogText(log.text.partition(MODEL_LOADED)[2])
@@ -140,18 +134,6 @@ def read_fit_failure(log: LogText) -> FitFailure | None:
         needed_mib=log.integer("projected to use <int> MiB"),
         free_mib=log.integer(r"memory vs\. <int> MiB"),
     )
-
-
-def read_load_failure(log: LogText) -> LoadFailure | None:
-    if not log.has("exiting due to model loading error", "failed to load model") or is_running(log.text):
-        return None
-    if log.has("failed to open GGUF file", "No such file"):
-        return LoadFailure("missing_file")
-    if architecture := log.word(r"unknown model architecture: '([\w.-]{1,40})'"):
-        return LoadFailure("unknown_architecture", architecture)
-    if log.has("not within the file bounds", "invalid magic"):
-        return LoadFailure("damaged_file")
-    return LoadFailure(None)
 
 
 def read_error_line(log: LogText) -> str | None:

@@ -279,6 +279,8 @@ EXAMPLES = [
         "CUDA0 model buffer",
         ("mostly empty", "empties the first"),
     ),
+    Example("gpus-uneven", "llama-server -m a.gguf -cmoe\n" + refused("ROCm1", 20000), "cudaMalloc", ("ROCm0 had",)),
+    Example("out-of-memory", refused("CUDA1", 20000), "cudaMalloc", ("tensor split",)),
     Example(
         "vram-spill",
         gpu("Vulkan0", "AMD Radeon RX 7600", 7400) + "llama_context: n_ctx = 16384\n" + buffers("Vulkan0", 6000, 4096),

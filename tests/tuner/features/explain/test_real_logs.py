@@ -107,6 +107,18 @@ def test_a_real_failure_is_the_only_problem(log_of, sample, flags, cause):
     assert [finding.id for finding in findings if finding.level == "problem"] == [cause]
 
 
+@pytest.mark.parametrize(
+    ("machine", "model", "flags", "cause"),
+    [
+        ("laptop-8g", "llama-3.1-8b", ["-c", 32768], "vram-spill"),
+        ("two-cards", "gpt-oss-120b", ["-c", 4096, "-ncmoe", 24], "gpus-uneven"),
+    ],
+)
+def test_a_bad_placement_is_the_only_problem(rig, log_of, machine, model, flags, cause):
+    findings = explain(log_of(rig.MODELS_DIR / f"{model}.gguf", "-ngl", 99, "-lv", 4, *flags, machine=machine)).findings
+    assert [finding.id for finding in findings if finding.level == "problem"] == [cause]
+
+
 def test_a_changed_beginning_is_read_again(log_of, sample):
     prompts = [[turn + 10, *prompt[1:]] for turn, prompt in enumerate(GROWING)]
     finding = found(log_of(sample, "-c", 1024, prompts=prompts))["prompt-reprocessed"]
