@@ -9,7 +9,7 @@ say "Linting the workflow and the scripts"
 PATH=$(environment linters)/bin:$PATH
 cd "$project"
 actionlint .github/workflows/*.yml
-shellcheck --exclude SC1091,SC2154,SC2164,SC2329 packaging/{build-*,check,*.sh,*/*.sh} benchmarks/hardware_check/{pack,run}
+shellcheck --exclude SC1091,SC2154,SC2164,SC2329 packaging/{build-*,check,*.sh,*/*.sh} benchmarks/hardware_check/{pack,run,try_pack}
 
 stand_in() {
   mkdir -p "$1"/{bin,runtime/bin}
