@@ -1,7 +1,9 @@
 """Replays sweeps that people measured on real hardware as look-up tables, so that we do not merely learn the rig.
 
 The sweeps come without their model files, so each model is sketched from its size, and no memory model helps:
-a row that ran out of memory costs every search a trial.
+a row that ran out of memory or spilled costs every search a trial. The fullest row is taken to just fit.
+
+It fails if the search needs more than half of TPE's trials, over all tables.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import math
 import random
 import re
 import statistics
+import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,16 +24,22 @@ import optuna
 from tuner import Config, Model, Options
 from tuner.core.workload import Request, Workload
 from tuner.hardware.cpu import Cpu
+from tuner.hardware.names import vendor_of
 from tuner.models.attention import Attention
 from tuner.models.model import Layer, Weights
+from tuner.predict.cliff import Cliff
+from tuner.predict.memory.formula import Formula, Slots
 from tuner.predict.objective import Objective
 from tuner.predict.physics import Physics
 from tuner.predict.speed_model import PHASES, Observation, SpeedModel
 from tuner.records.engine_info import Device
 from tuner.records.trials import Timing
 from tuner.search.acquisition import rank
+from tuner.search.searching import WORTH_A_TRIAL
+from tuner.search.spills import check_of_best, check_of_suspects
 
 KNOBS = ("ngl", "ncmoe", "ubatch", "threads")
+GPU = "GPU0"
 NEAR_BEST = 1.03
 SEEDS = 20
 LEAST_ROWS = 4
@@ -45,6 +54,8 @@ class Table:
 
     name: str
     physics: Physics
+    formula: Formula
+    may_spill: bool
     request: Request
     rows: dict[Config, list[Timing]]  # a row that failed has no timings
 
@@ -54,13 +65,22 @@ class Table:
     def is_near_best(self, config: Config) -> bool:
         return self.seconds(config) <= NEAR_BEST * min(map(self.seconds, self.rows))
 
-    def model_of(self, configs: list[Config]) -> SpeedModel:
-        """Return a speed model that has seen only these rows."""
+    def free_mib(self, config: Config) -> float:
+        """Return how much less VRAM a row takes than the fullest."""
+        if not self.may_spill:
+            return math.inf
+        used = {row: self.formula.buffers(row)[GPU].total_mib for row in self.rows}
+        return max(used.values()) - used[config]
+
+    def learn_from(self, configs: list[Config]) -> tuple[SpeedModel, Cliff]:
+        """Return a speed model and a cliff that have seen only these rows."""
+        seen = [Observation(config, timing, run) for run, config in enumerate(configs) for timing in self.rows[config]]
+        cliff = Cliff(self.physics, self.free_mib)
+        cliff.fit(seen)
+        spilled = cliff.spilled()
         model = SpeedModel(self.physics)
-        model.fit(
-            [Observation(config, timing, run) for run, config in enumerate(configs) for timing in self.rows[config]]
-        )
-        return model
+        model.fit([each for each in seen if each.config not in spilled])
+        return model, cliff
 
 
 def sketch_model(sweep: dict[str, Any]) -> Model:
@@ -126,21 +146,35 @@ def table_of(sweep: dict[str, Any]) -> Table | None:
     if len(found) < LEAST_ROWS:
         return None
     has_gpu = sweep["gpu"] or "experts" in sweep["fixed"]
-    devices = [Device("GPU0", "", total_mib=1, free_mib=1)] if has_gpu else []
-    return Table(sweep["id"], Physics(sketch_model(sweep), devices, sketch_cpu(sweep), users=1), request, found)
+    devices = [Device(GPU, "", total_mib=1, free_mib=1)] if has_gpu else []
+    model = sketch_model(sweep)
+    physics = Physics(model, devices, sketch_cpu(sweep), users=1)
+    formula = Formula(model, devices, Slots(sweep["fixed"].get("ctx", prompt + request.gen)))
+    fails_when_full = sweep["os"] == "Linux" and vendor_of(sweep["gpu"] or "") == "NVIDIA"
+    return Table(sweep["id"], physics, formula, bool(has_gpu) and not fails_when_full, request, found)
 
 
 def our_trials(table: Table) -> int:
     """Return how many rows our search looks up until one is near the best."""
-    phases = {timing.phase for timings in table.rows.values() for timing in timings}
-    options = Options(model="", goal="request" if len(phases) == 2 else phases.pop())
     tried: list[Config] = []
     while not tried or not table.is_near_best(tried[-1]):
-        objective = Objective(table.model_of(tried), Workload(1 << 17, 1, (table.request,)), options)
-        best = min((config for config in tried if table.rows[config]), key=table.seconds, default=None)
-        untried = [config for config in table.rows if config not in tried]
-        tried.append(rank(objective, untried, best)[0].config)
+        tried.append(next_row(table, tried))
     return len(tried)
+
+
+def next_row(table: Table, tried: list[Config]) -> Config:
+    """Choose as `searching.search` does, but go on where it would end."""
+    phases = {timing.phase for timings in table.rows.values() for timing in timings}
+    options = Options(model="", goal="request" if len(phases) == 2 else phases.pop())
+    model, cliff = table.learn_from(tried)
+    objective = Objective(model, Workload(1 << 17, 1, (table.request,)), options)
+    best = min((config for config in tried if table.rows[config]), key=table.seconds, default=None)
+    untried = [config for config in table.rows if config not in tried]
+    choice = rank(objective, untried, best, chance_of_spill=cliff.chance_of_spill)[0]
+    roomier = check_of_suspects(cliff, tried, lambda _: untried)
+    if best and not roomier and choice.best_expected_gain < WORTH_A_TRIAL:
+        roomier = check_of_best(best, cliff, tried, lambda _: untried)
+    return roomier or choice.config
 
 
 def random_trials(table: Table, seed: int) -> int:
@@ -169,7 +203,7 @@ def left_out_errors(table: Table) -> list[float]:
     """Return the relative error of each timing, as predicted from all the other rows."""
     errors = []
     for config, timings in table.rows.items():
-        model = table.model_of([other for other in table.rows if other != config])
+        model, _ = table.learn_from([other for other in table.rows if other != config])
         errors += [abs(t.seconds / model.seconds(config, t.phase, t.tokens, t.depth) - 1) for t in timings]
     return errors
 
@@ -202,6 +236,7 @@ def main() -> None:
         f"Leave-one-out error of {len(errors)} speeds: median {statistics.median(errors):.1%},",
         f"90th percentile {statistics.quantiles(errors, n=10)[-1]:.1%}",
     )
+    sys.exit(ours > tpe / 2)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ from tuner.records.setup import Survey
 from tuner.records.trials import FAILURES, HOST
 from tuner.search.preparation import assemble, prepare
 from tuner.search.space import FIT_MARGIN_MIB
-from tuner.search.spills import may_spill_unseen
+from tuner.search.spills import gpus_that_may_spill_unseen
 from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
 
@@ -206,7 +206,8 @@ def running_out_is_recognised(bench: Bench) -> Finding:
     if left_mib is not None and left_mib < FULL_MIB:
         return _judged(True, f"{text} The card read as full, which ends a trial.", left_mib=left_mib)
     # Where the tuner expects that, it finds such a spill by its speed, which this does not measure.
-    is_expected = may_spill_unseen(assemble(bench.options, tuner.open_model(bench.options.model), bench.found))
+    setup = assemble(bench.options, tuner.open_model(bench.options.model), bench.found)
+    is_expected = bool(gpus_that_may_spill_unseen(setup))
     return Finding("skipped" if is_expected else "failed", text, {"left_mib": left_mib})
 
 

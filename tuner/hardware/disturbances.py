@@ -41,9 +41,11 @@ class Disturbances:
         self._cpu_seconds = _cpu_seconds_by_pid()
         self._scanned_at = time.monotonic()
 
-    def note_throttling(self) -> None:
-        """Call this during trials, since a GPU throttles only while it works."""
-        self._throttled_gpus |= {gpu.name for gpu in self._machine.gpus if nvml.is_throttling(gpu.index)}
+    def note_throttling(self) -> bool:
+        """Return whether a GPU is throttling now. Call this during trials, since it does so only while it works."""
+        throttling = {gpu.name for gpu in self._machine.gpus if nvml.is_throttling(gpu.index)}
+        self._throttled_gpus |= throttling
+        return bool(throttling)
 
     def new_warnings(self) -> list[str]:
         """Return a warning for each cause that has not been reported yet."""

@@ -68,6 +68,13 @@ def is_throttling(index: int) -> bool:
     return bool(reasons & _THROTTLING)
 
 
+def celsius(index: int) -> int | None:
+    degrees: int | None = _ask_gpu(
+        index, lambda handle: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
+    )
+    return degrees
+
+
 def users_of(index: int) -> dict[int, float | None]:
     """Return the MiB that each other process holds, by process id. Windows tells only who, and not how much."""
     users = {}

@@ -21,13 +21,13 @@ def slow_timings(trials: Sequence[Trial]) -> dict[Timing, float]:
     """Return the timings that took much longer than the same work did in a nearby run of the same command.
 
     Each comes with the factor by which it was slowed. Other programs can only slow a run, so the fastest
-    repetition is the nearest to the truth.
+    repetition is the nearest to the truth. A hot GPU is slow by itself, so its runs are compared only with each other.
     """
     runs_by_command: dict[object, list[list[Timing]]] = defaultdict(list)
     for trial in trials:
         if trial.outcome == "ok":
             probes = [timing for timing in trial.timings if timing.request is not None and timing.tokens]
-            runs_by_command[trial.config, trial.effective, trial.sitting].append(probes)
+            runs_by_command[trial.config, trial.effective, trial.sitting, trial.throttled].append(probes)
     slow = {}
     for runs in runs_by_command.values():
         for index, timings in enumerate(runs):

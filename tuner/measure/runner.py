@@ -1,5 +1,6 @@
 """Runs one trial on an engine, and records what came of it."""
 
+import contextlib
 import logging
 import math
 import time
@@ -8,7 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from tuner.core.control import Control
 from tuner.core.knobs import Config
-from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure
+from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure, Job
+from tuner.hardware import nvml
 from tuner.hardware.disturbances import CoreWatch
 from tuner.hardware.telemetry import free_vram_mib
 from tuner.llamacpp.argv import server_argv
@@ -25,6 +27,7 @@ _LOG = logging.getLogger(__name__)
 _LOG_LINES = 60  # kept with each trial
 _DRY_RUN_SECONDS = 3.0
 _VRAM_JITTER_MIB = 48  # free VRAM moves by less than this while no other program takes or frees any
+_STEADY_SECONDS = 2.0  # a GPU that has not lost a degree in this time would take too long to cool further
 _RELEASE_SECONDS = 1.0  # the longest wait for a driver to free an ended child's memory
 
 
@@ -83,6 +86,24 @@ class Runner:
             self._engine.close()
             return {}
 
+    def cool_down(self, longest: float) -> Watched[None]:
+        """Leave the GPUs idle until their temperature stops falling, but for no more than `longest` seconds."""
+        self._unload()
+        with contextlib.suppress(EngineFailure):  # The next trial meets the same stop or pause.
+            yield from self.watcher.watch(self._cooling(longest), longest, patience=longest)
+
+    def _cooling(self, longest: float) -> Job[None]:
+        began = self._clock.now()
+        coolest = math.inf
+        coolest_at = began
+        while self._clock.now() < min(began + longest, coolest_at + _STEADY_SECONDS):
+            celsius = max((nvml.celsius(gpu.index) or 0 for gpu in self._setup.machine.gpus), default=0)
+            if celsius < coolest:
+                coolest = celsius
+                coolest_at = self._clock.now()
+            time.sleep(POLL_SECONDS)
+            yield None
+
     def run(self, request: TrialRequest) -> Watched[Trial]:
         """Load the model and run the steps. A failure of the engine becomes the outcome of the trial."""
         engine = self._engine
@@ -139,6 +160,7 @@ class Runner:
             argv=tuple(server_argv(self._setup, request.config)),
             log=log,
             crowded=measured.crowded,
+            throttled=self.watcher.saw_throttling,
         )
 
     def _run_steps(self, request: TrialRequest, measured: _Measurements) -> Watched[None]:

@@ -66,10 +66,12 @@ class Watcher:
         self.disturbances = Disturbances(machine)
         self.least_free_mib: dict[int, float] = {}  # by Gpu.index, for the GPUs that can be read
         self.peak_ram_mib: float | None = None
+        self.saw_throttling = False
 
     def forget_peaks(self) -> None:
         self.least_free_mib = {}
         self.peak_ram_mib = None
+        self.saw_throttling = False
 
     def watch(
         self, job: Job[T], expected: float, patience: float, phase: Phase | None = None, beaten_at: float = math.inf
@@ -132,7 +134,8 @@ class Watcher:
         self._sampled_at = now
         child = self._engine.child
         usage = read_usage(self._machine, child.pid if child else None)
-        self.disturbances.note_throttling()
+        if self.disturbances.note_throttling():
+            self.saw_throttling = True
         for gpu, used in zip(self._machine.gpus, usage.vram_mib, strict=True):
             free = free_of(gpu, used)
             if free is not None:

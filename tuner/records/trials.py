@@ -114,6 +114,7 @@ class Trial:
         crowded: Whether other programs competed for the cores while it was timed.
         displaced: Whether it was stopped because another program had taken the VRAM that it needed.
         froze: Whether the PC froze or restarted during it. Such a setting is not tried again.
+        throttled: Whether a GPU slowed itself down for heat during it.
     """
 
     number: int
@@ -143,6 +144,7 @@ class Trial:
     crowded: bool = False
     displaced: bool = False
     froze: bool = False
+    throttled: bool = False
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ def rank(
     incumbent: Config | None,
     trial_seconds: Array | float = 1.0,
     handicap: Callable[[Config], float] = lambda _: 0.0,
+    chance_of_spill: Callable[[Config], float] = lambda _: 0.0,
 ) -> list[Choice]:
     """Return the candidates, the most promising first. Without an incumbent, that is the fastest by prediction."""
     handicaps = np.array([handicap(config) for config in candidates])
@@ -51,6 +52,7 @@ def rank(
     losses = np.maximum(-gains, 0)
     sds /= 1 + (losses / _FAR_SLOWER) ** 2
     improvements = expected_improvement(gains, sds)
+    improvements *= [1 - chance_of_spill(config) for config in candidates]
     rates = improvements / trial_seconds
     order = sorted(range(len(candidates)), key=lambda index: (rates[index], gains[index]), reverse=True)
     best_expected_gain = float(improvements.max())

@@ -118,7 +118,8 @@ class Contest:
             measured = objective.speeds(config, self._timings_of(config))
             assert measured, "a contender has run well at least once"
             speeds[config] = measured
-        if self._state.disturbed or any(each.basis == "measured" for each in speeds.values()):
+        is_uneven = self._state.disturbed or self._state.runs_hot
+        if is_uneven or any(each.basis == "measured" for each in speeds.values()):
             return speeds
         # A few short probes give the ratio, but the long proof knows the level better.
         level = objective.level_against(self.pick, speeds[self.pick])

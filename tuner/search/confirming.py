@@ -4,11 +4,12 @@ import functools
 import math
 
 from tuner.core.knobs import Config
-from tuner.events import Event, Planned
+from tuner.events import Event, Notice, Planned
 from tuner.measure.compare import Contender, compare
 from tuner.measure.probes import ProbeDuration, Step
 from tuner.measure.statistics import expected_half_width
 from tuner.measure.watcher import Watched
+from tuner.records.trials import Role
 from tuner.search.comparison import MANY_ROUNDS, USUAL_ROUNDS, Contest
 from tuner.search.tuning_run import TuningRun
 
@@ -18,6 +19,7 @@ _LONGEST_GENERATION_SCALE = 2
 _PLANNED_SHARE = 0.9  # of the time that is left
 _CLEAR_SHARE = 0.7  # an interval this much narrower than the gain will very likely exclude no change
 _MOST_FAILURES = 2
+_LONGEST_COOLING_SECONDS = 20
 # While other programs keep the cores busy for this many runs and this long, further rounds cannot settle anything.
 _HOPELESS_RUNS = 6
 _HOPELESS_SECONDS = 15
@@ -27,6 +29,7 @@ def confirm(tuning: TuningRun, pick: Config, chosen: bool = False) -> Watched[Co
     """Run rounds while the answer is open, and return what they show. The rounds end early if the pick fails."""
     confirmation = _Confirmation(tuning, pick, chosen)
     if confirmation.contest.needs_rounds:
+        yield from _measure_while_hot(tuning, confirmation.contest)
         yield from _extend_schedule(tuning, confirmation.contest)
     yield from compare(confirmation)
     return confirmation.contest
@@ -39,6 +42,20 @@ def _extend_schedule(tuning: TuningRun, contest: Contest) -> Watched[None]:
     schedule.make_room_for((USUAL_ROUNDS + 0.5) * schedule.round_seconds(contest.contenders))
     if schedule.ends_at != earlier_end:
         yield Planned(tuning.clock.now(), schedule.ends_at)
+
+
+def _measure_while_hot(tuning: TuningRun, contest: Contest) -> Watched[None]:
+    """Time each command straight after the proof, since the rounds let a GPU cool and so hide its sustained speed."""
+    state, schedule = tuning.state, tuning.schedule
+    if not state.runs_hot:
+        return
+    for config in contest.contenders:
+        needed = schedule.round_seconds([config]) + USUAL_ROUNDS * schedule.round_seconds(contest.contenders)
+        has_time = needed < schedule.left() or not schedule.is_hard
+        if has_time and not state.hot_speeds(config) and tuning.may_go_on():
+            role: Role = "baseline" if config in state.rivals else "search"
+            yield from tuning.probe(role, config, "Timing this command while the GPU is hot.", schedule.duration())
+    yield Notice(tuning.clock.now(), "info", "The GPU runs hot, so it gets time to cool before each compared run.")
 
 
 class _Confirmation:
@@ -65,12 +82,25 @@ class _Confirmation:
         return self._goes_on() and self._plan_holds() and name in self._still_to_run()
 
     def _run(self, config: Config) -> Watched[None]:
+        if self._state.runs_hot:
+            yield from self._tuning.cool_down(self._cooling_seconds())
+            if not self._tuning.may_go_on():
+                return
         trial = yield from self._tuning.run("confirm", config, self._reason(config), self._steps[config].copy)
         pick = self.contest.pick
         self.contest = Contest(self._state, pick, self.contest.chosen)
         if trial.outcome != "ok":
             self._failures += 1
             self._has_given_up = self._failures == _MOST_FAILURES or not self._state.is_usable(pick)
+
+    def _cooling_seconds(self) -> float:
+        """Return each run's share of the time that the planned rounds leave over, so that all cool alike."""
+        contest = self.contest
+        rounds = max(1, self._plan_ends_after - len(contest.rounds.whole))
+        round_seconds = sum(self._state.run_seconds(config, steps) for config, steps in self._steps.items())
+        spare = _PLANNED_SHARE * self._seconds_for_rounds() - rounds * round_seconds
+        share = spare / (rounds * len(contest.contenders))
+        return min(max(share, self._tuning.schedule.least_cooling_seconds()), _LONGEST_COOLING_SECONDS)
 
     def _goes_on(self) -> bool:
         if self._has_given_up or self._is_crowded_out():
@@ -112,7 +142,8 @@ class _Confirmation:
         """Say whether the plan is for these contenders and the rest of the round fits. Half a round is of no use."""
         if list(self._steps) != self.contest.contenders:
             return False
-        seconds = sum(self._state.run_seconds(config, self._steps[config]) for config in self._still_to_run())
+        cooling = self._tuning.schedule.least_cooling_seconds()
+        seconds = sum(cooling + self._state.run_seconds(config, self._steps[config]) for config in self._still_to_run())
         return seconds <= self._seconds_for_rounds()
 
     def _plan_rounds(self) -> None:
@@ -154,6 +185,8 @@ class _Confirmation:
         if not any(comparison.is_limited_by_scaling for comparison in self.contest.comparisons):
             # A short run is the likelier to fall between two disturbances.
             if self._state.is_warm or self._state.disturbed:
+                return usual
+            if self._state.runs_hot:  # the time is better spent on cooling
                 return usual
             loading = rounds * sum(self._state.load_seconds(config) for config in contenders)
             seconds = min(seconds, loading + _LONGEST_PROBING_SECONDS)

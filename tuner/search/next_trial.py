@@ -82,7 +82,7 @@ class _Ranker:
         state = self._state
         candidates = list(untried)
         costs = _trial_costs(state, candidates, self._duration)
-        ranking = rank(state.objective, candidates, self._incumbent, costs, state.handicap)
+        ranking = rank(state.objective, candidates, self._incumbent, costs, state.handicap, state.cliff.chance_of_spill)
         self.best_expected_gain = max(self.best_expected_gain, ranking[0].best_expected_gain)
         return ranking
 

@@ -17,6 +17,7 @@ _CONFIRM_SHARE = 0.35
 _TRIALS_NEEDED = 15  # by a typical search, its proof and its confirmation
 _LONGEST_PLANNED_FILL_SECONDS = 150
 _FILL_CAUTION = 1.15
+_COOLING_SECONDS = 5
 
 _USUAL_PROBE = ProbeDuration(prompt_seconds=2.0, gen_seconds=1.8)
 _LONGEST_PROBE_SCALE = 3.0
@@ -97,8 +98,15 @@ class Schedule:
         return _PARTIAL_PROOF_SHARE * self.span
 
     def round_seconds(self, contenders: list[Config], duration: ProbeDuration | None = None) -> float:
-        """Predict the time of one trial of each contender."""
-        return sum(self._state.trial_seconds(config, duration or self.duration()) for config in contenders)
+        """Predict the time of one compared run of each contender."""
+        trials = sum(self._state.trial_seconds(config, duration or self.duration()) for config in contenders)
+        return trials + len(contenders) * self.least_cooling_seconds()
+
+    def least_cooling_seconds(self) -> float:
+        """Return the time that is set aside for a GPU to cool before each compared run."""
+        if not self._state.runs_hot:
+            return 0.0
+        return _COOLING_SECONDS * min(1, self.span / USUAL_SECONDS)
 
     def confirm_seconds(self, config: Config, rounds: int = 4) -> float:
         """Return the time to leave for that many rounds of confirmation, or for fewer if they are slow."""

@@ -92,12 +92,13 @@ def search(tuning: TuningRun) -> Watched[None]:
             yield Planned(clock.now(), schedule.ends_at)
             estimate = duration_text(schedule.span)
             yield Notice(clock.now(), "info", f"This model is slow to load or run, so tuning may take {estimate}.")
-        if _is_worth_trying(tuning, choice, best, trials_done):
+        roomier = state.check_of_suspects()
+        if roomier is None and _is_worth_trying(tuning, choice, best, trials_done):
             why = _reason_for(choice, state.explicit(best))
             yield from tuning.probe("search", choice.config, why, schedule.duration())
             continue
 
-        roomier = state.spill_check(best)
+        roomier = roomier or state.check_of_best(best)
         if roomier is None or not schedule.has_time_for(roomier, best):
             return
         why = "Leaving more VRAM free, to check that the driver is not quietly using RAM instead."

@@ -91,6 +91,10 @@ class Space:
         """Yield the placements that may be tried with this configuration's other settings."""
         return self._placements(config)
 
+    def every_placement(self, config: Config) -> Iterator[Config]:
+        """Yield every placement that may be tried with this configuration's other settings, however slow."""
+        return self._allowed(self.on_rung(config, rung) for ladder in self.ladders for rung in ladder)
+
     # Varying everything at once, for those who want an overview.
 
     def families(self, around: Config | None = None) -> Iterator[Config]:

@@ -1,67 +1,67 @@
-"""Noticing that a driver moved part of the model to RAM although VRAM did not look full.
+"""Trials that leave more VRAM free, to show whether a driver moved part of the model to RAM.
 
-Windows does that instead of failing, and so may AMD's Linux driver. More weights on the GPU should never be much
-slower. So where a nearly full GPU is much slower than a roomier placement, it has spilled.
+Such a trial steps well clear of the doubtful placement. The search then closes in on the cliff by itself, because it
+weighs each candidate by its chance of not spilling.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Iterable
 
 from tuner.core.knobs import Config
 from tuner.hardware.names import vendor_of
 from tuner.llamacpp.gpu_matching import watched_gpus
 from tuner.llamacpp.placement import is_remote
-from tuner.predict.memory.predictor import MemoryPredictor
+from tuner.predict.cliff import Cliff
 from tuner.records.setup import Setup
-from tuner.records.trials import Trial
-from tuner.search.space import LADDER_KNOBS, Space
+from tuner.search.space import LADDER_KNOBS
 
-_SAFE_MIB = 1536  # with this much free, no published sweep spilled
-_CLIFF = 1.3  # how many times as fast a roomier placement must read prompts to show a spill
+_SAFE_MIB = 1536  # with this much really free, no published sweep spilled
+_STEP_MIB = 2048
+_SUSPICIOUS = 0.25  # a chance of having spilled that is checked at once
+_POSSIBLE = 0.05  # and one that is checked before a command is called the best
 _IGNORED_KNOBS = (*LADDER_KNOBS, "split", "threads", "batch_threads")
 
-
-def learn_spills(setup: Setup, memory: MemoryPredictor, trials: Sequence[Trial]) -> None:
-    """Tell the memory predictor of each trial whose speed shows a spill."""
-    if not may_spill_unseen(setup):
-        return
-    for trial in trials:
-        if _is_nearly_full(memory, trial.effective) and _fell_off_a_cliff(trial, trials):
-            memory.learn_spill(trial.effective)
+Placements = Callable[[Config], Iterable[Config]]  # gives those that may be tried with a configuration's other settings
 
 
-def spill_check(
-    setup: Setup, memory: MemoryPredictor, space: Space, trials: Sequence[Trial], config: Config
-) -> Config | None:
-    """Return the configuration with room to spare, if it could be spilling unseen and that has not been tried."""
+def gpus_that_may_spill_unseen(setup: Setup) -> list[str]:
+    """Return the names of the GPUs that could spill without any reading showing it."""
+    watched = watched_gpus(setup.engine.devices, setup.machine.gpus)
+    return [
+        device.name
+        for device in setup.engine.devices
+        if not is_remote(device)
+        and (setup.machine.has_windows_drivers or device.name not in watched or vendor_of(device.description) == "AMD")
+    ]
 
-    def is_safe_variant(other: Config) -> bool:
-        return _is_roomier(other, config) and not _is_nearly_full(memory, other)
 
-    if not (may_spill_unseen(setup) and _is_nearly_full(memory, config)):
-        return None
-    if any(is_safe_variant(trial.config) for trial in trials):
-        return None
-    for ladder in space.ladders:
-        for rung in ladder:
-            placed = space.on_rung(config, rung)
-            if is_safe_variant(placed) and space.allows(placed):
-                return placed
+def check_of_suspects(cliff: Cliff, tried: Collection[Config], placements: Placements) -> Config | None:
+    """Return the trial that would explain a slow one, if there is a slow one that nothing has explained yet."""
+    spilled = cliff.spilled()
+    for suspect in cliff.measured:
+        if suspect in spilled or cliff.chance_of_spill(suspect) < _SUSPICIOUS:
+            continue
+        if not any(_is_roomier(other, suspect) for other in tried):
+            return _well_clear_of(suspect, cliff, tried, placements)
     return None
 
 
-def may_spill_unseen(setup: Setup) -> bool:
-    """Return whether a GPU of this machine could spill without any reading showing it."""
-    watched = watched_gpus(setup.engine.devices, setup.machine.gpus)
-    return any(
-        setup.machine.has_windows_drivers or device.name not in watched or vendor_of(device.description) == "AMD"
-        for device in setup.engine.devices
-        if not is_remote(device)
-    )
+def check_of_best(best: Config, cliff: Cliff, tried: Collection[Config], placements: Placements) -> Config | None:
+    """Return the best configuration with room to spare, if it could be spilling and that has not been tried."""
+    if cliff.free_mib(best) >= _SAFE_MIB and cliff.chance_of_spill(best) < _POSSIBLE:
+        return None
+    if any(_is_roomier(other, best) and cliff.free_mib(other) >= _SAFE_MIB for other in tried):
+        return None
+    return _well_clear_of(best, cliff, tried, placements)
 
 
-def _is_nearly_full(memory: MemoryPredictor, config: Config) -> bool:
-    return min(memory.free_mib(config).values(), default=math.inf) < _SAFE_MIB
+def _well_clear_of(config: Config, cliff: Cliff, tried: Collection[Config], placements: Placements) -> Config | None:
+    """Each step is twice as long as the last, so that even a cliff that is far away is passed in a few."""
+    wanted_mib = _STEP_MIB + 2 * max(0, cliff.free_mib(config))
+    roomier = [other for other in placements(config) if _is_roomier(other, config) and other not in tried]
+    clear = [other for other in roomier if cliff.free_mib(other) >= wanted_mib]
+    if clear:
+        return min(clear, key=cliff.free_mib)
+    return max(roomier, key=cliff.free_mib, default=None)
 
 
 def _is_roomier(one: Config, other: Config) -> bool:
@@ -75,17 +75,3 @@ def _is_roomier(one: Config, other: Config) -> bool:
         return False
     cleared = dict.fromkeys(_IGNORED_KNOBS)
     return one.with_settings(cleared) == other.with_settings(cleared)
-
-
-def _fell_off_a_cliff(trial: Trial, trials: Sequence[Trial]) -> bool:
-    """Prompts show a spill first: they slow several times over before generation moves.
-
-    Probes differ in length, so this compares their speeds as scaled to the request.
-    """
-    if trial.speeds is None:
-        return False
-    return any(
-        other.speeds.pp > _CLIFF * trial.speeds.pp
-        for other in trials
-        if other.speeds and _is_roomier(other.config, trial.config)
-    )

@@ -17,6 +17,7 @@ from tuner.llamacpp.split_modes import usable_devices
 from tuner.measure.probes import PROOF_SLACK, ProbeDuration, Probes, Step
 from tuner.measure.rounds import slow_timings
 from tuner.measure.vram_loss import vram_taken
+from tuner.predict.cliff import Cliff
 from tuner.predict.memory.formula import gpu_weights_mib
 from tuner.predict.memory.predictor import FULL_MIB, MemoryPredictor
 from tuner.predict.objective import Objective
@@ -75,7 +76,10 @@ class SearchState:
         self._usable_devices = usable_devices(setup)
         self.memory = MemoryPredictor(setup)
         self.space = Space(setup, self.memory, groups)
-        self.model = SpeedModel(Physics.of(setup))
+        physics = Physics.of(setup)
+        self.model = SpeedModel(physics)
+        self._gpus_that_may_spill = spills.gpus_that_may_spill_unseen(setup)
+        self.cliff = Cliff(physics, self._mib_before_a_spill)
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
         self.trials: list[Trial] = []
@@ -103,6 +107,7 @@ class SearchState:
         if setup.yours and setup.yours.config != Config():
             self.spell_out_yours(LoadReport())
         self._learn_load_rate()
+        self._learn_spills()
         self._refit()
 
     # Learning.
@@ -117,7 +122,6 @@ class SearchState:
                 self.model.defaults = trial.effective
             if trial.config in self.model.yours and trial.timings:
                 self.model.yours[trial.config] = trial.effective
-        spills.learn_spills(self.setup, self.memory, self.trials)
         # The user's command may simply not fit, which says nothing against its single values.
         self.space.learn_failures([trial for trial in self.trials if not trial.yours or trial.outcome == "ok"])
         self._slow_timings = slow_timings(self.trials)
@@ -127,6 +131,7 @@ class SearchState:
             if trial.crowded or any(timing in self._slow_timings for timing in trial.timings)
         }
         self._learn_load_rate()
+        self._learn_spills()
         self._refit()
 
     def rule_out(self, config: Config) -> None:
@@ -161,6 +166,17 @@ class SearchState:
         if not report.buffers:
             return self.space.like_defaults()
         return self.space.like_loaded(gpu_weights_mib(report.buffers))
+
+    def _mib_before_a_spill(self, config: Config) -> float:
+        if not self._gpus_that_may_spill:
+            return math.inf
+        free = self.memory.free_mib(config)
+        return min((free[name] for name in self._gpus_that_may_spill if name in free), default=math.inf)
+
+    def _learn_spills(self) -> None:
+        probes = [trial for trial in [*self._earlier, *self.trials] if trial.role != "proof" and not trial.crowded]
+        self.cliff.fit(observations_of(probes, self._slow_timings | self._earlier_slow_timings))
+        self.memory.learn_spills(self.cliff.spilled())
 
     def _refit(self, extra: Sequence[Observation] = ()) -> None:
         trials = _without_old_rounds([*self._earlier, *self.trials])
@@ -204,6 +220,11 @@ class SearchState:
         return [config for config in compared if config not in rivals]
 
     @property
+    def runs_hot(self) -> bool:
+        """Whether a GPU has slowed itself down for heat in this session."""
+        return any(trial.throttled for trial in self.trials)
+
+    @property
     def worst_slowdown(self) -> float:
         """The most that another program has been seen to slow a run, as a factor."""
         return max(self._slow_timings.values(), default=1.0)
@@ -231,6 +252,11 @@ class SearchState:
         """Return the speeds that its good runs measured. Disturbed runs count only if there are no others."""
         runs = self.good_runs(config)
         runs = [run for run in runs if run.number not in self.disturbed] or runs
+        return self.objective.speeds(config, [timing for run in runs for timing in run.timings])
+
+    def hot_speeds(self, config: Config) -> Speeds | None:
+        """Return the speeds of its runs in which a GPU was slowing itself down for heat, if there are any."""
+        runs = [run for run in self.good_runs(config) if run.throttled and run.role != "proof"]
         return self.objective.speeds(config, [timing for run in runs for timing in run.timings])
 
     def deepest_proof(self, config: Config) -> Trial | None:
@@ -298,11 +324,16 @@ class SearchState:
             handicap -= _PROOF_BONUS
         return handicap
 
-    def spill_check(self, config: Config) -> Config | None:
-        """Return the configuration with room to spare, if it could be spilling unseen and that has not been tried."""
-        if config != self.explicit(config):
-            return None
-        return spills.spill_check(self.setup, self.memory, self.space, self.trials, config)
+    def check_of_suspects(self) -> Config | None:
+        """Return a trial that would show whether a slow one spilled into RAM, if one is needed."""
+        return spills.check_of_suspects(self.cliff, self._tried(), self.space.every_placement)
+
+    def check_of_best(self, best: Config) -> Config | None:
+        """Return a trial that would show whether the best command spills into RAM, if one is needed."""
+        return spills.check_of_best(self.explicit(best), self.cliff, self._tried(), self.space.every_placement)
+
+    def _tried(self) -> set[Config]:
+        return {trial.effective for trial in [*self._earlier, *self.trials] if trial.outcome != "stopped"}
 
     # Which may be exported.
 

@@ -107,6 +107,9 @@ class TuningRun:
             if not self._should_repeat():
                 return trial
 
+    def cool_down(self, longest: float) -> Watched[None]:
+        yield from self._runner.cool_down(longest)
+
     def show_best(self, config: Config | None) -> Watched[None]:
         """Announce a configuration as the best so far, if it has been measured."""
         state = self.state

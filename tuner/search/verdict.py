@@ -129,6 +129,7 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
             f"The figures leave out {counted(len(disturbed), 'run')} that other programs slowed. "
             "Expect lower speeds while the machine is busy."
         )
+    notes += _heat_notes(state, config)
     if verdict == "gain" and setup.engine.devices and min(setup.reserve_mib) < FIT_MARGIN_MIB:
         reserve = min(setup.reserve_mib)
         log_gain, _ = state.predicted_gain(state.space.like_defaults(reserve), state.space.like_defaults())
@@ -152,6 +153,20 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
     if config.load_mode and not setup.fixed.pinned.load_mode:
         notes.append("--load-mode none makes the server slower to start, and holds the weights in RAM of its own.")
     return notes
+
+
+def _heat_notes(state: SearchState, config: Config) -> list[str]:
+    hot = state.hot_speeds(config)
+    if hot is None:
+        return []
+    compared = [run for run in state.good_runs(config) if run.role == "confirm"] or state.good_runs(config)
+    if all(run.throttled for run in compared):
+        return ["The GPU was hot and slowing itself down in every timed run, so these are the speeds when hot."]
+    mark = "≈" if hot.basis == "scaled" else ""
+    return [
+        f"When the GPU is hot and slows itself down, this command reads {mark}{figure_text(hot.pp)} tokens/s "
+        f"and generates {mark}{figure_text(hot.tg)}. The other figures are from runs before which it could cool."
+    ]
 
 
 def _proof_warnings(state: SearchState, config: Config) -> list[str]:

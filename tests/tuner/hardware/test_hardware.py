@@ -15,7 +15,7 @@ from tuner.hardware.machine import find_machine
 from tuner.hardware.sysfs import cpu_quota, memory_limit_bytes
 from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.records.engine_info import Device
-from tuner.search.spills import may_spill_unseen
+from tuner.search.spills import gpus_that_may_spill_unseen
 from tuner.search.state import SearchState
 
 DESCRIBE = "import msgspec, tuner.hardware.machine as m; print(msgspec.json.encode(m.find_machine()).decode())"
@@ -93,7 +93,7 @@ def test_under_wsl_a_watched_card_may_spill(sample, monkeypatch, release, may_sp
     monkeypatch.setattr(platform, "release", lambda: release)
     setup = setup_for(sample)
     machine = replace(setup.machine, is_wsl=find_machine().is_wsl)
-    assert may_spill_unseen(replace(setup, machine=machine)) == may_spill
+    assert bool(gpus_that_may_spill_unseen(replace(setup, machine=machine))) == may_spill
 
 
 @pytest.mark.parametrize(

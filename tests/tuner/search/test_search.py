@@ -52,7 +52,8 @@ def made_up_trial(state, config, pp, tg, outcome="ok"):
 def trials_worth_running(state):
     while True:
         choice = choose_next(state, DURATION)
-        config = choice.config if choice.best_expected_gain > WORTH_A_TRIAL else state.spill_check(state.best())
+        is_worth_it = choice.best_expected_gain > WORTH_A_TRIAL
+        config = state.check_of_suspects() or (choice.config if is_worth_it else state.check_of_best(state.best()))
         if config is None:
             return
         yield config
@@ -118,6 +119,57 @@ def test_the_search_finds_optima_that_its_prior_does_not_expect(rig, best_thread
     everything = [variant for config in untouched.space.edges() for variant in untouched.space.thread_variants(config)]
     assert seconds(state.best()) <= 1.03 * min(map(seconds, everything))
     assert len({trial.config for trial in state.trials}) == len(state.trials) < 25
+
+
+@pytest.mark.parametrize("hidden_mib", [1500, 3000, 5000])
+@pytest.mark.parametrize("floor", ["uneven", "sloping"])
+def test_one_slow_trial_steps_clear_of_a_cliff_and_the_search_then_closes_in(rig, hidden_mib, floor):
+    """Another program holds VRAM that no reading shows, so a dozen placements that seem to fit are slow."""
+    setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", ctx=16384, prompt_tokens=4000, gen_tokens=300)
+    pinned = Config(ubatch=1024, batch=2048, threads=8, batch_threads=8, flash_attn="on", load_mode="mmap")
+    setup = replace(setup, machine=replace(setup.machine, system="Windows"), fixed=FixedFlags(pinned=pinned))
+    state, untouched = SearchState(setup), SearchState(setup)
+
+    def speeds(config):
+        pp, tg = (
+            tokens / untouched.model.seconds(config, phase, tokens, 0) for phase, tokens in (("pp", 4000), ("tg", 50))
+        )
+        over_gib = (hidden_mib - untouched.memory.free_mib(config)["CUDA0"]) / 1024
+        if over_gib <= 0:
+            return pp, tg
+        if floor == "sloping":
+            return pp / (1.5 + 2 * over_gib), tg / (1 + over_gib)
+        chance = random.Random(config.ncmoe)
+        return pp / chance.uniform(2, 10), tg / chance.choice([1, 3, 6])
+
+    def seconds(config):
+        return sum(tokens / speed for tokens, speed in zip((4000, 300), speeds(config), strict=True))
+
+    first = choose_next(state, DURATION).config
+    state.tell(made_up_trial(state, first, *speeds(first)))
+    for config in trials_worth_running(state):
+        state.tell(made_up_trial(state, config, *speeds(config)))
+    assert state.trials[1].config.ncmoe >= first.ncmoe + 5
+    assert seconds(state.best()) <= 1.04 * min(map(seconds, untouched.space.every_placement(first)))
+    assert len(state.trials) <= 8
+
+
+def test_a_machine_that_is_slow_throughout_has_no_cliff(rig):
+    setup = setup_for(rig.MODELS_DIR / "qwen3-30b-a3b.gguf", ctx=16384, prompt_tokens=4000, gen_tokens=300)
+    setup = replace(setup, machine=replace(setup.machine, system="Windows"))
+    state, untouched = SearchState(setup), SearchState(setup)
+
+    def run(config):
+        pp, tg = (
+            tokens / untouched.model.seconds(config, phase, tokens, 0) for phase, tokens in (("pp", 4000), ("tg", 50))
+        )
+        state.tell(made_up_trial(state, config, pp / 5, tg / 3))
+
+    run(choose_next(state, DURATION).config)
+    for config in trials_worth_running(state):
+        run(config)
+    assert not state.cliff.spilled()
+    assert state.memory.free_mib(state.best())["CUDA0"] < setup.reserve_mib[0] + 400
 
 
 @pytest.mark.parametrize(

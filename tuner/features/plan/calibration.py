@@ -10,7 +10,7 @@ from tuner.llamacpp.flag_table import name_of
 from tuner.llamacpp.flags import last_values
 from tuner.records.setup import Setup, Survey
 from tuner.records.trials import Trial
-from tuner.search.spills import may_spill_unseen
+from tuner.search.spills import gpus_that_may_spill_unseen
 from tuner.sessions.session import Session
 from tuner.sessions.store import Store
 from tuner.tuning.replaying import replay
@@ -94,7 +94,7 @@ def _same_model(one: Setup, other: Setup) -> bool:
 
 
 def _trials_without_spills(session: Session) -> Sequence[Trial]:
-    if not may_spill_unseen(session.setup):
+    if not gpus_that_may_spill_unseen(session.setup):
         return session.trials
     memory = replay(session, ()).memory
     return [trial for trial in session.trials if not memory.spills(trial.effective)]

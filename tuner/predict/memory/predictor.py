@@ -27,7 +27,7 @@ from tuner.records.trials import HOST, Buffers, Trial
 FULL_MIB = 32  # with less free, a driver may be spilling into RAM
 _SYSTEM_RAM_MIB = 512  # the least that the rest of the machine needs
 _FIRST_STEP_BACK_MIB = 128
-_SPILL_MARGIN_MIB = 256  # how much more to leave free than a configuration that spilled
+_CLIFF_WIDTH_MIB = 256  # within this of a configuration that spilled, speeds are already falling
 _ROUNDING_MIB = 4  # the engine reports whole MiB
 _UNWATCHED_MIB = 256  # allowed for scratch on a GPU where no measurement will correct it
 _SPLIT_MARGIN_MIB = 64
@@ -152,7 +152,7 @@ class MemoryPredictor:
         return all(mib >= self._to_leave(name, reserve_mib) for name, mib in self.free_mib(config).items())
 
     def spills(self, config: Config) -> bool:
-        """Return whether the configuration leaves less free than learn_spill() has shown to be safe."""
+        """Return whether the configuration leaves less free than learn_spills() has shown to be safe."""
         return any(self._spills_below_mib[name] > max(FULL_MIB, mib) for name, mib in self.free_mib(config).items())
 
     def spare_ram_mib(self, config: Config) -> float:
@@ -229,12 +229,14 @@ class MemoryPredictor:
         """Follow what other programs take and give back."""
         self.room_mib |= room_mib
 
-    def learn_spill(self, config: Config) -> None:
-        """From now on, leave more free on the fullest GPU than this configuration, which spilled, left."""
-        free = self.free_mib(config)
-        if free:
+    def learn_spills(self, spilled: Sequence[Config]) -> None:
+        """Leave more free than each of these configurations left on its fullest GPU. This replaces earlier lists."""
+        limits = dict.fromkeys(self.room_mib, float(FULL_MIB))
+        for config in spilled:
+            free = self.free_mib(config)
             fullest = min(free, key=free.__getitem__)
-            self._spills_below_mib[fullest] = max(self._spills_below_mib[fullest], free[fullest] + _SPILL_MARGIN_MIB)
+            limits[fullest] = max(limits[fullest], free[fullest] + _CLIFF_WIDTH_MIB)
+        self._spills_below_mib = limits
 
     def learn_trial(self, trial: Trial) -> None:
         """Learn from a trial's log, its peaks and its outcome."""
