@@ -17,7 +17,7 @@ from tuner import Model, Options, open_model
 from tuner.engines.embedded import OWN_DIALECT
 from tuner.features.plan.memory import MemoryPlanner
 from tuner.features.plan.scenario import make_scenario
-from tuner.features.plan.speed import Speedometer
+from tuner.features.plan.speed import SpeedEstimator
 from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
 from tuner.models.model import Weights
@@ -72,7 +72,7 @@ def rows_of(sweep: dict[str, Any], found: Survey) -> Iterator[dict[str, Any]]:
                     request = replace(scenario.setup.workload.requests[0], cached=cached[phase], share=1)
                     request = replace(request, prompt=prompt if phase == "pp" else 0, gen=gen)
                     setup = replace(scenario.setup, workload=replace(scenario.setup.workload, requests=(request,)))
-                    rate = Speedometer(scenario, ()).rate(setup, layout.config, phase)[0]
+                    rate = SpeedEstimator(scenario, ()).rate(setup, layout.config, phase)[0]
                     yield {"id": sweep["id"], "knowing": knowing, "phase": phase, "true": row[phase] / users} | vars(
                         rate
                     )

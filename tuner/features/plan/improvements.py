@@ -11,7 +11,7 @@ from tuner.features.plan.assumptions import Kind
 from tuner.features.plan.memory import MemoryLayout, MemoryPlanner
 from tuner.features.plan.records import Lever, Purchase
 from tuner.features.plan.scenario import Scenario
-from tuner.features.plan.speed import Speedometer
+from tuner.features.plan.speed import SpeedEstimator
 from tuner.features.plan.what_if import MOST_CARD_GIB, WhatIf, card_mib_for
 from tuner.features.plan.wording import rate_text, shortfall_text
 from tuner.llamacpp.fixed_flags import foreign_cache_types
@@ -35,22 +35,22 @@ _FASTER_PARTS: dict[Kind, tuple[str, str]] = {
 }
 
 
-def find_purchases(scenario: Scenario, planner: MemoryPlanner, speedometer: Speedometer | None) -> list[Purchase]:
+def find_purchases(scenario: Scenario, planner: MemoryPlanner, estimator: SpeedEstimator | None) -> list[Purchase]:
     """Returns what more memory and faster parts would and would not do."""
     layout = planner.lay_out()
-    rate = _generation_rate(speedometer, layout) if speedometer else None
+    rate = _generation_rate(estimator, layout) if estimator else None
     purchases = [
         _vram_for_own_flags(planner, layout),
         _more_ram(scenario, layout, rate),
-        _more_vram(planner, layout, speedometer),
-        _faster_part(layout, speedometer, rate) if speedometer and rate else None,
+        _more_vram(planner, layout, estimator),
+        _faster_part(layout, estimator, rate) if estimator and rate else None,
         _smaller_cache(planner, layout),
     ]
     return [purchase for purchase in purchases if purchase]
 
 
-def _generation_rate(speedometer: Speedometer, layout: MemoryLayout, faster: Kind | None = None) -> Estimate:
-    rate, _ = speedometer.rate(layout.setup, layout.config, "tg", faster)
+def _generation_rate(estimator: SpeedEstimator, layout: MemoryLayout, faster: Kind | None = None) -> Estimate:
+    rate, _ = estimator.rate(layout.setup, layout.config, "tg", faster)
     return rate
 
 
@@ -96,7 +96,7 @@ def _more_ram(scenario: Scenario, layout: MemoryLayout, rate: Estimate | None) -
     return Purchase("ram", text, 0, rate)
 
 
-def _more_vram(planner: MemoryPlanner, layout: MemoryLayout, speedometer: Speedometer | None) -> Purchase | None:
+def _more_vram(planner: MemoryPlanner, layout: MemoryLayout, estimator: SpeedEstimator | None) -> Purchase | None:
     on_gpu = _all_on_gpu(planner) if layout.in_ram_mib else None
     if not on_gpu:
         return None
@@ -115,9 +115,9 @@ def _more_vram(planner: MemoryPlanner, layout: MemoryLayout, speedometer: Speedo
         more_mib = card_mib_for(more_mib, machine) - card_mib_for(0, machine)  # a larger card keeps more back
         text = f"{shortfall_text(more_mib)} more VRAM would hold everything on the GPU"
 
-    if not speedometer:
+    if not estimator:
         return Purchase("vram", f"{text}.", more_mib)
-    rate = _generation_rate(speedometer, on_gpu)
+    rate = _generation_rate(estimator, on_gpu)
     return Purchase("vram", f"{text}, and is predicted to give each user {rate_text(rate)}.", more_mib, rate)
 
 
@@ -138,9 +138,9 @@ def _all_on_gpu(planner: MemoryPlanner) -> MemoryLayout | None:
     return None if layout.in_ram_mib else layout
 
 
-def _faster_part(layout: MemoryLayout, speedometer: Speedometer, rate: Estimate) -> Purchase | None:
+def _faster_part(layout: MemoryLayout, estimator: SpeedEstimator, rate: Estimate) -> Purchase | None:
     """Names the part that would speed generation up most if it were twice as fast."""
-    rates = {kind: _generation_rate(speedometer, layout, faster=kind) for kind in _FASTER_PARTS}
+    rates = {kind: _generation_rate(estimator, layout, faster=kind) for kind in _FASTER_PARTS}
     best = max(rates, key=lambda kind: rates[kind].value)
     gain = rates[best].value / rate.value
     if gain < _LEAST_SPEED_GAIN:
@@ -168,35 +168,35 @@ def _smaller_cache(planner: MemoryPlanner, layout: MemoryLayout) -> Purchase | N
     return Purchase("cache_type", f"{text}. It can lower the quality of answers.")
 
 
-def find_levers(planner: MemoryPlanner, speedometer: Speedometer, request: Request, may_retune: bool) -> list[Lever]:
+def find_levers(planner: MemoryPlanner, estimator: SpeedEstimator, request: Request, may_retune: bool) -> list[Lever]:
     """Returns what would make the request quicker: the free changes first, and within each kind the most helpful.
 
     `may_retune` is False for a command that was tuned, whose micro-batch has been measured already.
     """
     layout = planner.lay_out()
     free = [
-        Lever(lever_id, text, _seconds(speedometer, layout, smaller))
+        Lever(lever_id, text, _seconds(estimator, layout, smaller))
         for lever_id, text, smaller in _smaller_requests(request)
     ]
-    if may_retune and (lever := _larger_ubatch(planner, layout, speedometer, request)):
+    if may_retune and (lever := _larger_ubatch(planner, layout, estimator, request)):
         free.append(lever)
 
     faster_parts = [
-        Lever(part_id, part, _seconds(speedometer, layout, request, faster=kind))
+        Lever(part_id, part, _seconds(estimator, layout, request, faster=kind))
         for kind, (part_id, part) in _FASTER_PARTS.items()
     ]
     bought = [min(faster_parts, key=lambda lever: lever.seconds)]
     if layout.in_ram_mib and (on_gpu := _all_on_gpu(planner)):
-        bought.append(Lever("vram", "Enough VRAM to hold everything", _seconds(speedometer, on_gpu, request)))
+        bought.append(Lever("vram", "Enough VRAM to hold everything", _seconds(estimator, on_gpu, request)))
 
     free.sort(key=lambda lever: lever.seconds)
     bought.sort(key=lambda lever: lever.seconds)
-    most_seconds = _MOST_TIME_LEFT * _seconds(speedometer, layout, request)
+    most_seconds = _MOST_TIME_LEFT * _seconds(estimator, layout, request)
     return [lever for lever in free + bought if lever.seconds < most_seconds]
 
 
-def _seconds(speedometer: Speedometer, layout: MemoryLayout, request: Request, faster: Kind | None = None) -> float:
-    times = (speedometer.times(layout.setup, layout.config, phase, [request], faster) for phase in PHASES)
+def _seconds(estimator: SpeedEstimator, layout: MemoryLayout, request: Request, faster: Kind | None = None) -> float:
+    times = (estimator.times(layout.setup, layout.config, phase, [request], faster) for phase in PHASES)
     return sum(float(each.seconds[0]) for each in times)
 
 
@@ -217,7 +217,7 @@ def _smaller_requests(request: Request) -> list[tuple[str, str, Request]]:
 
 
 def _larger_ubatch(
-    planner: MemoryPlanner, layout: MemoryLayout, speedometer: Speedometer, request: Request
+    planner: MemoryPlanner, layout: MemoryLayout, estimator: SpeedEstimator, request: Request
 ) -> Lever | None:
     """Returns the quickest of the larger micro-batches that fit and that the prompts would more than half fill."""
     tokens = request.prompt * layout.setup.workload.users
@@ -230,5 +230,5 @@ def _larger_ubatch(
         if larger.fits:
             flags = replace(larger.config.placement(), ubatch=larger.config.ubatch, batch=larger.config.batch)
             text = f"A larger micro-batch ({flags.describe()}), which tuning would check"
-            levers.append(Lever("larger_ubatch", text, _seconds(speedometer, larger, request)))
+            levers.append(Lever("larger_ubatch", text, _seconds(estimator, larger, request)))
     return min(levers, key=lambda lever: lever.seconds, default=None)

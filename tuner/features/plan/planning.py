@@ -19,7 +19,7 @@ from tuner.features.plan.memory import MemoryLayout, MemoryPlanner
 from tuner.features.plan.records import Limits, Plan, Speed, UserLoad
 from tuner.features.plan.request_time import request_times
 from tuner.features.plan.scenario import Scenario, ask_the_server, make_scenario, with_open_context_as_command
-from tuner.features.plan.speed import Speedometer
+from tuner.features.plan.speed import SpeedEstimator
 from tuner.features.plan.what_if import WhatIf
 from tuner.hardware.machine import find_machine
 from tuner.llamacpp.file_paths import locate_model
@@ -95,11 +95,11 @@ def plan_for(options: Options, model: Model, real: Survey, what_if: WhatIf, cont
     sources = find_sources(scenario, Store()) if options.use_earlier_sessions else []
     unmodelled = sorted(unmodelled_flags(layout.setup))
     if unmodelled and not any(source.same_model for source in sources):
-        speedometer = speed = None
+        estimator = speed = None
         speed_text = f"The speed with {', '.join(unmodelled)} cannot be predicted. Tune with it first."
     else:
-        speedometer = Speedometer(scenario, sources)
-        speed = _speed(speedometer, layout)
+        estimator = SpeedEstimator(scenario, sources)
+        speed = _speed(estimator, layout)
         basis = wording.basis_text(layout, what_if, sources if speed.sessions else ())
         speed_text = f"{wording.speed_text(layout, speed)} {basis}"
 
@@ -126,21 +126,21 @@ def plan_for(options: Options, model: Model, real: Survey, what_if: WhatIf, cont
         capacity=wording.capacity_text(layout, limits, limits_on_gpu, scenario.is_fixed),
         speed=speed,
         speed_text=speed_text,
-        by_users=tuple(_user_load(planner, speedometer, users, limits) for users in user_counts),
-        purchases=tuple(find_purchases(scenario, planner, speedometer)),
-        request_times=request_times(scenario, planner, speedometer) if speedometer else None,
+        by_users=tuple(_user_load(planner, estimator, users, limits) for users in user_counts),
+        purchases=tuple(find_purchases(scenario, planner, estimator)),
+        request_times=request_times(scenario, planner, estimator) if estimator else None,
         notes=tuple(notes),
     )
 
 
-def _speed(speedometer: Speedometer, layout: MemoryLayout) -> Speed:
+def _speed(estimator: SpeedEstimator, layout: MemoryLayout) -> Speed:
     setup, config = layout.setup, layout.config
-    pp, is_pp_calibrated = speedometer.rate(setup, config, "pp")
-    tg, is_tg_calibrated = speedometer.rate(setup, config, "tg")
+    pp, is_pp_calibrated = estimator.rate(setup, config, "pp")
+    tg, is_tg_calibrated = estimator.rate(setup, config, "tg")
     last_reply = Request("last reply", cached=setup.workload.ctx - _LAST_REPLY_TOKENS, prompt=0, gen=_LAST_REPLY_TOKENS)
     when_full = replace(setup, workload=replace(setup.workload, requests=(last_reply,)))
-    tg_when_full, _ = speedometer.rate(when_full, config, "tg")
-    sessions = tuple(source.session.id for source in speedometer.sources)
+    tg_when_full, _ = estimator.rate(when_full, config, "tg")
+    sessions = tuple(source.session.id for source in estimator.sources)
     return Speed(pp, tg, tg_when_full, sessions if is_pp_calibrated or is_tg_calibrated else ())
 
 
@@ -155,11 +155,11 @@ def _user_counts_to_plot(asked: int, limits: Limits, limits_on_gpu: Limits) -> l
     return sorted(count for count in counts if 1 <= count <= most)
 
 
-def _user_load(planner: MemoryPlanner, speedometer: Speedometer | None, users: int, limits: Limits) -> UserLoad:
+def _user_load(planner: MemoryPlanner, estimator: SpeedEstimator | None, users: int, limits: Limits) -> UserLoad:
     layout = planner.lay_out(users=users)
     tg = None
-    if speedometer:
-        tg, _ = speedometer.rate(layout.setup, layout.config, "tg")
+    if estimator:
+        tg, _ = estimator.rate(layout.setup, layout.config, "tg")
     uses = layout.devices.values()
     return UserLoad(
         users=users,

@@ -19,7 +19,7 @@ from tuner.features.plan.improvements import find_levers
 from tuner.features.plan.memory import MemoryLayout, MemoryPlanner
 from tuner.features.plan.records import Part, RequestTimes, TimedRequest
 from tuner.features.plan.scenario import Scenario
-from tuner.features.plan.speed import Speedometer, Times
+from tuner.features.plan.speed import SpeedEstimator, Times
 from tuner.features.plan.what_if import WhatIf
 from tuner.records.trials import Trial
 from tuner.sessions.session import Session
@@ -29,10 +29,10 @@ _MOST_STEPS = 16  # along the axis of prompt lengths
 _DEPTH_TOLERANCE = 1.25  # replies between a trial's prompts make it a little deeper than the sum of the prompts
 
 
-def request_times(scenario: Scenario, planner: MemoryPlanner, speedometer: Speedometer) -> RequestTimes:
+def request_times(scenario: Scenario, planner: MemoryPlanner, estimator: SpeedEstimator) -> RequestTimes:
     """Predicts the workload's first request, under the command that a session found for it if there is one."""
     request = planner.setup.workload.requests[0]
-    tuned = _tuned_session(scenario, request, speedometer.sources)
+    tuned = _tuned_session(scenario, request, estimator.sources)
     if tuned:
         planner = _planner_for_result(scenario, tuned)
     layout = planner.lay_out()
@@ -43,8 +43,8 @@ def request_times(scenario: Scenario, planner: MemoryPlanner, speedometer: Speed
     requests = [replace(request, prompt=length) for length in lengths]
     # These go into the same call, so that they are predicted from the same mix of sessions and assumptions.
     very_short = [replace(request, prompt=length) for length in (1, _SHORT_PROMPT, 2 * _SHORT_PROMPT)]
-    reading = speedometer.times(setup, config, "pp", requests + very_short)
-    generating = speedometer.times(setup, config, "tg", requests)
+    reading = estimator.times(setup, config, "pp", requests + very_short)
+    generating = estimator.times(setup, config, "tg", requests)
     one_token, short, twice_as_long = reading.seconds[len(requests) :].tolist()
     overhead = max(one_token, 2 * short - twice_as_long)
 
@@ -55,7 +55,7 @@ def request_times(scenario: Scenario, planner: MemoryPlanner, speedometer: Speed
     sd_of_ratio = math.hypot(_relative_sd(reading, asked_index), _relative_sd(generating, asked_index))
     is_sure = _surely_dominates(asked, dominant, sd_of_ratio)
     even_at = _break_even_prompt(curve)
-    sessions = tuple(source.session.id for source in speedometer.sources)
+    sessions = tuple(source.session.id for source in estimator.sources)
     if not (reading.is_calibrated or generating.is_calibrated):
         sessions = ()
     return RequestTimes(
@@ -66,13 +66,13 @@ def request_times(scenario: Scenario, planner: MemoryPlanner, speedometer: Speed
         sessions=sessions,
         asked=asked,
         by_prompt=tuple(curve),
-        measured=tuple(sorted(_measured_prompts(scenario, layout, request, speedometer.sources, longest))),
+        measured=tuple(sorted(_measured_prompts(scenario, layout, request, estimator.sources, longest))),
         dominant=dominant,
         is_sure=is_sure,
         even_at=even_at,
         verdict=wording.request_verdict(setup.workload, asked, curve[0], dominant, is_sure, even_at),
-        levers=tuple(find_levers(planner, speedometer, request, may_retune=not tuned)),
-        basis=wording.basis_text(layout, scenario.what_if, speedometer.sources if sessions else ()),
+        levers=tuple(find_levers(planner, estimator, request, may_retune=not tuned)),
+        basis=wording.basis_text(layout, scenario.what_if, estimator.sources if sessions else ()),
     )
 
 

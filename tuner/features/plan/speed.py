@@ -60,7 +60,7 @@ class Times(NamedTuple):
         return Times(seconds, covariance, self.is_calibrated)
 
 
-class Speedometer:
+class SpeedEstimator:
     """Estimates speeds for a plan. `sources` are the saved sessions to learn from, the most telling first."""
 
     def __init__(self, scenario: Scenario, sources: Sequence[Source]) -> None:
