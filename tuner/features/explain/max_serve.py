@@ -10,6 +10,7 @@ from tuner.features.explain.pasted_log import quote_of
 
 _SHORTAGE = "Insufficient cache memory to"
 _CLAMPED = ("Clamping max_length from <int> to <int>", "Truncated model's default max_length from <int> to <int>")
+_PAGES = ("allocated <int> device pages", "% of <int> blocks", "full_group ?: <int> pages")
 _USUAL_CONTEXT = 8192
 
 
@@ -58,7 +59,7 @@ def _read_memory(log: LogText) -> _Memory:
     warning = LogText(log.word(r"(max sequence length of \d{1,12} tokens[\s\S]{0,400})") or "")
     full_length = log.integer("max sequence length of <int> tokens", "max sequence length: <int>")
     needed_pages = warning.integer("Need to allocate at least <int> (?:pages|blocks)")
-    pages = warning.integer("enough memory for <int> (?:pages|blocks)") or log.integer("allocated <int> device pages")
+    pages = warning.integer("enough memory for <int> (?:pages|blocks)") or log.integer(*_PAGES)
 
     cache_mib = warning.mib(r"enough memory for \d{1,12} pages \(") or log.mib("KVCache allocation:", "cache_memory ?:")
     page_mib = log.mib("device pages using", "One page requires")

@@ -92,6 +92,17 @@ def test_the_start_of_max_26():
     assert [(each.id, each.level) for each in explain(sizes).findings] == [("memory", "note"), ("batch-limit", "note")]
 
 
+def test_max_26_tells_how_many_tokens_its_cache_holds():
+    start = (
+        "INFO: cache_memory: 365.62 MiB\n"
+        "INFO: Jenga KV manager: 65 huge pages x 5.62 MiB = 365.62 MiB (per device), page_size 128 tokens\n"
+        "INFO: \tfull_group: 65 pages of 5.62 MiB  (1 per huge page)\n"
+    )
+    assert found(start)["memory"].figures["cache_tokens"] == 65 * 128
+    at_work = "INFO: Executed TG batch with 1 reqs | KVCache usage: 1.6% of 64 blocks\n"
+    assert found(start + at_work)["memory"].figures["cache_tokens"] == 64 * 128
+
+
 AS_JSON = {"name": "e", "max_batch_size": 8, "input": [{"name": "x", "dims": [3, 9, 9]}], "dynamic_batching": {}}
 
 
