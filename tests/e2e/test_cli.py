@@ -160,7 +160,7 @@ def bad_files(tmp_path, sample, monkeypatch):
         ("tune good --ctx many", "--ctx: The value cannot be 'many'"),
         ("tune good --ctx 512 --prompt-tokens 600", "does not fit a context"),
         ("tune good --users 0", "users cannot be 0"),
-        ("tune good --budget nan", "budget cannot be"),
+        ("tune good --budget nan", "--budget: The time cannot be 'nan'"),
         ("tune good --range colour=1", "no range for"),
         ("tune good --server absent", "not a program"),
         ("tune", "Give a MODEL"),

@@ -47,7 +47,7 @@ def test_options_that_were_stored_unchecked_are_mended():
 def test_going_on_keeps_the_workload_and_the_file_stays_sound(name, sample, real_server):
     session = imported(file_of(name))
     before = session.setup
-    now = prepare(replace(before.options, model=sample, server=real_server))
+    now = prepare(replace(before.options, model=sample, server=real_server), knobs=before.knobs)
     assert now.workload == before.workload
     now = replace(now, model=before.model, engine=before.engine)
     result = replace(session.result, argv=export_argv(now, session.result.config))

@@ -427,6 +427,9 @@ EXAMPLES = [
     Example("crashed", "ops.cpp:12: GGML_ASSERT(a == b) failed\nAborted (core dumped)", "GGML_ASSERT"),
     Example("crashed", 'Error: do load request: Post "http://127.0.0.1:1/load": EOF', "EOF", ("server log",)),
     Example("crashed", "(Exit code: 18446744072635812000). Try a different model and/or config.", "Exit", ("runtime",)),
+    Example(
+        "crashed", 'File "/lib/vllm/engine/a.py", line 9\nRuntimeError: it needs Triton.', "Triton", ("vLLM gave",)
+    ),
 ]
 
 # Each of these has something of a failure's look, and none is one.
