@@ -11,6 +11,7 @@ from tests.support import COMMAND
 from tests.tuner.features.explain.texts import EVERY_KIND, SLOW_CPU
 
 
+@pytest.mark.slow
 def test_powershells_output_through_a_pipe():
     words = [*COMMAND, "explain", "-", "--target-seconds", "120", "--json"]
     report = json.loads(subprocess.check_output(words, input=SLOW_CPU.replace("\n", "\r\n").encode("utf-16")))
@@ -41,6 +42,7 @@ def test_a_command_of_too_many_words_is_refused_with_the_limit(tmp_path, capsys)
     assert "more than 2,000 words" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has a disk that is always full")
 def test_output_to_a_full_disk_gets_one_line():
     with Path("/dev/full").open("w") as full:

@@ -77,6 +77,7 @@ def test_what_fetch_needs_survives_trimming_and_has_its_licence(name, tmp_path):
 edited = script("windows/user_path.py")["edited"]
 
 
+@pytest.mark.slow
 @given(st.text(alphabet='C:\\%;" é', max_size=40))
 def test_uninstalling_gives_the_user_s_path_back(path):
     installed = edited(path, BIN, True)

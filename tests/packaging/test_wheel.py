@@ -37,6 +37,7 @@ def run_python(site, folder, code):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_every_file_of_the_packages_is_in_it(site):
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"tuner", "gguf_tuner_app", "gguf_tuner"}
     assert (site / "tuner/py.typed").exists() and (site / "tuner/__init__.pyi").exists()
@@ -46,6 +47,7 @@ def test_every_file_of_the_packages_is_in_it(site):
         assert [file for file in files if "__pycache__" not in file.parts and not (home / file).exists()] == []
 
 
+@pytest.mark.slow
 def test_a_user_s_own_folders_are_not_hidden(site, tmp_path):
     for name in PRIVATE:
         (tmp_path / name).mkdir()
@@ -54,6 +56,7 @@ def test_a_user_s_own_folders_are_not_hidden(site, tmp_path):
     assert run_python(site, tmp_path, code).split() == list(PRIVATE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["standard", "editable"])
 def test_the_commands_run(tmp_path, kind):
     site = install(tmp_path, kind)

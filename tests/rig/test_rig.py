@@ -28,6 +28,7 @@ print(json.dumps({"name": pynvml.nvmlDeviceGetName(gpu), "free_mib": [before, du
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")], ids=["at-home", "in-ci"])
 def test_a_rig_that_cannot_be_built_skips_except_in_ci(tmp_path: Path, ci: str, outcome: str) -> None:
     (tmp_path / "test_needs_rig.py").write_text("def test_models(rig):\n    assert rig.MODELS_DIR.is_dir()\n")
@@ -46,6 +47,7 @@ def test_a_rig_that_cannot_be_built_skips_except_in_ci(tmp_path: Path, ci: str, 
     assert "the virtual PC cannot be built: " in report
 
 
+@pytest.mark.slow
 def test_the_plugin_imports_without_fcntl_as_on_windows() -> None:
     program = "import sys; sys.modules['fcntl'] = None; import tests.rig.fixtures, tests.rig.command_line"
 

@@ -104,6 +104,7 @@ def measures(example):
     return "tuner.tune(" in example or "tuner.prove(" in example
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", [each for each in EXAMPLES if not measures(each)], ids=lambda _: "example")
 def test_an_example_runs_on_a_stored_session(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

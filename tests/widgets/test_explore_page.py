@@ -76,6 +76,7 @@ def test_proving_can_be_forbidden_with_a_reason_that_stays_text(page):
     assert prove.isEnabled()
 
 
+@pytest.mark.slow
 def test_each_knob_has_a_named_plot_for_each_figure(qtbot, page, exploration):
     click_tab(page.tabs, "Knob by knob")
     for title, unit in (("Request time", ", s"), ("Generation speed", ", tokens/s")):

@@ -71,6 +71,7 @@ def test_four_graphs_share_the_time_axis_and_show_their_limits(page, sample):
     ] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gpus", "devices", "words"),
     [
@@ -130,6 +131,7 @@ def test_the_table_follows_a_run_that_goes_on_unless_the_user_scrolls_away(page,
     assert scroll_bar.value() == 20
 
 
+@pytest.mark.slow
 def test_redraws_wait_for_the_timer(qtbot, page, sample):
     session = make_session(make_setup(sample))
     page.show_session(session, live=True)

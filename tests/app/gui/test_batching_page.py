@@ -13,6 +13,7 @@ from tests.tuner.features.probe.triton_server import Model, SmallTriton, one_by_
 pytestmark = [OFFSCREEN, pytest.mark.usefixtures("imagined_pc")]
 
 
+@pytest.mark.slow
 def test_the_page_says_what_it_will_send_and_then_shows_the_verdict(qtbot, open_window):
     page = turn_to(open_window(), "Batching")
     click(page.bar.start_button)
@@ -53,6 +54,7 @@ def test_triton_gets_the_chosen_sample_and_the_page_offers_the_change_to_copy(qt
     assert "dynamic_batching {\n" in QGuiApplication.clipboard().text()
 
 
+@pytest.mark.slow
 def test_stop_and_closing_the_window_both_end_a_probe_that_hangs(qtbot, open_window):
     window = open_window()
     page, released = turn_to(window, "Batching"), threading.Event()

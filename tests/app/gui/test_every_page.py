@@ -65,6 +65,7 @@ def check_that_other_pages_shortcuts_are_off(window, title):
     assert not any(action.isEnabled() for controller in others for action in controller.page_actions)
 
 
+@pytest.mark.slow
 def test_every_page_fits_follows_the_theme_and_is_safe_and_accessible(qtbot, qapp, window):
     """Filling all the pages takes seconds, so one visit makes all the checks."""
     for theme in (DARK, LIGHT):
@@ -79,6 +80,7 @@ def test_every_page_fits_follows_the_theme_and_is_safe_and_accessible(qtbot, qap
             check_that_other_pages_shortcuts_are_off(window, title)
 
 
+@pytest.mark.slow
 def test_the_keyboard_reaches_every_page(window):
     for number, tab in enumerate(TABS, 1):
         press(window, f"Ctrl+{number}")

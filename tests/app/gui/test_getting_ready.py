@@ -58,6 +58,7 @@ def test_closing_does_not_wait_for_a_download(qtbot, offered):
     assert len(list(builds_dir().rglob("*.download"))) == 1
 
 
+@pytest.mark.slow
 def test_a_slow_launch_is_explained_and_does_not_hold_the_window(qtbot, bare_pc, open_window, monkeypatch):
     monkeypatch.setattr(machine, "SLOW_SECONDS", 0)
     install(bare_pc / "bin" / "llama-server", "sleep 600")
@@ -67,6 +68,7 @@ def test_a_slow_launch_is_explained_and_does_not_hold_the_window(qtbot, bare_pc,
     assert window.close() and time.monotonic() - began < 60
 
 
+@pytest.mark.slow
 def test_an_added_folder_lists_its_models_with_size_and_fit(qtbot, bare_pc, open_window, sample, tmp_path):
     (folder := tmp_path / "R&D").mkdir()
     shutil.copy(sample, folder / "mine.gguf")

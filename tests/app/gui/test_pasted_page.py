@@ -11,6 +11,7 @@ def page(open_window, imagined_pc):
     return turn_to(open_window(), "A log or command")
 
 
+@pytest.mark.slow
 @OFFSCREEN
 def test_paste_open_and_drop(qtbot, page, tmp_path):
     def shows(words):

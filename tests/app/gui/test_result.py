@@ -46,6 +46,7 @@ def open_result(qtbot, open_window):
     return window, page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("result", "words", "offers_more"),
     [
@@ -63,6 +64,7 @@ def test_each_verdict_is_shown_and_only_an_open_one_offers_to_measure_on(
     assert page.measure_on.isVisible() == window.commands.resume.isEnabled() == offers_more
 
 
+@pytest.mark.slow
 def test_measure_on_resumes_the_session_and_shows_its_new_verdict(qtbot, open_window, imagined_pc, monkeypatch):
     save([*searching(imagined_pc), Finished(20, INCONCLUSIVE)])
     more = [Started(20, "abc123", imagined_pc), *trial_events(3, imagined_pc)]
@@ -77,6 +79,7 @@ def test_measure_on_resumes_the_session_and_shows_its_new_verdict(qtbot, open_wi
     assert not page.measure_on.isVisible() and len(window.state.sessions.value.shown.trials) == 2
 
 
+@pytest.mark.slow
 def test_a_session_of_another_machine_cannot_be_measured_on(qtbot, open_window, sample):
     save([*searching(make_setup(sample, gpus=(), devices=())), Finished(20, INCONCLUSIVE)])
     window, page = open_result(qtbot, open_window)
@@ -84,6 +87,7 @@ def test_a_session_of_another_machine_cannot_be_measured_on(qtbot, open_window, 
     assert not page.measure_on.isEnabled() and "another machine" in page.measure_on.toolTip()
 
 
+@pytest.mark.slow
 def test_an_interrupted_session_is_copied_and_exported_in_the_chosen_format(qtbot, open_window, imagined_pc, tmp_path):
     save(searching(imagined_pc))
     window, page = open_result(qtbot, open_window)
@@ -97,6 +101,7 @@ def test_an_interrupted_session_is_copied_and_exported_in_the_chosen_format(qtbo
     assert json.loads((tmp_path / "best.json").read_text())["argv"] == list(RESULT.argv)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_exported_cannot_be_copied(qtbot, open_window, imagined_pc):
     save([*searching(imagined_pc), Finished(20, replace(RESULT, argv=("llama-server", "-m", "two\nlines.gguf")))])
     window, page = open_result(qtbot, open_window)
@@ -104,6 +109,7 @@ def test_what_cannot_be_exported_cannot_be_copied(qtbot, open_window, imagined_p
     assert not page.command.copy_button.isEnabled() and not window.commands.copy_command.isEnabled()
 
 
+@pytest.mark.slow
 def test_a_config_and_the_plots_are_saved(qtbot, open_window, tmp_path):
     kept_store()
     window, page = open_result(qtbot, open_window)
@@ -122,6 +128,7 @@ def test_a_config_and_the_plots_are_saved(qtbot, open_window, tmp_path):
     assert QImage(str(tmp_path / "plots.png")).width() == 2000 and window.isVisible()
 
 
+@pytest.mark.slow
 def test_a_point_chosen_on_the_explore_page_is_proved_in_the_same_session(qtbot, open_window, imagined_pc, monkeypatch):
     chosen = replace(TUNED, ubatch=64)
 

@@ -19,10 +19,12 @@ def modules_after(code):
     return set(json.loads(subprocess.check_output([sys.executable, "-c", script])))
 
 
+@pytest.mark.slow
 def test_the_state_needs_only_qt_core():
     assert not modules_after("import app.gui.state.app_state") & {"PySide6.QtWidgets", "PySide6.QtGui"}
 
 
+@pytest.mark.slow
 def test_the_window_starts_with_one_page_and_without_the_slow_libraries():
     loaded = modules_after(
         "from app.gui.application import *\n"

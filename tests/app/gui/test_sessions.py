@@ -41,6 +41,7 @@ def shown_id(window):
     return window.state.sessions.value.shown.id
 
 
+@pytest.mark.slow
 def test_rename_search_delete_and_undo(qtbot, open_window, two_sessions):
     window, name = open_window(), "<i>Night</i> run"
     view = window.session_list
@@ -65,6 +66,7 @@ def test_rename_search_delete_and_undo(qtbot, open_window, two_sessions):
     assert not view.undo_button.isVisible()
 
 
+@pytest.mark.slow
 def test_the_last_session_clicked_is_the_one_shown(qtbot, open_window, two_sessions):
     window = open_window()
     for number in (0, 1, 0, 1):
@@ -75,6 +77,7 @@ def test_the_last_session_clicked_is_the_one_shown(qtbot, open_window, two_sessi
     assert page_of(window, "Set up").isVisible() and not window.session_list.list.selectedIndexes()
 
 
+@pytest.mark.slow
 def test_a_deleted_session_is_listed_and_restored_in_a_later_window(qtbot, open_window, two_sessions):
     Store().delete("def456")
     window = open_window()
@@ -93,6 +96,7 @@ def test_a_deleted_session_is_listed_and_restored_in_a_later_window(qtbot, open_
     assert "No session matches." in visible_text(view)
 
 
+@pytest.mark.slow
 def test_a_damaged_session_says_so_and_can_be_deleted(qtbot, open_window, imagined_pc):
     save(searching(imagined_pc))
     with transaction(Store().path) as database:
@@ -105,6 +109,7 @@ def test_a_damaged_session_says_so_and_can_be_deleted(qtbot, open_window, imagin
     assert Store().entries() == []
 
 
+@pytest.mark.slow
 def test_a_file_is_replaced_only_after_a_question_about_its_final_name(qtbot, open_window, two_sessions, tmp_path):
     window, mine = open_window(), tmp_path / f"mine{SUFFIX}"
     mine.write_text("My own words.")
@@ -118,6 +123,7 @@ def test_a_file_is_replaced_only_after_a_question_about_its_final_name(qtbot, op
         assert (mine.read_text() == "My own words.") == is_kept
 
 
+@pytest.mark.slow
 def test_two_sessions_stand_side_by_side_with_their_differences_in_bold(qtbot, open_window, two_sessions):
     window = open_window()
     open_newest_session(qtbot, window)
@@ -127,6 +133,7 @@ def test_two_sessions_stand_side_by_side_with_their_differences_in_bold(qtbot, o
     assert (roles["4096"], roles["2048"], roles["9"]) == ("strong", "strong", "")
 
 
+@pytest.mark.slow
 def test_an_imported_session_is_marked_and_runs_nothing_unless_accepted(
     qtbot, open_window, sample, tmp_path, monkeypatch
 ):

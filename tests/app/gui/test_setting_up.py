@@ -51,6 +51,7 @@ def tune(qtbot, window):
     qtbot.waitUntil(lambda: not window.state.jobs.value.activities, timeout=RUN_MS)
 
 
+@pytest.mark.slow
 def test_the_model_the_machine_and_its_warnings_are_shown(qtbot, window, page, imagined_pc, monkeypatch):
     survey = Survey(imagined_pc.machine, imagined_pc.engine, ("No llama-server was found.",))
     monkeypatch.setattr(tuner, "survey", lambda *_: survey)
@@ -65,6 +66,7 @@ def test_the_model_the_machine_and_its_warnings_are_shown(qtbot, window, page, i
     assert page.form.server.text() == window.state.setup.value.options.server == __file__
 
 
+@pytest.mark.slow
 def test_what_is_typed_becomes_the_options(qtbot, window, page, sample, tuned):
     form = page.form
     assert not form.budget.isVisible()
@@ -92,6 +94,7 @@ def test_the_form_shows_whatever_the_state_is_given(window, page):
     assert setup.value.options_for("a.gguf") == Options(model="a.gguf", **given)
 
 
+@pytest.mark.slow
 def test_the_goal_floors_and_ranges_unfold_and_every_knob_is_explained(qtbot, window, page, tuned):
     form = page.form
     click(form.goal_fold.toggle)
@@ -120,6 +123,7 @@ def test_text_that_is_no_number_gets_one_line_and_stays(qtbot, window, page, tun
     assert tuned == []
 
 
+@pytest.mark.slow
 def test_a_refusal_and_a_bad_file_get_one_line_and_lose_nothing(qtbot, window, page, sample, tmp_path):
     press_tune(qtbot, window, budget="20", ctx="0")
     qtbot.waitUntil(page.error.isVisible, timeout=RUN_MS)
@@ -134,6 +138,7 @@ def test_a_refusal_and_a_bad_file_get_one_line_and_lose_nothing(qtbot, window, p
     assert page.tune_button.isEnabled()
 
 
+@pytest.mark.slow
 def test_the_verdict_follows_the_controls_and_the_model_is_remembered(qtbot, open_window, window, page, sample):
     wait_for_text(qtbot, page.memory, "Fits")
     assert "calculated, not measured" in visible_text(page.memory)
@@ -154,6 +159,7 @@ def test_the_verdict_follows_the_controls_and_the_model_is_remembered(qtbot, ope
     wait_for_text(qtbot, page, str(sample))
 
 
+@pytest.mark.slow
 def test_a_pasted_command_opens_its_model_and_fills_in_the_options(qtbot, window, page, sample, tmp_path, tuned):
     other = shutil.copy(sample, tmp_path / "other.gguf")
     form = page.form
@@ -170,6 +176,7 @@ def test_a_pasted_command_opens_its_model_and_fills_in_the_options(qtbot, window
     assert tuned[1].context(0) == 512
 
 
+@pytest.mark.slow
 def test_text_that_is_no_command_holds_tuning_back_until_it_is_cleared(qtbot, window, page, tuned):
     page.form.command.text.setPlainText("make it faster")
     tune(qtbot, window)
@@ -179,6 +186,7 @@ def test_text_that_is_no_command_holds_tuning_back_until_it_is_cleared(qtbot, wi
     assert [options.command for options in tuned] == [None]
 
 
+@pytest.mark.slow
 def test_a_command_with_devices_of_its_own_is_not_judged_by_this_machines(qtbot, page):
     for command, reason in (
         ("llama-server -c 512 --rpc 127.0.0.1:1 -dev RPC0", "depends on the devices of 127.0.0.1:1"),
@@ -190,6 +198,7 @@ def test_a_command_with_devices_of_its_own_is_not_judged_by_this_machines(qtbot,
         wait_for_text(qtbot, page.memory, reason)
 
 
+@pytest.mark.slow
 def test_only_the_sample_needs_no_consent_to_the_cpu(qtbot, window, page, imagined_pc, sample, monkeypatch, tuned):
     blind = Survey(imagined_pc.machine, replace(imagined_pc.engine, devices=()))
     monkeypatch.setattr(tuner, "survey", lambda *_: blind)

@@ -52,6 +52,7 @@ def start_tuning(qtbot, window):
     return page_of(window, "Tune")
 
 
+@pytest.mark.slow
 def test_a_run_is_followed_paused_and_stopped_and_ends_on_its_result(qtbot, window, run):
     page = start_tuning(qtbot, window)
     wait_for_text(qtbot, page, "Defaults")
@@ -69,6 +70,7 @@ def test_a_run_is_followed_paused_and_stopped_and_ends_on_its_result(qtbot, wind
     assert not turn_to(window, "Tune").stop_button.isVisible()
 
 
+@pytest.mark.slow
 def test_closing_during_a_run_asks_and_keeps_the_best(qtbot, window, run):
     start_tuning(qtbot, window)
     assert not window.close()
@@ -99,6 +101,7 @@ def handoff_bar(qtbot, window, monkeypatch, job):
     return bar
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [threads_bar, probe_bar, handoff_bar])
 def test_any_measurement_disables_what_would_disturb_it_and_closing_asks(
     qtbot, window, imagined_pc, monkeypatch, prepare
@@ -122,6 +125,7 @@ def test_any_measurement_disables_what_would_disturb_it_and_closing_asks(
     assert job.control.stopped and not window.isVisible()
 
 
+@pytest.mark.slow
 def test_work_that_costs_cpu_waits_for_a_measurement_and_says_so_in_a_neutral_line(qtbot, window, run):
     def is_waiting(page):
         (line,) = [label for label in page.findChildren(QLabel) if label.isVisible() and label.text() == DELAY_MESSAGE]
@@ -148,6 +152,7 @@ def test_work_that_costs_cpu_waits_for_a_measurement_and_says_so_in_a_neutral_li
     assert all(DELAY_MESSAGE not in visible_text(each.page) for each in window.pages.controllers.values())
 
 
+@pytest.mark.slow
 def test_a_fault_in_mid_run_is_shown_and_the_best_stays(qtbot, window, imagined_pc, monkeypatch, caplog):
     def faulty(options, control):
         yield from searching(imagined_pc)
@@ -160,6 +165,7 @@ def test_a_fault_in_mid_run_is_shown_and_the_best_stays(qtbot, window, imagined_
     assert "-ub 2048" in turn_to(window, "Result").command.text.toPlainText()
 
 
+@pytest.mark.slow
 def test_a_second_instance_browses_but_does_not_tune(qtbot, open_window, imagined_pc, sample):
     save(searching(imagined_pc))
     with FileLock(Store().path.parent / "tuning.lock"):

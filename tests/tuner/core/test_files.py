@@ -26,6 +26,7 @@ def mode_of(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words", ["export {id} -o {file}", "export {id} --format png -o {file}", "sessions export {id} {file}"]
 )
@@ -119,6 +120,7 @@ def test_the_data_folder_and_the_store_are_private_and_older_ones_become_so(home
     assert (mode_of(home), mode_of(store.path)) == (0o700, 0o600)
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("first_use", [make_data_dir, tuner.sample_model, lambda: Store().entries()])
 def test_whatever_makes_the_data_folder_makes_it_private(home, first_use):

@@ -41,6 +41,7 @@ def test_a_childs_command_exit_and_last_lines_are_logged_once():
     assert sys.platform == "win32" or log_path().stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "environment"),
     [
@@ -93,6 +94,7 @@ def test_a_trials_random_key_stays_out(sample, real_server, monkeypatch):
     assert "LLAMA_API_KEY=****" in text and "listening" in text and SECRET[-4:] not in text
 
 
+@pytest.mark.slow
 def test_processes_that_log_at_once_lose_nothing_as_the_file_rotates(home):
     code = """if True:
         import logging, sys
@@ -136,6 +138,7 @@ def forbid_growing_files():
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("fault", ["full", "read-only", "not a folder"])
 def test_a_log_that_cannot_be_written_breaks_no_command(home, fault):
@@ -155,6 +158,7 @@ def test_a_log_that_cannot_be_written_breaks_no_command(home, fault):
     assert not (log_path().exists() and log_path().read_text())
 
 
+@pytest.mark.slow
 def test_the_library_sets_up_no_logging_and_writes_no_log():
     code = """if True:
         import logging, tuner
@@ -167,6 +171,7 @@ def test_the_library_sets_up_no_logging_and_writes_no_log():
     assert not log_path().exists()
 
 
+@pytest.mark.slow
 def test_doctor_names_the_log_and_debug_shows_it(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("GGUF_TUNER_HOME", str(tmp_path / "data"))
     assert main(["doctor"]) == 0

@@ -44,6 +44,7 @@ def test_any_text_can_be_hidden_and_restored(text):
     assert restorer([(hidden, lambda path: False)])(hidden).count("/") == text.count("/")
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("folder", ["home/alice/m", "media/Alice/alice-models", "home/carol/m", "Users/Jo Lee/USER1"])
 def test_a_session_file_names_nobody_and_still_finds_its_files(tmp_path, monkeypatch, capsys, folder):
@@ -113,6 +114,7 @@ def test_the_doctor_names_no_user(tmp_path, monkeypatch):
     assert "alice" not in json.dumps(found) and found["engines"] == [{"program": "/data/USER/llama-server"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", ["bash", "powershell", "cmd", "router", "llama-swap", "ollama", "llama-cpp-python", "markdown", "json"]
 )
@@ -125,6 +127,7 @@ def test_every_export_keeps_the_warnings_of_the_result_and_the_set_up(sample, tm
     assert [text.count(words) for words in ("Only the CPU", "no key", "cut short")] == [1, 1, 1]
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_warning_stays_a_comment(sample, tmp_path):
     session = session_of(sample, ENGINE)

@@ -34,6 +34,7 @@ def engine_for(request, sample):
         engine.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("users", [1, 3])
 def test_a_conversation_grows_without_being_read_again(engine_for, users):
     engine = engine_for(users)
@@ -46,6 +47,7 @@ def test_a_conversation_grows_without_being_read_again(engine_for, users):
     assert finish(engine.read(200)).depth == 0
 
 
+@pytest.mark.slow
 def test_generation_stops_at_its_time_limit(engine_for):
     engine = engine_for()
     finish(engine.load(CONFIG))
@@ -53,6 +55,7 @@ def test_generation_stops_at_its_time_limit(engine_for):
     assert 4 <= finish(engine.generate(400, 0)).tokens < 400
 
 
+@pytest.mark.slow
 def test_a_child_that_dies_is_a_crash_and_the_engine_recovers(engine_for):
     engine = engine_for()
     finish(engine.load(CONFIG))
@@ -65,6 +68,7 @@ def test_a_child_that_dies_is_a_crash_and_the_engine_recovers(engine_for):
     assert finish(engine.read(8)).tokens == 8
 
 
+@pytest.mark.slow
 def test_the_embedded_engine_attaches_its_thread_pools(sample):
     script = """
 import sys

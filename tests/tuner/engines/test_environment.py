@@ -65,6 +65,7 @@ def test_a_survey_beside_a_run_does_not_get_the_runs_variables(request, sample, 
         assert set(started) == {"1"}
 
 
+@pytest.mark.slow
 def test_the_embedded_worker_is_replaced_when_a_config_needs_other_variables(sample, monkeypatch):
     monkeypatch.setattr(embedded, "trial_variables", lambda setup, config: {"GGML_THREADS": str(config.threads)})
     setup = prepare(Options(model=str(sample), ctx=512, engine="embedded"))
@@ -93,6 +94,7 @@ def edits_of_the_environment(source):
     return lines
 
 
+@pytest.mark.slow
 def test_no_source_edits_the_environment():
     for edit in (
         "os.environ['A'] = '1'",

@@ -49,6 +49,7 @@ def test_ollama_is_told_how_to_keep_experts_in_ram(sample, engine):
     assert "num_gpu 3" not in tuner.export_text(session, "ollama")
 
 
+@pytest.mark.slow
 def test_ollama_is_given_every_file_of_a_split_model(engine, tmp_path):
     write_sample(tmp_path / "big.gguf", tensors_per_shard=20)
     files = sorted(str(file) for file in tmp_path.glob("big-*.gguf"))

@@ -248,6 +248,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_only_the_tuned_flags_change(tuned, tmp_path, name):
     before, after = before_and_after(FILES[name])
@@ -276,6 +277,7 @@ def test_any_result_reads_back_and_keeps_the_comments(tuned, tmp_path, name):
     check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "copy",
     [

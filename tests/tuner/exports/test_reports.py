@@ -94,6 +94,7 @@ def test_the_ending_chooses_the_format_and_what_is_lost_is_said(session, tmp_pat
         tuner.export_text(session, "toml")
 
 
+@pytest.mark.slow
 def test_only_plots_load_qt(session, tmp_path):
     program = (
         "import sys; from app.main import main\n"
@@ -109,6 +110,7 @@ def test_only_plots_load_qt(session, tmp_path):
     assert "#2b8ad6" in colours and image.height() > image.width()
 
 
+@pytest.mark.slow
 def test_an_odd_imported_session_is_exported_or_refused(tmp_path):
     texts = []
     for session in absurd_sessions(tmp_path / "file", 60):

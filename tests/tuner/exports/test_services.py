@@ -100,6 +100,7 @@ def test_a_container_is_no_more_open_than_the_command(sample, engine, flags, pub
     assert service_of(session_of(sample, engine, flags))["ports"] == [published]
 
 
+@pytest.mark.slow
 def test_a_container_gets_each_shard_and_its_key_file_to_read(engine, tmp_path):
     write_sample(tmp_path / "big.gguf", tensors_per_shard=20)
     files = sorted(tmp_path.glob("big-*.gguf"))

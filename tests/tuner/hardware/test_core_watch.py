@@ -13,6 +13,7 @@ from tuner.hardware.cpu import Cpu, find_cpu
 from tuner.hardware.disturbances import CoreWatch
 
 
+@pytest.mark.slow
 def test_real_busy_loops_on_every_core_are_noticed():
     cpu = find_cpu()
     loops = [subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) for _ in range(cpu.threads)]
@@ -27,6 +28,7 @@ def test_real_busy_loops_on_every_core_are_noticed():
             loop.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the affinity that Linux reports")
 @pytest.mark.parametrize(
     ("all_cores", "engine_cores", "contended"),

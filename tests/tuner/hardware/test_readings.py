@@ -68,6 +68,7 @@ def fill_the_arc(root):
     add_client(root, 10, 3, "0000:05:00.0", 1, {"resident-vram0": "16300 MiB"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fill", "device", "used", "outcome"),
     [(fill_the_card, RADEON, 20300, "tight"), (fill_the_apu, APU, 16400, "ok"), (fill_the_arc, ARC, 16300, "ok")],

@@ -71,6 +71,7 @@ def in_cmd(text):
     return f"@echo off\nset MORE=\n{text}{CMD}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [*(text + BASH for text in IN_BASH), *(text + POWERSHELL for text in IN_POWERSHELL), *map(in_cmd, IN_CMD)],
@@ -81,6 +82,7 @@ def test_defaults_are_taken_and_only_the_branch_that_runs(text):
     assert command.for_tuning().ctx == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "decider"),
     [
@@ -301,6 +303,7 @@ STATEMENTS = st.recursive(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
 @settings(max_examples=60)
 @given(STATEMENTS)
@@ -316,6 +319,7 @@ PIECES = [
 ]  # fmt: skip
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
 def test_any_script_is_read_or_refused(text):
     for start in ("#!/bin/sh", "@echo off", "$env:A = 1"):
@@ -323,6 +327,7 @@ def test_any_script_is_read_or_refused(text):
             assert all(option[0].startswith("-") for option in read_command(whole).options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [

@@ -132,6 +132,7 @@ sched_reserve: MTL0_Private compute buffer size =   100.00 MiB
     assert parse(text).load_report.buffers == {"MTL0": Buffers(4000, 512, 100), "Host": Buffers(500)}
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from((FIT + LOAD).split(" ")) | st.text(max_size=5)).map(" ".join))
 def test_any_text_gives_sane_readings(text):
     log = parse(text)

@@ -248,6 +248,7 @@ def test_a_whole_run_from_a_command(rig, sample, tmp_path, home):
             tuner.import_session(write_lines(tmp_path / "forged.gguf-session", title, lines))
 
 
+@pytest.mark.slow
 def test_a_model_or_a_command_is_needed():
     done = cli("tune")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "--from-command" in done.stderr

@@ -226,6 +226,7 @@ def test_text_past_a_limit_is_refused_quickly(text):
 PIECES = [*"\\`^\"'#$%(){}[];|&<>=,:\n ", "llama-server ", "-c ", "-m ", "-fa ", "9 ", "docker run ", "cmd: ", "“", "A"]
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=30).map("".join))
 def test_any_text_is_read_or_refused(text):
     for whole in (text, f"{LINE} {text}", f"{text}\n{LINE}"):

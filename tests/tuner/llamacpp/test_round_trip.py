@@ -25,6 +25,7 @@ VARIABLES = st.sampled_from([{}, {"CUDA_VISIBLE_DEVICES": "1,0", "LLAMA_ARG_THRE
 SECRETS = st.sampled_from([(), ("LLAMA_API_KEY",), ("LLAMA_API_KEY", "HF_TOKEN", "LLAMA_ARG_UI_CONFIG")])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", SHELLS)
 @settings(max_examples=80)
 @given(ROOTS, NAMES, NAMES, VARIABLES, SECRETS, st.booleans())
@@ -59,6 +60,7 @@ def with_model(session, path, system):
     return session
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["json", "router", "llama-swap", "markdown", "ollama", "llama-cpp-python"])
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(ROOTS, NAMES)

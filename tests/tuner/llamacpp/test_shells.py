@@ -353,6 +353,7 @@ def test_a_tab_is_refused_at_the_cmd_prompt() -> None:
         command_line(["a", "b\tc"], "cmd")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "shell"), [("win32", "cmd"), ("linux", "bash"), ("darwin", "bash")])
 def test_the_native_shell_follows_the_platform(monkeypatch: pytest.MonkeyPatch, platform: str, shell: Shell) -> None:
     monkeypatch.setattr(sys, "platform", platform)

@@ -4,6 +4,8 @@ import math
 import random
 import statistics
 
+import pytest
+
 from tuner.measure.statistics import interval, repeated_interval
 
 NOISE = 0.08  # far above the allowance for systematic error, which would hide a rule that is too bold
@@ -17,6 +19,7 @@ def ever_misses(make_interval, seed):
     return any(not gain.low <= 1 <= gain.high for gain in looks)
 
 
+@pytest.mark.slow
 def test_the_interval_holds_when_it_is_looked_at_after_every_round():
     assert statistics.fmean(ever_misses(repeated_interval, seed) for seed in range(1500)) <= 0.05
 

@@ -100,6 +100,7 @@ def test_the_folder_chosen_in_ollama_s_app_is_searched_while_the_app_runs(put, t
         assert [(model.name, model.source) for model in find_models()] == [("qwen3:8b", "Ollama")]
 
 
+@pytest.mark.slow
 def test_an_added_folder_is_searched_through_links_until_it_is_forgotten(put, tmp_path, capsys):
     def run(*words):
         models.add_arguments(parser := ArgumentParser())

@@ -31,6 +31,7 @@ VALUES = st.one_of(
 )
 
 
+@pytest.mark.slow
 @given(st.dictionaries(st.from_regex(r"x\.[a-z_]{1,12}", fullmatch=True), VALUES, max_size=8))
 def test_reads_back_whatever_was_written(tmp_path_factory, keys):
     metadata = read_header(write_gguf(tmp_path_factory.getbasetemp() / "written.gguf", "llama", keys)).metadata

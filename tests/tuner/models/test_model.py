@@ -14,6 +14,7 @@ def shards(tmp_path_factory):
     return sorted(folder.glob("*.gguf"))
 
 
+@pytest.mark.slow
 def test_the_sample_is_written_once_and_labelled(home):
     path = sample_model()
     written = path.stat().st_mtime_ns
@@ -29,6 +30,7 @@ def test_the_sample_is_written_once_and_labelled(home):
     }
 
 
+@pytest.mark.slow
 def test_any_shard_opens_the_whole_model(shards, sample):
     whole, split = open_model(sample), open_model(shards[1])
     assert (split.path, split.shards) == (str(shards[0]), 3)

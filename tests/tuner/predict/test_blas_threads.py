@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import tuner
 
 SESSION = Path(__file__).parents[2] / "pinned" / "sessions" / "version-1.gguf-session"
@@ -27,6 +29,7 @@ assert after_each == [{1}] * 3, after_each
 """
 
 
+@pytest.mark.slow
 def test_no_job_gives_blas_its_threads_back_when_it_ends(tmp_path, monkeypatch):
     monkeypatch.setenv("GGUF_TUNER_HOME", str(tmp_path))
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")

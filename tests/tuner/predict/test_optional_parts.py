@@ -143,6 +143,7 @@ def with_table(tmp_path_factory):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("sys.platform == 'win32'", reason="its files would not be sparse")
 @pytest.mark.parametrize(
     ("architecture", "gib", "flags", "gib_in_ram"),

@@ -49,6 +49,7 @@ def tuned_on_a_laptop(sample, cooling_rate, **choices):
     return list(loop.run(tuning))[-1].result, tuning.state
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [None, 300])
 def test_compared_runs_are_cool_and_the_result_gives_the_speed_when_hot(sample, budget):
     result, state = tuned_on_a_laptop(sample, cooling_rate=5, budget=budget)
@@ -61,12 +62,14 @@ def test_compared_runs_are_cool_and_the_result_gives_the_speed_when_hot(sample, 
     assert budget is None or result.elapsed_s <= budget
 
 
+@pytest.mark.slow
 def test_a_gpu_that_does_not_cool_is_said_to_have_been_hot(sample):
     result, _ = tuned_on_a_laptop(sample, cooling_rate=0)
     assert result.best.tg == pytest.approx(TG / SLOWDOWN, rel=0.03)
     assert any("these are the speeds when hot" in note for note in result.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("falls_for", "longest", "waits"), [(0.5, 20, 0.8), (60, 1, 1)])
 def test_the_wait_ends_when_the_temperature_stops_falling(sample, monkeypatch, falls_for, longest, waits):
     setup = setup_for(sample, devices=())

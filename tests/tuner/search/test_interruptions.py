@@ -19,6 +19,7 @@ from tuner.hardware.disturbances import Disturbances
 from tuner.hardware.machine import find_machine
 
 
+@pytest.mark.slow
 def test_a_pause_frees_the_machine_costs_no_budget_and_repeats_the_trial(sample):
     options = Options(model=str(sample), ctx=512, prompt_tokens=128, gen_tokens=32, engine="embedded", budget=60)
     control, pauses, trials, others = Control(), [], [], psutil.Process().children(recursive=True)
@@ -38,6 +39,7 @@ def test_a_pause_frees_the_machine_costs_no_budget_and_repeats_the_trial(sample)
     assert pauses[1].at - pauses[0].at < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_a_trial_in_which_the_machine_slept_is_run_again(sample):
     words = ["tune", sample, *SMALL, "--engine", "embedded", "--budget", "60", "--json"]

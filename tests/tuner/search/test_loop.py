@@ -22,6 +22,7 @@ def roles(tuning):
     return [trial.role for trial in tuning.state.trials]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_with_nothing_to_gain_the_defaults_are_exported(sample, seed):
     result = run(ReplayedRun(imagined_setup(sample, seed, budget=300), Conditions()))
@@ -30,6 +31,7 @@ def test_with_nothing_to_gain_the_defaults_are_exported(sample, seed):
     assert result.gain is None or result.gain.low < 1 < result.gain.high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_busy_program_brings_no_gain_and_does_not_lower_the_speeds(sample, seed):
     tuning = ReplayedRun(imagined_setup(sample, seed, budget=300), Conditions(busy=0.3))
@@ -50,6 +52,7 @@ def test_the_ratio_of_a_command_that_lost_is_reported_as_measured(sample):
     assert result.gain.ratio == pytest.approx(0.9, abs=0.03)
 
 
+@pytest.mark.slow
 def test_rounds_go_on_while_the_answer_is_open_and_time_is_left(sample):
     result = forced_comparison(imagined_setup(sample, 1, budget=200), Conditions(noise=0.06, gain=1.04))
     assert (result.verdict, result.complete) == ("inconclusive", False)
@@ -58,6 +61,7 @@ def test_rounds_go_on_while_the_answer_is_open_and_time_is_left(sample):
     assert "session to measure on" in result.headline and "Nothing worth changing" not in result.headline
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [25, 35, 45, 60])
 @pytest.mark.parametrize("gain", [0.85, 1.2])
 def test_a_run_that_is_cut_short_never_exports_what_measured_slower(sample, budget, gain):
@@ -66,6 +70,7 @@ def test_a_run_that_is_cut_short_never_exports_what_measured_slower(sample, budg
     assert result.best.seconds <= result.baseline.seconds
 
 
+@pytest.mark.slow
 def test_measuring_on_settles_an_inconclusive_result(sample):
     first = ReplayedRun(imagined_setup(sample, 0, budget=35), Conditions())
     assert run(first).verdict == "inconclusive"
@@ -74,6 +79,7 @@ def test_measuring_on_settles_an_inconclusive_result(sample):
     assert (result.verdict, result.complete) == ("none", True)
 
 
+@pytest.mark.slow
 def test_doubt_that_comes_late_is_never_called_nothing_worth_changing(sample):
     tuning = ReplayedRun(imagined_setup(sample, 0, budget=300), Conditions(noise=0))
 
@@ -85,6 +91,7 @@ def test_doubt_that_comes_late_is_never_called_nothing_worth_changing(sample):
     assert result.verdict == "inconclusive" and 250 < result.elapsed_s <= 300
 
 
+@pytest.mark.slow
 def test_rounds_end_when_other_programs_keep_the_cores_busy(sample):
     tuning = ReplayedRun(imagined_setup(sample, 0, budget=600), Conditions(gain=2.2))
     quiet_run = tuning.runner.run
@@ -106,6 +113,7 @@ def test_the_users_command_stays_unless_something_beats_it(sample):
     assert result.headline == "Keep your command: nothing was measurably faster."
 
 
+@pytest.mark.slow
 def test_without_a_budget_a_long_proof_is_finished(sample):
     setup = imagined_setup(sample, 0)
     setup = replace(setup, workload=replace(setup.workload, ctx=400_000))  # 500 s to fill

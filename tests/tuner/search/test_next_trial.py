@@ -85,6 +85,7 @@ def batch_without_physics(monkeypatch):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gain", "expected"), [(1.15, {16384, 32768}), (1.0, {None})])
 def test_a_knob_without_physics_is_tried_and_kept_only_if_it_helps(sample, batch_without_physics, gain, expected):
     state = SearchState(small_gpu_setup(sample), groups=batch_without_physics)

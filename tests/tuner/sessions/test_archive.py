@@ -33,6 +33,7 @@ def test_a_real_file_of_every_version_opens_whole(version):
     assert replace(imported, id=own_id, imported=False) == store.load(own_id)
 
 
+@pytest.mark.slow
 def test_the_verbs_of_the_command_line(tmp_path, capsys):
     def run(*words):
         assert main(["sessions", *map(str, words), "--json"]) == 0
@@ -125,6 +126,7 @@ def test_a_file_cannot_hold_another_command_than_it_shows(tmp_path, kind, tamper
     assert "impossible" in refusal(write_lines(tmp_path / "file", title, lines))
 
 
+@pytest.mark.slow
 @quick
 @given(st.lists(st.tuples(st.floats(0, 1), st.binary(max_size=3), st.integers(0, 3)), min_size=1, max_size=3))
 def test_damaged_bytes_are_refused_or_harmless(tmp_path, changes):

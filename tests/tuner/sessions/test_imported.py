@@ -19,6 +19,7 @@ from tuner.sessions.acceptance import needs_acceptance
 from tuner.sessions.compatibility import changes_since, differences, earlier_trials
 
 
+@pytest.mark.slow
 def test_absurd_values_are_refused_or_can_be_shown_and_exported(tmp_path, capsys):
     for session in absurd_sessions(tmp_path / "file", 150):
         display.print_session(session, changes_since(session, None))

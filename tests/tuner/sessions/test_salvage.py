@@ -27,6 +27,7 @@ def findings(session):
     return session.setup, session.trials, session.result
 
 
+@pytest.mark.slow
 def test_a_bad_page_costs_one_session_at_most_and_that_one_is_named(sessions):
     content, salvaged = Store().path.read_bytes(), 0
     for page in range(7, len(content) // PAGE, 9):

@@ -31,6 +31,7 @@ def stopped_after(count, options):
     return seen
 
 
+@pytest.mark.slow
 def test_reopening_is_a_replay_and_stop_keeps_the_best(options):
     seen = stopped_after(2, options)
     live = Session(seen[0].session, seen[0].setup)
@@ -43,6 +44,7 @@ def test_reopening_is_a_replay_and_stop_keeps_the_best(options):
     assert [(entry.id, entry.status, entry.trials) for entry in Store().entries()] == [(live.id, "stopped", 2)]
 
 
+@pytest.mark.slow
 def test_a_replaced_model_is_not_resumed_and_the_session_stays(options):
     session_id = stopped_after(1, options)[0].session
     with open(options.model, "ab") as file:  # noqa: PTH123
@@ -52,6 +54,7 @@ def test_a_replaced_model_is_not_resumed_and_the_session_stays(options):
     assert len(Store().load(session_id).trials) == 1
 
 
+@pytest.mark.slow
 def test_a_later_session_starts_from_an_earlier_one(options):
     stopped_after(2, options)
     assert any(
@@ -110,6 +113,7 @@ def test_a_store_from_a_newer_version_is_refused_untouched(home):
     assert [path.read_bytes() for path in home.iterdir()] == [before]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "left"),
     [
@@ -131,6 +135,7 @@ def test_a_damaged_store_is_set_aside_and_never_overwritten(home, damage, left):
     assert [path.read_bytes() for path in aside] == [damaged] * 2 and str(aside[1]) in notice
 
 
+@pytest.mark.slow
 def test_a_run_starts_on_a_damaged_store(options, home):
     home.mkdir()
     Store().path.write_bytes(b"no database" * 99)

@@ -87,6 +87,7 @@ def test_empty_and_oversized_texts_are_refused():
             explain(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["1", " ", "{", "- a : (", "buffer size =", "\n"])
 def test_a_long_run_of_anything_takes_no_quadratic_time(unit):
     began = time.process_time()
@@ -94,6 +95,7 @@ def test_a_long_run_of_anything_takes_no_quadratic_time(unit):
     assert time.process_time() - began < 10
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.sampled_from(list(EVERY_KIND.values())), st.randoms(use_true_random=False))
 def test_damaged_text_gives_finite_figures_or_a_clear_refusal(text, random):

@@ -28,6 +28,7 @@ def carried(text, carry):
     return "\n".join(map(carry, text.splitlines()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: f"{example.id}: {example.quoted}")
 def test_the_cause_comes_first_and_alone_with_its_line_and_remedy(example):
     (finding,) = problems(example.log)
@@ -36,6 +37,7 @@ def test_the_cause_comes_first_and_alone_with_its_line_and_remedy(example):
     assert [words for words in example.says if words not in finding.text] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("carrier", CARRIERS)
 def test_what_carries_a_failure_changes_nothing(carrier):
     for example in EXAMPLES:
@@ -123,6 +125,7 @@ def test_the_build_that_lost_speed_is_named():
     assert problems(faster) == [] and "build 7100" in explain(faster).findings[1].text
 
 
+@pytest.mark.slow
 def test_damaged_examples_give_finite_figures():
     chance = random.Random(0)
 

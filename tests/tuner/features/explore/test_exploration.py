@@ -31,6 +31,7 @@ def test_the_front_trades_one_speed_for_the_other_among_settings_that_fit(simula
         assert point.is_result or max(point.against_result[phase].low for phase in ("pp", "tg")) > 1
 
 
+@pytest.mark.slow
 def test_what_failed_leaves_the_front_and_is_marked_on_the_map(simulation):
     tuned = simulation.fullest(ubatch=1024, load_mode="none")
     crashing = explore(simulation.confirm(tuned)).front[0].config
@@ -41,6 +42,7 @@ def test_what_failed_leaves_the_front_and_is_marked_on_the_map(simulation):
     assert [(tried.config, tried.speeds) for tried in marked if tried.outcome == "crash"] == [(crashing, None)]
 
 
+@pytest.mark.slow
 def test_an_earlier_result_can_be_chosen_again(simulation):
     first = replace(simulation.defaults, batch_threads=7)
     simulation.confirm(first)
@@ -103,11 +105,13 @@ def test_failures_alone_give_nothing_to_explore(simulation):
     assert explore(simulation.session) is None
 
 
+@pytest.mark.slow
 def test_the_pages_load_without_scipy():
     script = "import sys, widgets.pages.explore, widgets.pages.result; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_earlier_sessions_that_a_run_starts_from_count_by_default(simulation):
     earlier = simulation.confirm(simulation.fullest(ubatch=256))  # a gain, so that there are effects
     stored = [events.TrialEnded(trial.ended, trial) for trial in earlier.trials]

@@ -139,6 +139,7 @@ def test_a_connection_that_breaks_is_taken_up_again(github, honours_range):
     assert (*ranges[:2], ranges[-1]) == (None, "bytes=1000-", last)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_a_stopped_download_goes_on_later_and_blocks_a_second_meanwhile(github, is_damaged):
     github.publish("b100", {CPU: bytes(range(256)) * 400})
@@ -169,6 +170,7 @@ def test_a_file_with_another_digest_is_deleted_and_never_unpacked(github, served
     assert not list(builds_dir().rglob("*.download"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "words"),
     [

@@ -88,6 +88,7 @@ def tags():
         return [release.tag_name for release in github.releases()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "spoken"),
     [

@@ -64,6 +64,7 @@ def test_an_unsafe_or_damaged_archive_adds_nothing(tmp_path, monkeypatch, conten
 NAMES = st.lists(st.sampled_from(["a", "b", "a", ".", ".."]), min_size=1, max_size=3).map("/".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.dictionaries(NAMES, st.just(b"1") | NAMES, max_size=4))
 def test_no_mix_of_files_and_links_leads_out(tmp_path_factory, files):

@@ -211,6 +211,7 @@ def test_users_share_a_unified_cache(sample):
     assert any("one of them can have more than 819" in note for note in plan.notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [512, 9999])
 def test_more_threads_than_the_cpu_has_are_slow_but_finite(sample, threads):
     usual, crowded = (ask(sample, f"-t {count}", pc(devices=())) for count in (8, threads))

@@ -69,6 +69,7 @@ def tuned(sample):
     return simulation, Survey(setup.machine, replace(setup.engine, kind="embedded"))
 
 
+@pytest.mark.slow
 def test_a_session_calibrates_other_user_counts_and_only_its_own_machine(sample, tuned):
     simulation, found = tuned
     request = {"ctx": 2048, "prompt_tokens": 1900, "gen_tokens": 20}
@@ -82,6 +83,7 @@ def test_a_session_calibrates_other_user_counts_and_only_its_own_machine(sample,
         assert other.speed.tg.low > 3 * one.speed.tg.high
 
 
+@pytest.mark.slow
 def test_request_time_is_for_the_tuned_command_with_its_measurements(sample, tuned):
     simulation, found = tuned
     times = ask(sample, found=found, prompt_tokens=1900, gen_tokens=20).request_times

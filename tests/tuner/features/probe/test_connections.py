@@ -53,6 +53,7 @@ def secure_server(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 @linux_only
 def test_the_system_s_certificates_are_trusted_for_their_own_name_only(secure_server, monkeypatch):
     port = secure_server.server_port
@@ -64,6 +65,7 @@ def test_the_system_s_certificates_are_trusted_for_their_own_name_only(secure_se
         probe(ProbeOptions(url=f"https://localhost:{port}", **BRIEF))
 
 
+@pytest.mark.slow
 @linux_only
 def test_a_round_is_timed_from_when_all_of_it_is_connected(secure_server, monkeypatch):
     rounds = []

@@ -36,6 +36,7 @@ def ids(report):
     return {finding.id for finding in report.findings}
 
 
+@pytest.mark.slow
 def test_a_sweep_sends_unlike_prompts_of_the_right_lengths_and_times_the_stall():
     def reads_slowly(request):
         return request.body and request.stream(reading_seconds=0.15 if len(request.prompt) > 1500 else 0)
@@ -48,6 +49,7 @@ def test_a_sweep_sends_unlike_prompts_of_the_right_lengths_and_times_the_stall()
     assert report.stall.pause_s > 0.05 and report.stall.wait_s > 0 and "stall" in ids(report)
 
 
+@pytest.mark.slow
 def test_reasoning_without_usage_is_counted_from_the_stream():
     report, _ = probed(slots=1, usage=False, field="reasoning_content")
     assert (report.verdict, report.tokens_counted_by) == ("serial", "stream") and "no-usage" in ids(report)
@@ -60,6 +62,7 @@ def test_replies_that_end_early_are_whole_and_counted_as_they_came():
     assert report.levels[1].total_tokens_per_s == pytest.approx(14 / report.levels[1].total_s)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names_it", [True, False])
 def test_fields_that_a_server_rejects_are_given_up(names_it):
     def strict(request):
@@ -71,17 +74,20 @@ def test_fields_that_a_server_rejects_are_given_up(names_it):
     assert report.verdict and not any(level.failed for level in report.levels)
 
 
+@pytest.mark.slow
 def test_a_server_that_wants_max_completion_tokens_gets_it():
     refusal = {"error": {"message": "No 'max_tokens' here: use 'max_completion_tokens'."}}
     report, server = probed(lambda request: "max_tokens" in request.body and request.answer(400, refusal))
     assert report.verdict and server.bodies[-1]["max_completion_tokens"] == 16
 
 
+@pytest.mark.slow
 def test_a_server_with_no_chat_and_no_list_is_still_probed():
     report, server = probed(lambda request: request.path != "/completions" and request.answer(404), ROOMY)
     assert report.verdict and "prompt" in server.bodies[-1]
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_stream_is_judged_by_throughput_alone():
     def at_once(request):
         time.sleep(0.1)
@@ -93,6 +99,7 @@ def test_a_server_that_does_not_stream_is_judged_by_throughput_alone():
     assert (report.levels[1].first_token_s, report.levels[1].at_once, report.stall) == (None, None, None)
 
 
+@pytest.mark.slow
 def test_a_429_is_waited_out_and_its_round_sent_again():
     times = []
 
@@ -105,6 +112,7 @@ def test_a_429_is_waited_out_and_its_round_sent_again():
     assert report.verdict and not any(level.failed for level in report.levels)
 
 
+@pytest.mark.slow
 def test_a_limit_of_one_at_a_time_is_not_taken_for_a_verdict():
     def every_other(request):  # the first pair, and its retry
         return request.number in (5, 7) and request.answer(429, Retry_After="0")
@@ -119,6 +127,7 @@ def test_a_long_retry_after_ends_the_probe_with_what_it_has():
     assert report.verdict and "3,600 s" in report.findings[-1].text and len(server.seen) <= 8
 
 
+@pytest.mark.slow
 def test_dropped_streams_and_refused_prompts_are_counted_and_left_out():
     def flaky(request):
         if len(request.prompt) > 1500:
@@ -132,6 +141,7 @@ def test_dropped_streams_and_refused_prompts_are_counted_and_left_out():
     assert "too-long" in ids(report) and report.stall.prompt_tokens == 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -151,6 +161,7 @@ def test_a_server_that_gives_no_reply_fails_within_the_cap(fault, message):
     assert len(server.seen) <= BRIEF["max_requests"]
 
 
+@pytest.mark.slow
 def test_pings_do_not_keep_a_silent_request_alive():
     def pings(request):
         while request.body and request.answer(200, b": ping\n\n"):
@@ -160,6 +171,7 @@ def test_pings_do_not_keep_a_silent_request_alive():
         probed(pings, BRIEF | {"timeout": 1})
 
 
+@pytest.mark.slow
 def test_one_of_several_models_must_be_named():
     with pytest.raises(InputError, match="small, large"):
         probed(models=("small", "large"))
@@ -201,6 +213,7 @@ def test_a_redirect_is_not_followed_and_no_proxy_is_used(monkeypatch):
     assert not other.seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [401, 400])
 @pytest.mark.parametrize("url", ["{}", f"me:{KEY}@{{}}", f"{{}}/v1?key={KEY}"])
 def test_secrets_reach_the_server_and_nothing_else(monkeypatch, capsys, caplog, url, status):
@@ -220,6 +233,7 @@ def test_secrets_reach_the_server_and_nothing_else(monkeypatch, capsys, caplog, 
     assert f"HTTP {status}" in said and KEY[:8] not in said and "bWU6c2st" not in said
 
 
+@pytest.mark.slow
 def test_the_command_line_says_its_cap_first_and_exits_by_the_kind_of_fault(capsys):
     with Faulty(slots=1) as server:
         for words in ([], [server.url, "--users", "1"], [server.url, "--api-key", KEY]):

@@ -34,6 +34,7 @@ def test_llama_server_on_a_simulated_gpu_gains_from_four_slots(rig):
     assert report["levels"][-1]["at_once"] == 4 and report["levels"][-1]["gain"] > 1
 
 
+@pytest.mark.slow
 def test_llama_cpp_pythons_server_is_serial_and_cuts_replies_off(sample):
     words = "--model", sample, "--n_threads", 1, "--n_threads_batch", 1
     with serving(sys.executable, "-m", "llama_cpp.server", *words) as url:

@@ -40,6 +40,7 @@ def test_a_stream_reads_the_same_however_it_is_framed_and_split(size, prefix, en
     assert (reply.outcome, len(reply.arrivals), reply.tokens, reply.prompt_tokens) == ("ok", 3, 5, 9)
 
 
+@pytest.mark.slow
 @given(st.lists(JSON.map(lambda value: b"data: " + json.dumps(value).encode()) | st.binary(max_size=9), max_size=4))
 def test_garbage_never_raises_or_counts_as_a_whole_reply(lines):
     reply = read(b"\n".join(lines))

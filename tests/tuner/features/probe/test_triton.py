@@ -31,6 +31,7 @@ def texts(report):
     return {finding.id: finding.text for finding in report.findings}
 
 
+@pytest.mark.slow
 def test_a_healthy_model_is_batched_and_both_sweeps_are_reported(capsys):
     with SmallTriton(m=Model()) as server:
         assert main(["probe", server.url, "--json"]) == 0
@@ -54,6 +55,7 @@ def in_pairs(requests):
 DELAY = "dynamic_batching {\n  max_queue_delay_microseconds: "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "causes", "remedy", "change"),
     [
@@ -84,6 +86,7 @@ def test_each_fault_is_told_apart_and_given_its_cure(model, causes, remedy, chan
         assert report.triton.config_change is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "verdict"),
     [
@@ -98,6 +101,7 @@ def test_a_model_that_triton_batches_for_has_no_fault(model, verdict):
     assert not any(level.failed for level in report.triton.levels)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("joined_ones_fail", [False, True])
 def test_a_model_that_refuses_every_batch_has_no_batch_dimension(joined_ones_fail):
     model, lock = Model(), threading.Lock()
@@ -154,6 +158,7 @@ def restricted(request):
     return is_closed and request.answer(403, RESTRICTED)
 
 
+@pytest.mark.slow
 def test_restricted_statistics_take_the_user_s_token_and_are_otherwise_done_without(monkeypatch):
     with pytest.raises(InputError, match="does not list its models"):
         probed(Model(), restricted)
@@ -240,6 +245,7 @@ def sent_with(tmp_path, sample, encoding="utf-8"):
     return probed(Model(inputs=TWO_INPUTS), request_file=file, users=2, max_requests=24)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sample", "encoding"),
     [
@@ -264,6 +270,7 @@ def test_a_sample_s_raw_bytes_are_sent_as_they_are(tmp_path):
     assert requests[0].binary == b"\1\0\0\0\0\0\0\0" + b"\3\0\0\0\xff\xd8\xff"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sample", "message"),
     [

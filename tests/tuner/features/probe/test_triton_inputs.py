@@ -27,6 +27,7 @@ def file(tmp_path_factory):
     return tmp_path_factory.mktemp("sample") / "sample.json"
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(data=DATA, shape=st.none() | SHAPES, wanted=SHAPES, datatype=TYPES, is_infer_request=st.booleans())
 def test_any_sample_is_refused_or_gives_a_whole_request(file, data, shape, wanted, datatype, is_infer_request):
