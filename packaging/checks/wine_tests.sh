@@ -11,7 +11,8 @@ site=$runtime/Lib/site-packages
 source=$drive/gguf-tuner
 python=$(environment python-windows win-64)
 mkdir -p "$runtime" "$source" "$drive/bin"
-cp -r "$python"/{DLLs,Lib,python.exe,*.dll} "$python"/Library/bin/*.dll "$runtime"
+cp "$python"/Library/bin/*.dll "$runtime"
+cp -r "$python"/{DLLs,Lib,python.exe,*.dll} "$runtime"
 rm -rf "$site" "$runtime"/api-ms-*
 git -C "$project" archive HEAD | tar -x -C "$source"
 
@@ -22,6 +23,8 @@ install --no-deps --python-platform x86_64-pc-windows-msvc --only-binary :all: \
 install --no-deps "$source"
 cp -r "$installed"/llama_cpp{,_python-*} "$site"
 patch_wine "$runtime"
+need fonts-dejavu-core
+cp /usr/share/fonts/truetype/dejavu/*.ttf "$drive/windows/Fonts"
 
 say "Running the tests"
 cd "$source"
