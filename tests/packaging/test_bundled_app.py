@@ -33,7 +33,7 @@ def test_this_processor_is_seen_as_the_kernel_sees_it():
 
 
 def test_a_child_gets_the_user_s_path_without_qt_s_folder(monkeypatch):
-    own = os.environ["PATH"]
+    own = os.pathsep.join(folder for folder in os.get_exec_path() if "PySide6" not in folder)
     monkeypatch.setenv("PATH", f"{Path(PySide6.__file__).parent.resolve()}{os.pathsep}{own}")  # as on Windows
     child = Child([sys.executable, "-X", "utf8", "-c", "import os; print(os.environ['PATH'])"])
     assert child.wait(60) == 0

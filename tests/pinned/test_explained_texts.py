@@ -1,6 +1,8 @@
 """What `explain` and `read_command` make of each kind of text."""
 
 import json
+import locale
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,8 @@ TIMES = {"llama-old-slow-prompt.log": ["--target-seconds", "120"], "vllm.log": [
 
 @pytest.mark.parametrize("name", NAMES)
 def test_explain(name, run, expected):
+    if "1252" in name and sys.platform == "win32" and locale.getencoding() != "cp1252":
+        pytest.skip("on Windows, only the system's code page is offered")
     words = ["explain", INPUTS / name, *TIMES.get(name, [])]
     expected.text(f"explain/{Path(name).stem}.txt", run(*words))
     expected.json(f"explain/{Path(name).stem}.json", json.loads(run(*words, "--json")))

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ CHANGES = re.compile(r"^  ! (Tuned with another|The model file) .*\n", re.MULTIL
 FITTED = 1e-3  # another BLAS ends a fit at a slightly different point
 
 every_session = pytest.mark.parametrize("name", [STORE, *FILES])
+shows_bash = pytest.mark.skipif(sys.platform == "win32", reason="the expected files show commands for bash, not cmd")
 
 
 @pytest.fixture
@@ -36,6 +38,7 @@ def stored(tmp_path):
 
 
 @every_session
+@shows_bash
 def test_exports(name, stored, run, expected, tmp_path):
     session_id = stored(name)
     session = tuner.Store().load(session_id)
@@ -51,6 +54,7 @@ def test_exports(name, stored, run, expected, tmp_path):
 
 
 @every_session
+@shows_bash
 def test_show(name, stored, run, expected):
     session_id = stored(name)
     text = run("sessions", "show", session_id).replace(session_id, "SESSION")
@@ -58,6 +62,7 @@ def test_show(name, stored, run, expected):
 
 
 @every_session
+@shows_bash
 def test_show_and_export_as_json(name, stored, run, expected):
     session_id = stored(name)
     shown = json.loads(run("sessions", "show", session_id, "--json").replace(session_id, "SESSION"))

@@ -1,5 +1,6 @@
 """Short real runs, for the tests of what can go wrong in one."""
 
+import ctypes
 import sys
 
 import pytest
@@ -8,6 +9,8 @@ import tuner
 from tuner import Control, Options, Store, events
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs signals, limits or a shell script")
+ON_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+needs_symlinks = pytest.mark.skipif(ON_WINE, reason="Wine only pretends to make symbolic links")
 
 
 def small_options(model, server, **changes):

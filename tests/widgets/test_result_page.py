@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 from dataclasses import replace
 
 import pytest
@@ -158,6 +159,7 @@ def test_bars_keep_their_proportions_when_a_figure_lies_above_its_interval(page_
     assert [bar.value() for bar in page.findChildren(QProgressBar)[:2]] == [1000, 500]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a systemd unit names Linux paths")
 def test_a_pasted_unit_is_shown_with_its_notes_beside_it(qtbot, sample):
     unit = f"# Mine\n[Service]\nExecStart=/opt/llama-server -m '{sample}' -c 512 -t 8\n"
     card = CommandCard()

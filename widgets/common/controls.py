@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from PySide6.QtCore import QMimeData
+from PySide6.QtCore import QDir, QMimeData
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import (
     QAbstractButton,
@@ -132,5 +132,5 @@ def dragged_file(dragged: QMimeData) -> str | None:
     """Return the path of the first local file among what is dragged or pasted."""
     for url in dragged.urls():
         if url.isLocalFile():
-            return url.toLocalFile()
+            return QDir.toNativeSeparators(url.toLocalFile())
     return None

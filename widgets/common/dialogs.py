@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QDir, Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QInputDialog, QMessageBox, QWidget
 
 from widgets.common.controls import button
@@ -78,8 +78,7 @@ def choose_existing(
 ) -> None:
     dialog = QFileDialog(parent, title, filter=name_filter)
     dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
-    dialog.fileSelected.connect(then)
-    _open(dialog)
+    _ask_for_path(dialog, then)
 
 
 def choose_model(parent: QWidget, then: Callable[[str], None]) -> None:
@@ -90,8 +89,7 @@ def choose_folder(parent: QWidget, title: str, then: Callable[[str], None]) -> N
     dialog = QFileDialog(parent, title)
     dialog.setFileMode(QFileDialog.FileMode.Directory)
     dialog.setOption(QFileDialog.Option.ShowDirsOnly)
-    dialog.fileSelected.connect(then)
-    _open(dialog)
+    _ask_for_path(dialog, then)
 
 
 def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str, bool], None]) -> None:
@@ -111,7 +109,12 @@ def choose_new(parent: QWidget, title: str, name: str, name_filter: str, then: C
     dialog = QFileDialog(parent, title, filter=name_filter)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.selectFile(name)
-    dialog.fileSelected.connect(on_selected)
+    _ask_for_path(dialog, on_selected)
+
+
+def _ask_for_path(dialog: QFileDialog, then: Callable[[str], None]) -> None:
+    """Qt gives paths with forward slashes, which Windows users do not expect to see."""
+    dialog.fileSelected.connect(lambda path: then(QDir.toNativeSeparators(path)))
     _open(dialog)
 
 

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support import is_alive, wait_for
+from tests.support.runs import ON_WINE
 from tuner.engines import loading
 from tuner.engines.process import Child
 
@@ -26,6 +27,7 @@ def test_kill_returns_only_when_the_child_and_its_own_child_are_gone():
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="only Windows opens a dialog for a missing DLL")
+@pytest.mark.skipif(ON_WINE, reason="under Wine, a child does not inherit the error mode")
 def test_a_child_opens_no_dialog_for_a_missing_dll():
     child = python("import ctypes; print(ctypes.windll.kernel32.GetErrorMode() & 1)")
     child.wait(60)

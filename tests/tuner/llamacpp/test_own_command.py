@@ -186,6 +186,7 @@ def test_hidden_flags_are_told_and_never_a_key(tmp_path, monkeypatch):
     for name, value in {"N_CPU_MOE": "3", "API_KEY_FILE": "keys", "CONNECT_CODE": "hunter2"}.items():
         monkeypatch.setenv(f"LLAMA_ARG_{name}", value)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    monkeypatch.setenv("APPDATA", str(tmp_path))
     config = tmp_path / "llama.cpp" / "config.ini"
     config.parent.mkdir()
     config.write_text("[*]\nubatch-size = 64\napi-key = hunter2\n; tools = all\n[other]\nconnect = true\n")

@@ -8,7 +8,7 @@ import pytest
 
 from app.cli import models
 from tests.support import CARD, setup_for, write_gguf
-from tests.support.runs import linux_only
+from tests.support.runs import linux_only, needs_symlinks
 from tuner import InputError, Options
 from tuner.models import stores
 from tuner.models.discovery import find_models
@@ -101,6 +101,7 @@ def test_the_folder_chosen_in_ollama_s_app_is_searched_while_the_app_runs(put, t
 
 
 @pytest.mark.slow
+@needs_symlinks
 def test_an_added_folder_is_searched_through_links_until_it_is_forgotten(put, tmp_path, capsys):
     def run(*words):
         models.add_arguments(parser := ArgumentParser())

@@ -65,7 +65,7 @@ def test_the_export_that_finds_the_damage_goes_on_and_a_deleted_session_stays_de
     Store().delete(deleted)
     content = Store().path.read_bytes()
     Store().path.write_bytes(content[:60] + bytes(4) + content[64:])
-    assert main(["export", own_id]) == 0
+    assert main(["export", own_id, "--format", "bash"]) == 0
     output = capsys.readouterr()
     assert output.out == tuner.export_text(sessions[own_id], "bash") + "\n" and "damaged" in output.err
     assert Store().load(own_id) == sessions[own_id]

@@ -1,6 +1,7 @@
 """Unpacking a release's archive, so that nothing in it can reach beyond its folder."""
 
 import errno
+import sys
 import tarfile
 import tempfile
 import zipfile
@@ -15,7 +16,9 @@ MAX_BYTES = 8 << 30
 MAX_MEMBERS = 5000
 _BAD_ARCHIVE = tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError
 # These come from members whose names clash. Any other OSError is the disk's fault.
-_NAME_CLASHES = errno.EEXIST, errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ELOOP
+_NAME_CLASHES = [errno.EEXIST, errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.ELOOP]
+if sys.platform == "win32":  # Writing to a folder's name gives this there.
+    _NAME_CLASHES.append(errno.EACCES)
 
 
 def unpack(archive: Path, name: str, folder: Path, scratch: Path, control: Control) -> None:

@@ -84,6 +84,7 @@ def test_a_server_on_the_real_cpu_has_no_problem(log_of, sample, real_server):
 
 @pytest.mark.slow
 def test_llama_cpp_python_has_a_problem_only_if_asked_for_a_gpu_that_it_lacks(sample):
+    pytest.importorskip("llama_cpp.server", reason="the installers' llama-cpp-python runs only under our engine")
     llama_cpp = pytest.importorskip("llama_cpp")
     if llama_cpp.llama_supports_gpu_offload():
         pytest.skip("this llama-cpp-python was built for a GPU")

@@ -214,5 +214,6 @@ def test_the_cpp_runtime_beside_python_fills_only_what_a_build_lacks(tmp_path, m
         install(tmp_path / "python" / name, "ours")
     install(tmp_path / "build" / "vcruntime140.dll", "theirs")
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python" / "python.exe"))
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path / "python"))
     assert supply_runtime(tmp_path / "build") == ["msvcp140.dll"]
     assert "theirs" in (tmp_path / "build" / "vcruntime140.dll").read_text()

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.runs import needs_symlinks
 from tests.tuner.features.fetch.local_github import tar_of, zip_of
 from tuner import Control, JobError
 from tuner.features.fetch import unpacking
@@ -27,6 +28,7 @@ def member(kind, link=""):
     return made
 
 
+@needs_symlinks
 def test_links_survive_and_a_second_archive_lands_beside_the_first(tmp_path):
     links = {"a.so": "a.so.1", "a.so.1": "a.so.1.0", "a.so.1.0": b"a", "b.so": member(tarfile.LNKTYPE, "top/a.so.1.0")}
     unpack(tmp_path, tar_of(links, "top"))

@@ -36,6 +36,7 @@ def test_llama_server_on_a_simulated_gpu_gains_from_four_slots(rig):
 
 @pytest.mark.slow
 def test_llama_cpp_pythons_server_is_serial_and_cuts_replies_off(sample):
+    pytest.importorskip("llama_cpp.server", reason="the installers' llama-cpp-python runs only under our engine")
     words = "--model", sample, "--n_threads", 1, "--n_threads_batch", 1
     with serving(sys.executable, "-m", "llama_cpp.server", *words) as url:
         report = probe(ProbeOptions(url=url, users=4, gen_tokens=32, max_requests=10))
