@@ -37,7 +37,7 @@ _SHORTEST_SECRET = 4
 
 _SECRET_ENDING = r"(?:keys?|token|secret|passw(?:or)?d|credentials|auth|connect.code|mcp.servers.json|ui.config)"
 # The name of a flag or a variable whose value is a key, a token or a prompt.
-_SECRET_NAME = re.compile(rf"[\w-]*{_SECRET_ENDING}|-hft|-p|--prompt|-sys|--system.prompt", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"[\w-]*{_SECRET_ENDING}|-hft|(?-i:-p)|--prompt|-sys|--system.prompt", re.IGNORECASE)
 # In any text, whatever follows the first group of one of these is hidden.
 _SECRET_PATTERNS = (
     re.compile(r"(://)[^/\s]+(?=@)"),  # a URL's name and password
