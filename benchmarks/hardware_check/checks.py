@@ -69,8 +69,10 @@ class Bench:
 
     def choose_model(self) -> None:
         """Writes the model to tune. A software driver computes on the CPU, so it gets the sample."""
+        flags = ["-dev", self.device.name] if len(self.found.engine.devices) > 1 else []
         if self.is_software:
-            model, ctx = tuner.sample_model(), 256
+            model, ctx = tuner.sample_model(), 64
+            flags += ["-ub", "8", "-b", "8"]  # It reads a few tokens a second, so a usual pass would look like a hang.
         else:
             model, ctx = models.write_model(self._folder / "tuned.gguf", "Hardware check", models.TUNED), 4096
         self.options = replace(
@@ -78,9 +80,9 @@ class Bench:
             model=str(model),
             ctx=ctx,
             prompt_tokens=ctx // 2,
-            gen_tokens=ctx // 32,
+            gen_tokens=max(8, ctx // 32),
             vram_reserve=FIT_MARGIN_MIB,  # the same as the defaults', so that neither side has more room
-            fixed_flags=("-dev", self.device.name) if len(self.found.engine.devices) > 1 else (),
+            fixed_flags=tuple(flags),
         )
 
     def survey_again(self) -> Survey:
