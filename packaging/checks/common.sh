@@ -62,7 +62,8 @@ on_software_vulkan() {
 
 start_display() {
   need xvfb xdotool imagemagick fonts-dejavu-core
-  Xvfb -displayfd 3 -screen 0 1400x900x24 -nolisten tcp -noreset 3>"$work/display" 2>/dev/null &
+  # Where there is OpenGL, Wine invents a graphics card, and the app then asks before it tunes for the CPU alone.
+  Xvfb -displayfd 3 -screen 0 1400x900x24 -extension GLX -nolisten tcp -noreset 3>"$work/display" 2>/dev/null &
   at_exit+=("kill $!")
   eventually test -s "$work/display"
   DISPLAY=:$(cat "$work/display")
