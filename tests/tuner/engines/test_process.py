@@ -55,7 +55,7 @@ def test_a_load_shows_progress_without_linuxs_process_states(monkeypatch, work, 
     child = Child([sys.executable, "-u", "-c", f"import sys; sys.stdout = sys.stderr\n{code}"], interactive=True)
     job = loading.with_signs_of_life(child, (time.sleep(0.02) for _ in range(3000 if is_progress else 20)))
     try:
-        wait_for(lambda: child.log)
+        wait_for(lambda: child.log.endswith("up"))
         next(job)  # This notes the work of starting.
         child.send("")
         assert any(job) == is_progress
