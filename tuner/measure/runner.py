@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner.core.control import Control
 from tuner.core.knobs import Config
+from tuner.engines.loading import with_signs_of_life
 from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure, Job
 from tuner.hardware import nvml
 from tuner.hardware.disturbances import CoreWatch
@@ -187,6 +188,8 @@ class Runner:
             job = self._engine.read(step.tokens)
         else:
             job = self._engine.generate(step.tokens, step.seconds)
+        if step.warm_up and self._engine.child:  # A driver may compile its GPU code now, which reports no progress.
+            job = with_signs_of_life(self._engine.child, job)
         shown_phase = None if step.warm_up else step.phase
         beaten_at = math.inf
         if shown_phase == "pp" and request.losing_pp:
