@@ -59,7 +59,9 @@ def decode(data: bytes) -> str:
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    return str(matches.best())
+    # Bytes are hardly ever valid UTF-8 by chance, however odd their words look. UTF-16 may be, but has zero bytes.
+    as_utf_8 = [match for match in matches if match.encoding == "utf_8" and b"\0" not in data]
+    return str(as_utf_8[0] if as_utf_8 else matches.best())
 
 
 def tidy(text: str) -> str:

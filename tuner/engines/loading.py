@@ -31,7 +31,7 @@ class _Work:
 
 
 def with_signs_of_life(child: Child, job: Job[T]) -> Job[T]:
-    """Run a job that waits for the child to load or warm up, and report progress whenever the child has done some work."""
+    """Run a job that waits for the child to load or warm up, and report progress whenever it has done some work."""
     began = looked_at = time.monotonic()
     noted = _Work()
     with contextlib.closing(job):

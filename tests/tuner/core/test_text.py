@@ -36,6 +36,11 @@ def test_a_path_in_a_legacy_code_page_is_read(encoding, folder):
     assert decode(command.encode(encoding)) == command
 
 
+def test_utf_8_with_rare_characters_is_not_taken_for_a_code_page():
+    text = '{"inputs": [{"name": "祷伯苯溅祷伯苯溅祷", "shape": [1, 4], "datatype": "INT64", "data": [101, 7592]}]}'
+    assert decode(text.encode()) == text
+
+
 def test_a_log_with_a_character_cut_in_half_keeps_its_figures(tmp_path):
     sizes = "load_tensors: CUDA0 model buffer size = 4403.49 MiB\n"
     merges = 'tokenizer.ggml.merges arr[str,151387] = ["▁ t", "😀", "Ġ'.encode()[:-1]
