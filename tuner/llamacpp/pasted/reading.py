@@ -7,6 +7,7 @@ A value that is not known stays in the words as a placeholder. There are two kin
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,6 +27,7 @@ _ACCOUNT_VARIABLES = ("USER", "USERNAME", "APPDATA", "LOCALAPPDATA")
 _POSITIONAL_ARGUMENT = re.compile(r"\$\{?[1-9]\}?|%~?[a-z]*[1-9]|\$args\[\d\]")
 _TESTED_NAME = re.compile(r"(?:[$%!]\{?(?:env:)?|defined +|-v +|env:\\?)(\w+)", re.IGNORECASE)
 _MOST_TESTED_NAMES = 9
+_HOLDS_FLAGS = re.compile(r"(^|\s)--?[A-Za-z]")
 
 
 class Array(list[str]):
@@ -96,6 +98,33 @@ class Reading:
         self.placeholders.add(placeholder)
         self.undecided[placeholder] = line
         return placeholder
+
+    def merge(self, scopes: Sequence[Scope], condition: str) -> Scope | None:
+        """Goes on with one scope for several paths. A variable on which they differ is decided by the condition."""
+        if not scopes:
+            return None
+        first, *others = scopes
+        merged = first.copy()
+        names: dict[str, list[str]] = {}
+        for scope in others:
+            merged.exported |= scope.exported
+            merged.started |= scope.started
+            merged.unread_files = tuple(dict.fromkeys(merged.unread_files + scope.unread_files))
+            names |= first.variables | scope.variables
+        for name in names:
+            values = [scope.variables.get(name, []) for scope in scopes]
+            if any(value != values[0] for value in values):
+                merged.variables[name] = self._undecided_value(name, values, condition)
+        self.scope = merged
+        return merged
+
+    def _undecided_value(self, name: str, values: list[list[str]], condition: str) -> list[str]:
+        """The flags that all branches agree on stay, so that the rest of the command can still be explained."""
+        placeholder = self.as_undecided(name, condition)
+        if any(isinstance(value, Array) for value in values):
+            return Array([*_shared_start(values), placeholder])
+        shared = " ".join(_shared_start([" ".join(value).split(" ") for value in values]))
+        return [f"{shared} {placeholder}" if _HOLDS_FLAGS.search(shared) else placeholder]
 
     def value_of(self, key: str, written: str) -> list[str]:
         """Returns a variable's value. If that is not known, the reference stays as it is `written`."""
@@ -192,3 +221,13 @@ def gives_default(condition: str, statement: str) -> bool:
         if len(mention.findall(statement)) > len(mention.findall(condition)):
             return True
     return False
+
+
+def _shared_start(lists: list[list[str]]) -> list[str]:
+    """Returns the words that all the lists start with."""
+    shared = []
+    for column in zip(*lists, strict=False):
+        if len(set(column)) > 1:
+            break
+        shared.append(column[0])
+    return shared

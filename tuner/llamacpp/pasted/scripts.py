@@ -5,7 +5,6 @@ undecided, and so are launches that exclude each other. That matters only if it 
 """
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tuner.llamacpp.flags import is_flag_variable
@@ -16,7 +15,18 @@ from tuner.llamacpp.pasted.reading import ARGUMENTS, FOLDER, Array, Reading, Sco
 from tuner.llamacpp.pasted.shell import assignments, bash, cmd, powershell
 from tuner.llamacpp.pasted.shell.arithmetic import any_holds, negated
 from tuner.llamacpp.pasted.shell.lexer import Lexer, escape_in, shell_of
-from tuner.llamacpp.pasted.shell.syntax import Block, Chain, Choice, Command, Function, Node, Pattern, parse_script
+from tuner.llamacpp.pasted.shell.syntax import (
+    Block,
+    Chain,
+    Choice,
+    Command,
+    Function,
+    Node,
+    Pattern,
+    here_documents,
+    parse_script,
+    without_here_texts,
+)
 from tuner.llamacpp.pasted.wrappers import InnerScript, unwrap
 from tuner.llamacpp.shells import Shell
 
@@ -34,11 +44,6 @@ _PROMPT = re.compile(
 )
 _CMD_PROMPT = re.compile(r"^[A-Za-z]:\\[^\s>]{0,200}>", re.MULTILINE)
 _ROOT_PROMPT = re.compile(r"^# (?=\S*llama-server|docker )", re.MULTILINE)
-_HERE_DOCUMENT = re.compile(
-    r"""(?<!<)<<-? ?["'\\]?(?P<end>\w+)["']?(?P<rest_of_line>.*)\n(?P<body>(?:.*\n){0,500}?)[ \t]*(?P=end)$""",
-    re.MULTILINE,
-)
-_HERE_STRING = re.compile(r"""@(?P<quote>["'])[ \t]*\n(?P<body>(?s:.{0,20000}?))\n(?P=quote)@""")
 _CHANGING_FOLDER = ("cd", "chdir", "pushd", "set-location", "push-location", "workdir")
 _ALWAYS_SUCCEEDING = ("true", ":", "echo", "printf", "mkdir", "sleep", "ulimit", "clear", "cls", "chcp", "title")
 _MODEL_FLAGS = frozenset({"-m", "--model", "-hf"})
@@ -54,7 +59,6 @@ _SETS_ANY_VARIABLE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _CMD_LOOP_OVER_ONE_ITEM = re.compile(r'for\s+%+\w\s+in\s*\(("[^"]*"|\S*)\)', re.IGNORECASE)
-_HOLDS_FLAGS = re.compile(r"(^|\s)--?[A-Za-z]")
 _DEEPEST_CALL = 12
 _MOST_VISITS_OF_A_LABEL = 20
 # These count as much towards the limit of a Reading as so many characters do.
@@ -130,7 +134,7 @@ class _Script:
         self._around = around
         self._depth = depth
         self._escape = escape_in(text, shell)
-        self._here_documents = [found["body"] for found in _HERE_DOCUMENT.finditer(text)] if shell == "bash" else []
+        self._here_documents = here_documents(text) if shell == "bash" else []
         self._statements = self._parse(text)
         self._labels = [
             (node.text, index)
@@ -164,10 +168,7 @@ class _Script:
         self._reading.scope = end
 
     def _parse(self, text: str) -> list[Node]:
-        if self._shell == "bash":
-            text = _HERE_DOCUMENT.sub(r"\g<rest_of_line>", text)
-        elif self._shell == "powershell":
-            text = _HERE_STRING.sub(_as_plain_string, text)
+        text = without_here_texts(text, self._shell)
         self._reading.spend(len(text))
         return parse_script(text, self._shell)
 
@@ -303,7 +304,7 @@ class _Script:
             other_ends = self._branches(ruled_out, scope, condition)
             ends = ends or other_ends
             self._succeeded = succeeded
-        return self._merged(ends, condition)
+        return self._reading.merge(ends, condition)
 
     def _progress(self) -> tuple[int, int, int]:
         return len(self.launches), len(self._jumps), len(self._returns)
@@ -313,33 +314,6 @@ class _Script:
         self._reading.spend(len(branches) * len(scope.variables) // _EFFORT_OF_A_STEP)
         ends = [self._run(branch, replace(scope.copy(), open_condition=open_condition)) for branch in branches]
         return [end for end in ends if end]
-
-    def _merged(self, scopes: Sequence[Scope], condition: str) -> Scope | None:
-        """Returns one scope for several paths. A variable on which they differ is decided by the condition."""
-        if not scopes:
-            return None
-        first, *others = scopes
-        merged = first.copy()
-        names: dict[str, list[str]] = {}
-        for scope in others:
-            merged.exported |= scope.exported
-            merged.started |= scope.started
-            merged.unread_files = tuple(dict.fromkeys(merged.unread_files + scope.unread_files))
-            names |= first.variables | scope.variables
-        for name in names:
-            values = [scope.variables.get(name, []) for scope in scopes]
-            if any(value != values[0] for value in values):
-                merged.variables[name] = self._undecided(name, values, condition)
-        self._reading.scope = merged
-        return merged
-
-    def _undecided(self, name: str, values: list[list[str]], condition: str) -> list[str]:
-        """The flags that all branches agree on stay, so that the rest of the command can still be explained."""
-        placeholder = self._reading.as_undecided(name, condition)
-        if any(isinstance(value, Array) for value in values):
-            return Array([*_shared_start(values), placeholder])
-        shared = " ".join(_shared_start([" ".join(value).split(" ") for value in values]))
-        return [f"{shared} {placeholder}" if _HOLDS_FLAGS.search(shared) else placeholder]
 
     def _command(self, command: Command, scope: Scope) -> Scope | None:
         text = command.text
@@ -473,7 +447,7 @@ class _Script:
 
     def _after_call(self, ends: list[Scope]) -> Scope | None:
         self._succeeded = None
-        return self._merged(ends, ends[0].open_condition) if ends else None
+        return self._reading.merge(ends, ends[0].open_condition) if ends else None
 
     def _go_to_label(self, command: str, scope: Scope) -> Scope | None:
         """Follows cmd's `goto :label` or `call :label arguments`."""
@@ -549,20 +523,3 @@ class _Script:
         scope.started |= {len(self.launches)}
         self.launches.append(launch)
         self._open_conditions.append(scope.open_condition)
-
-
-def _shared_start(lists: list[list[str]]) -> list[str]:
-    """Returns the words that all the lists start with."""
-    shared = []
-    for column in zip(*lists, strict=False):
-        if len(set(column)) > 1:
-            break
-        shared.append(column[0])
-    return shared
-
-
-def _as_plain_string(here_string: re.Match[str]) -> str:
-    """Rewrites PowerShell's @"..."@ as a string in ordinary quotes."""
-    quote = here_string["quote"]
-    escaped_quote = "''" if quote == "'" else '`"'
-    return quote + here_string["body"].replace(quote, escaped_quote) + quote

@@ -19,6 +19,11 @@ from tuner.llamacpp.shells import Shell
 _BETWEEN_STATEMENTS = rf"(?:\s|;(?![;&])|<#(?s:.*?)#>|{COMMENT})*+"
 _REDIRECTIONS = r"(?:[^\S\n]*+[0-9&*]?(?:>>?|<<?<?) *(?:&[0-9]|<\(.*\)|\"[^\"\n]*\"|[^\s;|&)}]+))*"
 _SINGLE_AMPERSAND = "&(?!&)"
+_HERE_DOCUMENT = re.compile(
+    r"""(?<!<)<<-? ?["'\\]?(?P<end>\w+)["']?(?P<rest_of_line>.*)\n(?P<body>(?:.*\n){0,500}?)[ \t]*(?P=end)$""",
+    re.MULTILINE,
+)
+_HERE_STRING = re.compile(r"""@(?P<quote>["'])[ \t]*\n(?P<body>(?s:.{0,20000}?))\n(?P=quote)@""")
 
 
 @dataclass
@@ -78,6 +83,27 @@ def parse_script(text: str, shell: Shell) -> list[Node]:
     else:
         parser = _CmdParser(text, shell)
     return parser.statements(until=r"\Z")
+
+
+def here_documents(text: str) -> list[str]:
+    """Returns the body of each of bash's here-documents."""
+    return [found["body"] for found in _HERE_DOCUMENT.finditer(text)]
+
+
+def without_here_texts(text: str, shell: Shell) -> str:
+    """Prepares a script for parsing: bash's here-documents go, and PowerShell's here-strings become plain ones."""
+    if shell == "bash":
+        return _HERE_DOCUMENT.sub(r"\g<rest_of_line>", text)
+    if shell == "powershell":
+        return _HERE_STRING.sub(_as_plain_string, text)
+    return text
+
+
+def _as_plain_string(here_string: re.Match[str]) -> str:
+    """Rewrites PowerShell's @"..."@ as a string in ordinary quotes."""
+    quote = here_string["quote"]
+    escaped_quote = "''" if quote == "'" else '`"'
+    return quote + here_string["body"].replace(quote, escaped_quote) + quote
 
 
 class _Parser(ABC):
