@@ -123,12 +123,8 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
         notes.append("Figures marked ≈ are scaled up from probes shorter than your request.")
     if contest.challenger and contest.challenger != config and contest.is_paired:
         notes.append(f"The best other setting, which the rounds compared, was {contest.challenger.describe()}.")
-    disturbed = [trial for trial in state.trials if trial.role == "confirm" and trial.number in state.disturbed]
-    if disturbed and contest.is_paired:
-        notes.append(
-            f"The figures leave out {counted(len(disturbed), 'run')} that other programs slowed. "
-            "Expect lower speeds while the machine is busy."
-        )
+    if contest.is_paired:
+        notes += _disturbance_notes(state)
     notes += _heat_notes(state, config)
     if verdict == "gain" and setup.engine.devices and min(setup.reserve_mib) < FIT_MARGIN_MIB:
         reserve = min(setup.reserve_mib)
@@ -153,6 +149,22 @@ def _notes(state: SearchState, contest: Contest, verdict: Verdict | None) -> lis
     if config.load_mode and not setup.fixed.pinned.load_mode:
         notes.append("--load-mode none makes the server slower to start, and holds the weights in RAM of its own.")
     return notes
+
+
+def _disturbance_notes(state: SearchState) -> list[str]:
+    """Name other programs as the cause only for the runs in which they were seen on the cores."""
+    left_out = [trial for trial in state.trials if trial.role == "confirm" and trial.number in state.disturbed]
+    if not left_out:
+        return []
+    crowded = sum(trial.crowded for trial in left_out)
+    if crowded == len(left_out):
+        cause = "other programs slowed"
+    else:
+        cause = "took much longer than the same command did in other runs"
+    note = f"The figures leave out {counted(len(left_out), 'run')} that {cause}."
+    if 0 < crowded < len(left_out):
+        note += f" Other programs competed for the cores in {crowded} of them."
+    return [f"{note} Expect lower speeds at times."]
 
 
 def _heat_notes(state: SearchState, config: Config) -> list[str]:

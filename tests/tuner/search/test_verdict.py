@@ -73,6 +73,21 @@ def test_a_disturbed_run_is_left_out_and_its_repetition_counts(setup_with):
     assert result.gain.ratio == pytest.approx(1, abs=0.005) and result.config == DEFAULTS
 
 
+def test_other_programs_are_blamed_only_for_runs_in_which_they_were_seen(setup_with):
+    usual, slowed = (1000, 50), (450, 22)
+    turns = [*[("confirm", DEFAULTS, *slowed)] * 2, *rounds(PICK, usual, usual), *rounds(PICK, usual, usual)]
+    trials = knowing(setup_with(), ("proof", PICK, *usual), *turns).trials
+
+    def note_if_crowded(*numbers):
+        state = SearchState(setup_with())
+        state.tell(*(replace(trial, crowded=trial.number in numbers) for trial in trials))
+        return next(note for note in result_for(state, PICK, 60, False).notes if "leave out 2 runs" in note)
+
+    assert "programs" not in note_if_crowded()
+    assert "competed for the cores in 1 of them" in note_if_crowded(2)
+    assert "that other programs slowed" in note_if_crowded(2, 3)
+
+
 def test_a_confirmed_gain_is_not_given_up_for_a_later_guess(setup_with):
     runs = [("baseline", DEFAULTS, 1000, 50), ("proof", PICK, 1500, 75), *rounds(PICK, (1500, 75), (1000, 50))]
     result = result_for(knowing(setup_with(), *runs, ("search", OTHER, 1600, 80)), OTHER, 60, True)
