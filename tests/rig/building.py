@@ -100,17 +100,17 @@ def _compile_llama() -> None:
     _run("cmake", "--build", CMAKE_DIR, "-j", str(os.cpu_count() or 1), "--target", *SIMULATED_TOOLS, *REAL_ONLY_TOOLS)
 
 
-def _compile_library(source: str, library: Path, *options: str) -> None:
+def _compile_library(source: str, library: Path, *options: str | Path) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
     _run("g++", "-std=c++17", "-O2", "-shared", "-fPIC", PACKAGE_DIR / source, "-o", library, *options)
 
 
 def _compile_simulation() -> None:
-    includes = [f"-I{SOURCE_DIR / folder}" for folder in ("ggml/include", "ggml/src", "include")]
+    includes = [f"-I{SOURCE_DIR / folder}" for folder in ("src", "ggml/include", "ggml/src", "include")]
     links = [f"-L{REAL_DIR}", f"-Wl,-rpath,{REAL_DIR}", "-Wl,--no-as-needed"]
     links += [f"-l{name}" for name in ("llama", "ggml", "ggml-cpu", "ggml-base")]
     # Named libllama.so and linked to the real one, so llama-cpp-python can load it in its place.
-    _compile_library("virtual_pc.cpp", LIBRARY_DIR / "libllama.so", *includes, *links)
+    _compile_library("virtual_pc.cpp", LIBRARY_DIR / "libllama.so", PACKAGE_DIR / "virtual_text.cpp", *includes, *links)
     for name in ("libggml.so", "libggml-base.so", "libggml-cpu.so", "libmtmd.so"):
         (LIBRARY_DIR / name).unlink(missing_ok=True)
         (LIBRARY_DIR / name).symlink_to(REAL_DIR / name)

@@ -38,13 +38,16 @@ def _parser() -> argparse.ArgumentParser:
     verbs.add_parser("path", help="print a folder").add_argument("what", choices=FOLDERS)
     verbs.add_parser("run", help="MACHINE -- COMMAND...").add_argument("machine")
     verbs.add_parser("hog", help="inside `run`: hold VRAM as another program would").add_argument("mib", type=int)
-    scoring = verbs.add_parser("score", help="MACHINE --prompt P --gen G [--fill N] -- SERVER-ARGUMENTS...")
+    scoring = verbs.add_parser(
+        "score", help="MACHINE --prompt P --gen G [--cached N] [--fill N] -- SERVER-ARGUMENTS..."
+    )
     searching = verbs.add_parser("best", help="MACHINE MODEL --layers L [--moe] --ctx C --prompt P --gen G")
     for verb in (scoring, searching):
         verb.add_argument("machine")
         verb.add_argument("--prompt", type=int, required=True)
         verb.add_argument("--gen", type=int, required=True)
     scoring.add_argument("--fill", type=int, default=0)
+    scoring.add_argument("--cached", type=int, default=0)
     searching.add_argument("model")
     searching.add_argument("--layers", type=int, required=True)
     searching.add_argument("--moe", action="store_true")
@@ -64,7 +67,8 @@ def _perform(args: argparse.Namespace, command: list[str]) -> None:
         case "hog":
             _hog(args.mib)
         case "score":
-            print(json.dumps(score(machine_named(args.machine), command, args.prompt, args.gen, args.fill)))
+            machine = machine_named(args.machine)
+            print(json.dumps(score(machine, command, args.prompt, args.gen, args.fill, args.cached)))
         case "best":
             machine = machine_named(args.machine)
             print(json.dumps(best(machine, args.model, args.layers, args.moe, args.ctx, args.prompt, args.gen)))

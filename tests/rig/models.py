@@ -132,38 +132,62 @@ def gpt_oss(layers: int, experts: int) -> Model:
     return model
 
 
-def qwen35_moe() -> Model:
-    keys = moe(256, 8, 512) | {
-        "expert_shared_feed_forward_length": 512,
+def qwen35(arch: str, *, layers: int, value_heads: int, keys: Keys, mtp_layers: int, **shape: int) -> Model:
+    """Three recurrent layers to each attention layer, then `mtp_layers` that draft the next tokens."""
+    inner = 128 * value_heads
+    keys = keys | {
         "full_attention_interval": 4,
         "rope.dimension_count": 64,
         "rope.dimension_sections": [11, 11, 10, 0],
         "ssm.conv_kernel": 4,
-        "ssm.inner_size": 4096,
+        "ssm.inner_size": inner,
         "ssm.state_size": 128,
-        "ssm.time_step_rank": 32,
+        "ssm.time_step_rank": value_heads,
         "ssm.group_count": 16,
     }
+    if mtp_layers:
+        keys["nextn_predict_layers"] = mtp_layers
     model = Model(
-        "qwen35moe", layers=40, embd=2048, heads=16, kv_heads=2, head_size=256, vocab=248320, ctx=262144, keys=keys
+        arch, layers=layers + mtp_layers, head_size=256, vocab=248320, ctx=262144, keys=keys, tied=False, **shape
     )
+    embd = model.embd
     for layer in range(model.layers):
-        model.norms(layer, "attn_norm", "post_attention_norm", "ffn_gate_inp_shexp")
-        if (layer + 1) % 4 == 0:
+        model.norms(layer, "attn_norm", "post_attention_norm")
+        if "expert_count" in keys:
+            model.norms(layer, "ffn_gate_inp_shexp")
+        if (layer + 1) % 4 == 0 or layer >= layers:
             model.attention(layer, gated=True)
             model.norms(layer, "attn_q_norm", "attn_k_norm", size=256)
         else:
-            model.add(f"blk.{layer}.attn_qkv", Quant.Q6_K, 2048, 8192)
-            model.add(f"blk.{layer}.attn_gate", Quant.Q4_K, 2048, 4096)
-            model.add(f"blk.{layer}.ssm_conv1d", Quant.F32, 4, 8192)
-            model.add(f"blk.{layer}.ssm_out", Quant.Q4_K, 4096, 2048)
-            model.add(f"blk.{layer}.ssm_beta", Quant.Q4_K, 2048, 32)
-            model.add(f"blk.{layer}.ssm_alpha", Quant.Q4_K, 2048, 32)
-            model.norms(layer, "ssm_dt.bias", "ssm_a", size=32)
+            model.add(f"blk.{layer}.attn_qkv", Quant.Q6_K, embd, 4096 + inner)
+            model.add(f"blk.{layer}.attn_gate", Quant.Q4_K, embd, inner)
+            model.add(f"blk.{layer}.ssm_conv1d", Quant.F32, 4, 4096 + inner)
+            model.add(f"blk.{layer}.ssm_out", Quant.Q4_K, inner, embd)
+            model.add(f"blk.{layer}.ssm_beta", Quant.Q4_K, embd, value_heads)
+            model.add(f"blk.{layer}.ssm_alpha", Quant.Q4_K, embd, value_heads)
+            model.norms(layer, "ssm_dt.bias", "ssm_a", size=value_heads)
             model.norms(layer, "ssm_norm", size=128)
-        model.experts(layer)
-        model.ffn(layer, 512, "_shexp")
+        if "expert_count" in keys:
+            model.experts(layer)
+            model.ffn(layer, 512, "_shexp")
+        else:
+            model.ffn(layer, keys["feed_forward_length"])
+        if layer >= layers:
+            model.add(f"blk.{layer}.nextn.eh_proj", Quant.Q8_0, 2 * embd, embd)
+            model.norms(layer, "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm")
     return model
+
+
+def qwen35_moe(mtp_layers: int = 0) -> Model:
+    keys = moe(256, 8, 512) | {"expert_shared_feed_forward_length": 512}
+    return qwen35(
+        "qwen35moe", layers=40, embd=2048, heads=16, kv_heads=2, value_heads=32, keys=keys, mtp_layers=mtp_layers
+    )
+
+
+def qwen35_dense() -> Model:
+    keys = {"feed_forward_length": 17408}
+    return qwen35("qwen35", layers=64, embd=5120, heads=24, kv_heads=4, value_heads=48, keys=keys, mtp_layers=1)
 
 
 def glm_flash() -> Model:
@@ -221,6 +245,9 @@ MODELS: dict[str, Callable[[], Model]] = {
     "gpt-oss-120b": lambda: gpt_oss(layers=36, experts=128),
     "qwen3.5-35b-a3b": qwen35_moe,
     "glm-4.7-flash": glm_flash,
+    "qwen3.6-27b-mtp": qwen35_dense,
+    "qwen3.6-35b-a3b-mtp": lambda: qwen35_moe(mtp_layers=1),
+    "qwen3-0.6b": lambda: dense("qwen3", layers=28, embd=1024, heads=16, kv_heads=8, ff=3072, vocab=151936, ctx=40960),
 }
 
 

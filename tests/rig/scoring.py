@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import socket
+import statistics
 import subprocess
 import tempfile
 import time
@@ -16,7 +17,11 @@ from tests.rig.ledger import free_vram_mib
 from tests.rig.machines import Machine, powered_on
 from tests.rig.paths import TOOLS_DIR
 
-UNSCORABLE_PREFIXES = ("--spec-", "--draft", "-md", "--model-draft", "--override-kv", "--api-key")
+UNSCORABLE_PREFIXES = ("--spec-synth", "--override-kv", "--api-key")
+# Under these flags the speed depends on the text, so many tokens are generated to score them.
+UNEVEN_PREFIXES = ("--spec-", "--draft", "-md", "--model-draft", "--moe-cache")
+UNEVEN_TOKENS = 3000
+WARM_UP_TOKENS = 256
 RESERVE_MIB = 256  # a command that leaves less VRAM free than this does not count as fitting
 START_TIMEOUT_SECONDS = 120
 REQUEST_TIMEOUT_SECONDS = 600
@@ -41,25 +46,31 @@ class Score(TypedDict):
     flags: NotRequired[str]
 
 
-def score(machine: Machine, arguments: Sequence[str | int | Path], prompt: int, gen: int, fill: int = 0) -> Score:
-    """Times `llama-server ARGUMENTS` on `prompt` tokens in and `gen` out; then a prompt of `fill` tokens must fit."""
+def score(
+    machine: Machine, arguments: Sequence[str | int | Path], prompt: int, gen: int, fill: int = 0, cached: int = 0
+) -> Score:
+    """Times `llama-server ARGUMENTS` on `prompt` tokens in and `gen` out, on top of `cached` tokens.
+
+    Then a prompt of `fill` tokens must fit. A word such as GGML_OP_OFFLOAD_MIN_BATCH=256 is given as a variable.
+    """
     words = [str(argument) for argument in arguments]
+    variables = dict(word.split("=", 1) for word in words if word.startswith("GGML_"))
+    words = [word for word in words if not word.startswith("GGML_")]
     if refused := [word for word in words if word.startswith(UNSCORABLE_PREFIXES)]:
         raise ValueError(f"a command with {refused[0]} cannot be scored")
-    tokens = random.choices(range(2000, 30000), k=max(fill, prompt + gen))
+    is_uneven = any(word.startswith(UNEVEN_PREFIXES) for word in words)
+    speeds = _uneven_speeds if is_uneven else _even_speeds
     with (
         powered_on(machine | {"skip_clock": 1}) as env,
         tempfile.TemporaryFile("w+", errors="replace") as log,
-        _serving(words, env, log) as (server, url),
+        _serving(words, env | variables, log) as (server, url),
     ):
         if not _becomes_healthy(server, url):
             return _failure("did not start", log)
         try:
-            pp = _timings(url, tokens[:prompt], 1)["prompt_per_second"]
-            # Generation slows with depth, so it is timed halfway through the reply.
-            tg = _timings(url, tokens[: prompt + gen // 2], TIMED_TOKENS)["predicted_per_second"]
+            pp, tg = speeds(url, cached, prompt, gen)
             if fill:
-                _timings(url, tokens[::-1][:fill], 1)  # reversed, so that none of it is cached
+                _timings(url, _prose(fill, "fill"), 1)
             free = free_vram_mib(machine, Path(env["VPC_STATE"]), server.pid)
         except OSError as error:
             return _failure(f"failed under load: {error}", log)
@@ -70,6 +81,32 @@ def score(machine: Machine, arguments: Sequence[str | int | Path], prompt: int, 
         "tg": round(tg, 2),
         "free_vram_mib": free,
     }
+
+
+def _prose(length: int, seed: int | str) -> list[int]:
+    """Token ids that repeat as a text's words do."""
+    return random.Random(seed).choices(range(2000, 6000), [1 / rank for rank in range(1, 4001)], k=length)
+
+
+def _ask(url: str, seed: int, cached: int, prompt: int, gen: int) -> dict[str, float]:
+    tokens = _prose(cached + prompt, seed)
+    if cached:
+        _timings(url, tokens[:cached], 1)
+    return _timings(url, tokens, gen)
+
+
+def _even_speeds(url: str, cached: int, prompt: int, gen: int) -> tuple[float, float]:
+    pp = _ask(url, 0, cached, prompt, 1)["prompt_per_second"]
+    # Generation slows with depth, so it is timed halfway through the reply. The same seed extends the prompt.
+    halfway = _prose(cached + prompt + gen // 2, 0)
+    return pp, _timings(url, halfway, TIMED_TOKENS)["predicted_per_second"]
+
+
+def _uneven_speeds(url: str, cached: int, prompt: int, gen: int) -> tuple[float, float]:
+    _ask(url, 0, cached, prompt, min(gen, WARM_UP_TOKENS))
+    replies = [_ask(url, seed, cached, prompt, gen) for seed in range(1, 2 + UNEVEN_TOKENS // gen)]
+    pp = statistics.harmonic_mean(reply["prompt_per_second"] for reply in replies)
+    return pp, statistics.harmonic_mean(reply["predicted_per_second"] for reply in replies)
 
 
 @contextlib.contextmanager
