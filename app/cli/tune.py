@@ -18,7 +18,7 @@ from app.cli.common import (
 from app.cli.progress import follow, stopped_by_signals
 from tuner import InputError, Options
 from tuner.core.knobs import KNOBS
-from tuner.core.options import Goal
+from tuner.core.options import Goal, TextChoice
 from tuner.core.typed import read_count, read_decimal, read_mib, read_tokens_per_s
 from tuner.core.workload import PRESETS
 
@@ -94,7 +94,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_engine(search)
     search.add_argument("--cpu-only", action="store_true", help="use no GPU; needed where no engine can use your card")
     search.add_argument("--fresh", action="store_true", help="ignore what earlier sessions learnt")
-    search.add_argument("--seed", type=int, default=0, metavar="N", help="for the prompts' random tokens")
+    search.add_argument("--text-kind", choices=get_args(TextChoice), help="what trials ask for (default: the preset's)")
+    search.add_argument("--seed", type=int, default=0, metavar="N", help="from which the prompts are written")
     add_budget(parser)
     add_rpc(parser)
     add_json(parser)
@@ -128,6 +129,7 @@ def run(arguments: Namespace) -> int:
         fixed_flags=server_flags(arguments),
         use_earlier_sessions=not arguments.fresh,
         seed=arguments.seed,
+        text_kind=arguments.text_kind,
     )
     with stopped_by_signals() as control:
         if pid is None:

@@ -7,6 +7,7 @@ from typing import Literal
 from tuner.core.conversion import convert_fields
 
 EngineChoice = Literal["auto", "server", "embedded"]
+TextChoice = Literal["prose", "code", "edit", "document"]
 FileFormat = Literal["systemd", "compose"]
 Goal = Literal["request", "tg", "pp"]
 
@@ -79,7 +80,8 @@ class Options:
         fixed_flags: The llama-server flags to hold fixed, with their values, one word to an item.
         command: The user's present command, as the one to beat. Its flags that are not tuned are held fixed too.
         use_earlier_sessions: Start from what sessions of the same model on this machine learnt.
-        seed: The seed of the prompts' random tokens.
+        seed: The seed from which the prompts are written.
+        text_kind: What trials ask for: "prose", "code", "edit" or "document". The default is the preset's.
     """
 
     model: str
@@ -103,6 +105,7 @@ class Options:
     command: OwnCommand | None = None
     use_earlier_sessions: bool = True
     seed: int = 0
+    text_kind: TextChoice | None = None
 
     def __post_init__(self) -> None:
         # Values among the flags may be numbers, as in ["--top-k", 20]. What can be no word is left to be refused.

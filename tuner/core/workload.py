@@ -1,9 +1,20 @@
 """How the user works with the model: the context, the number of users and the typical requests."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from tuner.core.errors import InputError, require_within
 
+# What the prompts of trials hold. "own" is the user's file, and "random" the tokens that older sessions read.
+TextKind = Literal["prose", "code", "edit", "document", "own", "random"]
+TEXT_NAMES: dict[TextKind, str] = {
+    "prose": "prose",
+    "code": "writing code",
+    "edit": "editing a file",
+    "document": "answering from a document",
+    "own": "your own prompts",
+    "random": "random tokens",
+}
 MIN_CONTEXT = 64
 MAX_CONTEXT = 1 << 24
 MAX_USERS = 256
@@ -40,6 +51,7 @@ class Workload:
     auto_slots: int = 0  # the slots that llama-server opens by itself, if commands are to have no -np
     auto_unified: bool = False  # whether they share one cache
     spare_ctx: int = 0  # tokens of cache beyond the users' own, for their other conversations
+    text: TextKind = "random"  # The default is for sessions that were stored without it.
 
     @property
     def has_auto_slots(self) -> bool:
@@ -76,14 +88,15 @@ class Preset:
     follow_ups: int  # per first turn
     follow_up_prompt: int
     follow_up_gen: int
+    text: TextKind
 
 
 PRESETS = {
-    "chat": Preset("Chat", 8192, 1000, 400, 4, 100, 400),
-    "agent": Preset("Coding agent", 32768, 8000, 300, 4, 600, 200),
-    "rag": Preset("Questions on retrieved text (RAG)", 16384, 4000, 300, 1, 100, 250),
-    "long-document": Preset("Long document", 32768, 24000, 600, 2, 100, 400),
-    "long-writing": Preset("Long writing", 8192, 400, 2500, 1, 100, 1500),
+    "chat": Preset("Chat", 8192, 1000, 400, 4, 100, 400, "prose"),
+    "agent": Preset("Coding agent", 32768, 8000, 300, 4, 600, 200, "edit"),
+    "rag": Preset("Questions on retrieved text (RAG)", 16384, 4000, 300, 1, 100, 250, "document"),
+    "long-document": Preset("Long document", 32768, 24000, 600, 2, 100, 400, "document"),
+    "long-writing": Preset("Long writing", 8192, 400, 2500, 1, 100, 1500, "prose"),
 }
 
 
@@ -95,6 +108,7 @@ def make_workload(
     prompt_tokens: int | None = None,
     gen_tokens: int | None = None,
     cached_tokens: int | None = None,
+    text: TextKind | None = None,
 ) -> Workload:
     """Return the preset's mix of requests, shrunk to fit the context, or the one request that any token count gives."""
     if preset not in PRESETS:
@@ -135,4 +149,4 @@ def make_workload(
         raise InputError(
             f"A request of {length:,} tokens does not fit a context of {ctx:,}. Raise the context or shorten it."
         )
-    return Workload(ctx, users or 1, requests)
+    return Workload(ctx, users or 1, requests, text=text or chosen.text)

@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -11,10 +12,12 @@ import httpx
 import msgspec
 
 from tuner.engines.event_stream import EventStream, StreamEvent
+from tuner.engines.loops import loop_start
 from tuner.engines.protocol import LEAST_GENERATED, Progress
 
 _LOG = logging.getLogger(__name__)
 _LONGEST_QUOTE = 200  # of what the server said in an error
+_LOOP_CHECK_TOKENS = 16  # between two looks for a loop
 
 # These classes mirror llama-server's JSON. The limits keep a broken server's figures out of the arithmetic.
 _Count = Annotated[int, msgspec.Meta(ge=-1, le=1 << 31)]
@@ -45,12 +48,14 @@ class _Chunk:
     tokens: tuple[_Count, ...] = ()
     content: str = ""
     stop: bool = False
+    stop_type: str = ""
 
 
 class Completion(threading.Thread):
     """A request that generates up to `tokens` tokens, for up to `seconds`. Its attributes fill in as it runs.
 
-    With `may_end`, the model may end its reply before either limit.
+    With `may_end`, the model may end its reply before either limit. With `ends_at_loop`, the request ends once the
+    reply only repeats itself. `fields` are further fields of the request.
 
     Attributes:
         conversation: The prompt's tokens, and then those generated.
@@ -59,13 +64,23 @@ class Completion(threading.Thread):
         reused: The number of the prompt's tokens that came from the cache.
         prompt: The reading of the prompt's other tokens.
         generation: The generating after the first token, which comes with the prompt.
+        before_loop: If the reply was ended for looping, the part of `generation` that came before the repetitions.
+        has_ended: Whether the model ended its reply by itself.
         made_at: The time.monotonic() at which the request was made.
         first_token_at: The same for the arrival of the first token.
         error: What went wrong, in words that follow "the server".
     """
 
     def __init__(
-        self, client: httpx.Client, slot: int, prompt: list[int], tokens: int, seconds: float, may_end: bool = False
+        self,
+        client: httpx.Client,
+        slot: int,
+        prompt: list[int],
+        tokens: int,
+        seconds: float,
+        may_end: bool = False,
+        ends_at_loop: bool = False,
+        fields: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(daemon=True)
         self._client = client
@@ -75,14 +90,19 @@ class Completion(threading.Thread):
             "n_predict": tokens,
             "id_slot": slot,
             "stream": True,
-            "cache_prompt": True,  # This keeps the conversation so far. A new one shares no token with the last.
+            "cache_prompt": True,  # This keeps the conversation so far.
             "ignore_eos": not may_end,
             "return_progress": True,
             "return_tokens": True,
             "timings_per_token": True,
+            **(fields or {}),
         }
         self._prompt_length = len(prompt)
         self._at_first_token: Progress | None = None
+        self._ends_at_loop = ends_at_loop
+        self._generation_by_token: list[Progress | None] = []
+        self.before_loop: Progress | None = None
+        self.has_ended = False
         self.conversation = list(prompt)
         self.text = ""
         self.generated = 0
@@ -122,7 +142,7 @@ class Completion(threading.Thread):
             for event in stream.feed(piece):
                 chunk = _chunk_of(event)
                 self._add(chunk)
-                if self.error or chunk.stop or self._is_out_of_time():
+                if self.error or chunk.stop or self.before_loop or self._is_out_of_time():
                     return
         self.error = "cut its answer short"
 
@@ -137,6 +157,15 @@ class Completion(threading.Thread):
             self.text += chunk.content
             if chunk.timings:
                 self._add_timings(chunk.timings)
+            self.has_ended = chunk.stop_type in ("eos", "word")
+            if self._ends_at_loop and chunk.tokens:
+                self._generation_by_token += [self.generation] * len(chunk.tokens)
+                self._look_for_loop()
+
+    def _look_for_loop(self) -> None:
+        reply = self.conversation[self._prompt_length :]
+        if len(reply) % _LOOP_CHECK_TOKENS == 0 and (start := loop_start(reply)):
+            self.before_loop = self._generation_by_token[start - 1] or Progress(0, 0)
 
     def _add_timings(self, timings: _Timings) -> None:
         self.prompt = Progress(timings.prompt_n, timings.prompt_ms / 1000)

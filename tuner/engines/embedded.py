@@ -1,9 +1,11 @@
 """llama-cpp-python as an engine. It runs in a worker process, so the app itself never loads a GPU back end."""
 
+import contextlib
 import json
 import logging
 import queue
 import sys
+import threading
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,7 +18,11 @@ from tuner.engines.first_launch import stop_if_asked
 from tuner.engines.loading import with_signs_of_life
 from tuner.engines.process import Child, Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+from tuner.engines.turns import Message, Turns
 from tuner.llamacpp import log as llama_log
+from tuner.llamacpp.fixed_flags import kept_options
+from tuner.llamacpp.flag_table import look_up
+from tuner.llamacpp.flags import last_values
 from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.variables import trial_variables
 from tuner.records.engine_info import Device, Dialect, EngineInfo
@@ -34,10 +40,11 @@ OWN_DIALECT = Dialect("llama-server", dict.fromkeys(_FLAGS, True))
 class EmbeddedEngine:
     """Keeps its worker, with the weights loaded, while it can. Its methods are described in protocol.Engine."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, sitting: int = 0) -> None:
         self.child: Child | None = None
         self.depth = 0
         self._setup = setup
+        self._turns = Turns(setup, self, sitting)
         self._worker_environment: Environment = {}
         self._loaded_knobs: Config | None = None
         self._weights_report = LoadReport()
@@ -59,7 +66,7 @@ class EmbeddedEngine:
             self.close()
             self._weights_report = yield from self._allocate("load_weights", config)
             self._loaded_knobs = _weight_knobs(config)
-        context_report = yield from self._allocate("open_context", config)
+        context_report = yield from self._allocate("open_context", config, samplers=_samplers(self._setup))
         self.depth = 0
 
         buffers = {}
@@ -68,14 +75,33 @@ class EmbeddedEngine:
             buffers[device] = replace(context_report.buffers.get(device, Buffers()), weights_mib=weights_mib)
         return replace(self._weights_report, buffers=buffers)
 
+    def warm_up(self, tokens: int) -> Job[Timing]:
+        self.depth = 0
+        prompts = [self._turns.random_tokens(tokens) for _ in range(self._setup.workload.users)]
+        timing = yield from self._time("pp", "read", prompts=prompts)
+        self.depth = 0
+        return timing
+
     def read(self, tokens: int) -> Job[Timing]:
-        return (yield from self._time("pp", "read", tokens=tokens))
+        prompts = []
+        for _ in range(self._setup.workload.users):
+            prompts.append((yield from self._turns.exactly(tokens, is_first=self.depth == 0)))
+        return (yield from self._time("pp", "read", prompts=prompts))
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
+        # Nothing is drafted or cached here, so a token costs the same in a loop or after the end of the reply.
         return (yield from self._time("tg", "generate", tokens=tokens, seconds=seconds))
 
-    def clear(self) -> None:
-        self.depth = 0
+    def apply_template(self, messages: list[Message]) -> Job[str]:
+        assert self.child
+        chat: str = yield from _call_worker(self.child, "apply_template", messages=messages)
+        return chat
+
+    def tokenise(self, text: str, is_markup: bool = False, is_start: bool = False) -> Job[list[int]]:
+        assert self.child
+        call = _call_worker(self.child, "tokenise", text=text, is_markup=is_markup, is_start=is_start)
+        tokens: list[int] = yield from call
+        return tokens
 
     def close(self) -> None:
         if self.child:
@@ -83,7 +109,7 @@ class EmbeddedEngine:
         self.child = None
         self._loaded_knobs = None
 
-    def _allocate(self, method: str, config: Config) -> Job[LoadReport]:
+    def _allocate(self, method: str, config: Config, **arguments: Any) -> Job[LoadReport]:
         """Call a method of the worker that sizes or allocates buffers, and return what llama.cpp logged of them."""
         if not self.child:
             self._worker_environment = trial_variables(self._setup, config)
@@ -97,6 +123,7 @@ class EmbeddedEngine:
             ctx=workload.ctx,
             users=workload.users,
             config=asdict(config),
+            **arguments,
         )
         lines = yield from with_signs_of_life(self.child, call)
         return llama_log.parse("\n".join(lines)).load_report
@@ -133,6 +160,16 @@ def inspect_embedded(
     raise JobError(f"The embedded engine does not start: {cause}. Reinstall the app, or choose a llama-server.")
 
 
+def _samplers(setup: Setup) -> dict[str, float]:
+    """Return the values of the user's sampling flags, under llama-cpp-python's names."""
+    samplers = {}
+    for flag, value in last_values(kept_options(setup)).items():
+        if name := look_up(flag).python_sampler:
+            with contextlib.suppress(ValueError):
+                samplers[name] = float(value)
+    return samplers
+
+
 def _weight_knobs(config: Config) -> Config:
     """Return the knobs that cannot change without loading the weights again."""
     return Config().with_settings({name: getattr(config, name) for name in KNOBS if KNOBS[name].model_parameter})
@@ -149,7 +186,9 @@ def _start_worker(environment: Environment | None) -> Child:
 
 def _call_worker(child: Child, method: str, **arguments: Any) -> Job[Any]:
     """Call a method of worker.Worker in the child, and return its result."""
-    child.send(json.dumps({"method": method, "arguments": arguments}))
+    # A long prompt overfills the pipe, and a worker that hangs must not hold up this thread.
+    request = json.dumps({"method": method, "arguments": arguments})
+    threading.Thread(target=child.send, args=[request], daemon=True).start()
     while True:
         try:
             reply = json.loads(child.replies.get(timeout=POLL_SECONDS))

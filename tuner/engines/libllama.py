@@ -6,11 +6,12 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llama_cpp
 from llama_cpp import llama_cpp as bindings
+from llama_cpp.llama_chat_format import CHATML_CHAT_TEMPLATE, Jinja2ChatFormatter
 
 from tuner.core.knobs import DEFAULT_BATCH, DEFAULT_UBATCH, KNOBS, Config, Parameter, Value
 from tuner.core.units import MIB
@@ -36,6 +37,17 @@ _SERVER_DEFAULTS: dict[str, Value] = {
     "cache_type_k": "f16",
     "cache_type_v": "f16",
 }
+_SERVER_SAMPLERS = {
+    "repeat_penalty": 1.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+    "top_k": 40,
+    "typical_p": 1.0,
+    "top_p": 0.95,
+    "min_p": 0.05,
+    "temperature": 0.8,
+}
+_PENALISED_TOKENS = 64
 _size_lines: list[str] = []
 
 
@@ -166,7 +178,35 @@ class Weights:
         self.handle = _api.llama_model_load_from_file(os.fsencode(path), parameters)
         if not self.handle:
             raise LlamaError("could not load the model")
-        self.vocabulary: int = _api.llama_vocab_n_tokens(_api.llama_model_get_vocab(self.handle))
+        self._vocab = _api.llama_model_get_vocab(self.handle)
+        self.vocabulary: int = _api.llama_vocab_n_tokens(self._vocab)
+
+    def apply_template(self, messages: Any) -> str:
+        """Return the chat in the model's template, or "" if that fails. Without one, llama-server takes ChatML too."""
+        template = _api.llama_model_chat_template(self.handle, None)
+        adds_bos = _api.llama_vocab_get_add_bos(self._vocab)
+        try:
+            formatter = Jinja2ChatFormatter(
+                template.decode() if template else CHATML_CHAT_TEMPLATE,
+                eos_token=self._text_of(_api.llama_vocab_eos(self._vocab)),
+                bos_token="" if adds_bos else self._text_of(_api.llama_vocab_bos(self._vocab)),
+            )
+            return formatter(messages=messages).prompt
+        except Exception:  # A template is a program, which can raise anything.
+            return ""
+
+    def tokenise(self, text: str, is_markup: bool, is_start: bool) -> list[int]:
+        data = text.encode()
+        # Given no room, llama.cpp answers with the number of tokens, negated.
+        count = -_api.llama_tokenize(self._vocab, data, len(data), None, 0, is_start, is_markup)
+        tokens = (_api.llama_token * count)()
+        _api.llama_tokenize(self._vocab, data, len(data), tokens, count, is_start, is_markup)
+        return list(tokens)
+
+    def _text_of(self, token: int) -> str:
+        if token == _api.LLAMA_TOKEN_NULL:
+            return ""
+        return str(_api.llama_vocab_get_text(self._vocab, token).decode())
 
     def free(self) -> None:
         _api.llama_model_free(self.handle)
@@ -175,7 +215,9 @@ class Weights:
 class Context:
     """A cache of `ctx` tokens for each user, with the compute buffers and a sampler."""
 
-    def __init__(self, weights: Weights, config: Config, ctx: int, users: int) -> None:
+    def __init__(
+        self, weights: Weights, config: Config, ctx: int, users: int, samplers: Mapping[str, float] | None = None
+    ) -> None:
         parameters = _api.llama_context_default_params()
         parameters.n_ctx = ctx * users
         parameters.n_seq_max = users
@@ -196,7 +238,7 @@ class Context:
         self.users = users
         self.batch_size: int = _api.llama_n_batch(self._handle)
         self._batch = _api.llama_batch_ext_init(self._handle)
-        self._sampler = _default_sampler()
+        self._sampler = _sampler_chain(weights.vocabulary, {**_SERVER_SAMPLERS, **(samplers or {})})
 
     def process(self, entries: Sequence[BatchEntry]) -> float:
         """Decode one batch, and return the seconds that it took."""
@@ -296,14 +338,17 @@ def _set_parameter(parameters: Any, parameter: Parameter | None, value: Value) -
         setattr(parameters, parameter.name, parameter.code_for(value))
 
 
-def _default_sampler() -> Any:
-    """Return a sampler with llama-server's default settings, so that sampling costs the same here."""
+def _sampler_chain(vocabulary: int, settings: Mapping[str, float]) -> Any:
+    """Return samplers in llama-server's order, so that sampling costs the same here."""
     chain = _api.llama_sampler_chain_init(_api.llama_sampler_chain_default_params())
+    penalties = settings["repeat_penalty"], settings["frequency_penalty"], settings["presence_penalty"]
     for sampler in (
-        _api.llama_sampler_init_top_k(40),
-        _api.llama_sampler_init_top_p(0.95, 0),
-        _api.llama_sampler_init_min_p(0.05, 0),
-        _api.llama_sampler_init_temp(0.8),
+        _api.llama_sampler_init_penalties(vocabulary, _PENALISED_TOKENS, *penalties),
+        _api.llama_sampler_init_top_k(int(settings["top_k"])),
+        _api.llama_sampler_init_typical(settings["typical_p"], 0),
+        _api.llama_sampler_init_top_p(settings["top_p"], 0),
+        _api.llama_sampler_init_min_p(settings["min_p"], 0),
+        _api.llama_sampler_init_temp(settings["temperature"]),
         _api.llama_sampler_init_dist(0),
     ):
         _api.llama_sampler_chain_add(chain, sampler)

@@ -1,20 +1,43 @@
 """A llama-server that only this process can use: on loopback, with a free port and a random API key."""
 
+import contextlib
 import secrets
 import socket
+import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import httpx
+import msgspec
 
+from tuner.core.text import tidy
 from tuner.engines.binary import start_server
 from tuner.engines.loading import with_signs_of_life
 from tuner.engines.process import Child, Environment
 from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, failure_of
 
+T = TypeVar("T")
 _LOOPBACK = "127.0.0.1"
 _PORT_TRIES = 3
 _HEALTH_CHECK_SECONDS = 0.4
+_LONGEST_REASON = 200
+
+
+class Refusal(Exception):
+    """The server is running, but refused a request. The message is the server's own."""
+
+
+# These classes mirror the JSON of llama-server's refusals.
+@dataclass(frozen=True)
+class _Error:
+    message: str
+
+
+@dataclass(frozen=True)
+class _Refused:
+    error: _Error
 
 
 def free_port() -> int:
@@ -66,6 +89,26 @@ class LoopbackServer:
             raise EngineFailure("crash", f"cannot be started: {error.strerror}") from None
         return self.child
 
+    def post(self, path: str, body: dict[str, Any], answer_type: type[T]) -> Job[T]:
+        """Send a request from another thread, so that this job can yield meanwhile, and return its answer."""
+        client = self.client
+        child = self.child
+        assert client and child
+        answers: list[httpx.Response] = []
+
+        def send() -> None:
+            with contextlib.suppress(httpx.HTTPError, RuntimeError, OSError):
+                answers.append(client.post(path, json=body, timeout=None))
+
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        while sender.is_alive():
+            sender.join(POLL_SECONDS)
+            yield None
+        if not answers:
+            raise failure_of(child, "dropped the connection")
+        return _decode(answers[0], answer_type)
+
     def close(self) -> None:
         """End the server, if one runs."""
         if self.child:
@@ -110,3 +153,14 @@ class LoopbackServer:
                 return response.status_code
         except httpx.HTTPError:
             return None
+
+
+def _decode(response: httpx.Response, answer_type: type[T]) -> T:
+    """Return a successful answer, or raise Refusal with the server's reason on one line."""
+    try:
+        if response.is_success:
+            return msgspec.json.decode(response.content, type=answer_type)
+        reason = msgspec.json.decode(response.content, type=_Refused).error.message
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        reason = f"it answered {response.status_code} with something that cannot be read"
+    raise Refusal(" ".join(tidy(reason[:_LONGEST_REASON]).split()).rstrip("."))

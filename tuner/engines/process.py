@@ -102,7 +102,7 @@ class Child:
     def send(self, line: str) -> None:
         """Write a line to an interactive child. If it has died, whoever waits for its reply will notice."""
         assert self._process.stdin
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):  # The latter comes if kill() has closed the pipe.
             self._process.stdin.write(line.encode() + b"\n")
             self._process.stdin.flush()
 

@@ -30,6 +30,11 @@ class Progress:
     tokens: float
     seconds: float
 
+    def __add__(self, more: "Progress | None") -> "Progress":
+        if more is None:
+            return self
+        return Progress(self.tokens + more.tokens, self.seconds + more.seconds)
+
 
 T = TypeVar("T")
 Job = Generator[Progress | None, None, T]
@@ -81,14 +86,14 @@ class Engine(Protocol):
     def load(self, config: Config) -> Job[LoadReport]:
         """Load the model with empty conversations, and return what llama.cpp says that it allocated."""
 
+    def warm_up(self, tokens: int) -> Job[Timing]:
+        """Process that many random tokens, with which no later prompt begins, and leave the conversations empty."""
+
     def read(self, tokens: int) -> Job[Timing]:
-        """Process that many new prompt tokens in each conversation."""
+        """Process a new turn of exactly that many tokens in each conversation."""
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
         """Generate in each conversation until either limit is reached."""
-
-    def clear(self) -> None:
-        """Start the conversations afresh."""
 
     def close(self) -> None:
         """End the child. The engine can load again afterwards."""

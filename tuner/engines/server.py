@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from tuner.core.knobs import Config
 from tuner.engines.completion import Completion
 from tuner.engines.loading import with_signs_of_life
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.process import Child
-from tuner.engines.prompts import PromptSource
-from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+from tuner.engines.protocol import LEAST_GENERATED, POLL_SECONDS, EngineFailure, Job, Progress, failure_of
+from tuner.engines.server_text import ServerTokeniser
+from tuner.engines.turns import Turns
 from tuner.llamacpp import log as llama_log
 from tuner.llamacpp.argv import trial_argv
 from tuner.llamacpp.log import LoadReport
@@ -19,15 +21,35 @@ from tuner.records.setup import Setup
 from tuner.records.trials import Buffers, Timing
 
 _MOST_ATTEMPTS = 5
+# From this attempt on, a grammar keeps the model to ASCII, so that it cannot write half of a character.
+_FIRST_ASCII_ATTEMPT = 3
+_ASCII_GRAMMAR = r"root ::= [\t\n -~]*"
+_MOST_REPLIES = 3  # in one step of generation
+_ROOM_FOR_A_TURN = 128  # tokens
+_SPARE_TOKENS = 4  # at the end of a context
+_ENOUGH_SHARE = 0.75  # of a step's tokens or seconds, after which no further reply is asked for
+_LEAST_SOUND_TOKENS = 16  # before the loops, to give a speed
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of a Completion that all users share."""
+
+    tokens: int
+    seconds: float = math.inf
+    may_end: bool = False
+    ends_at_loop: bool = False
+    fields: dict[str, object] = field(default_factory=dict)
 
 
 class ServerEngine:
     """Starts a llama-server for each load, and gives each user one of its slots."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, sitting: int = 0) -> None:
         self._setup = setup
-        self._prompts = PromptSource(setup.options.seed)
         self._server = LoopbackServer()
+        self._tokeniser = ServerTokeniser(self._server)
+        self._turns = Turns(setup, self._tokeniser, sitting)
         self._conversations: list[list[int]] = []
 
     @property
@@ -58,40 +80,53 @@ class ServerEngine:
         # Newer builds go on without an RPC server that they cannot reach, which would measure another placement.
         if log.rpc_failure:
             raise EngineFailure("crash", log.rpc_failure)
-        self.clear()
+        self._clear()
         return log.load_report
 
+    def warm_up(self, tokens: int) -> Job[Timing]:
+        self._conversations = [self._turns.random_tokens(tokens) for _ in self._conversations]
+        timing = yield from self._time_reading(new_tokens=0)
+        self._clear()
+        return timing
+
     def read(self, tokens: int) -> Job[Timing]:
+        # A conversation that has begun ends in a sampled token, which is not in the cache yet and is read too.
+        is_first = self.depth == 0
+        new_tokens = tokens if is_first else tokens - 1
         for conversation in self._conversations:
-            # A conversation that has begun ends in a sampled token, which is not in the cache yet and is read too.
-            new_tokens = tokens - 1 if conversation else tokens
-            conversation += self._prompts.tokens(self._setup.model.vocabulary, new_tokens)
-        length = self.depth
-        completions = yield from self._complete(tokens, 1, math.inf, lambda completion: completion.prompt)
-        reading = _mean_progress([completion.prompt for completion in completions])
-        if reading is None:
-            raise EngineFailure("crash", "gave no timings for the prompt")
-        seconds = reading.seconds
-        if len(completions) > 1:
-            # Several prompts wait for each other, which their own timings leave out.
-            seconds = max(completion.first_token_at for completion in completions) - completions[0].made_at
-        tokens_read = round(reading.tokens)
-        return Timing("pp", tokens_read, max(0, length - tokens_read), seconds)
+            conversation += yield from self._turns.exactly(new_tokens, is_first)
+        return (yield from self._time_reading(new_tokens))
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
+        """A reply that ends early or loops is followed by another turn and its reply. Only sound text is timed."""
         depth = self.depth
-        # The first token comes with the prompt and is not timed, so one more is asked for.
-        completions = yield from self._complete(1, tokens + 1, seconds, lambda completion: completion.generation)
-        generation = _mean_progress([completion.generation for completion in completions])
-        if generation is None:
+        sound = Progress(0, 0)
+        whole = Progress(0, 0)
+        has_looped = False
+        for number in range(1, _MOST_REPLIES + 1):
+            tokens_left = tokens - round(sound.tokens)
+            may_ask_again = number < _MOST_REPLIES and self._has_room_to_ask_again(tokens_left)
+            completions = yield from self._reply(tokens_left, seconds - sound.seconds, may_ask_again, whole)
+            whole += _mean_progress([completion.generation for completion in completions])
+            sound += _mean_progress([completion.before_loop or completion.generation for completion in completions])
+            has_looped = has_looped or completions[0].before_loop is not None
+            was_cut_short = completions[0].has_ended or completions[0].before_loop is not None
+            has_enough = sound.tokens >= _ENOUGH_SHARE * tokens or sound.seconds >= _ENOUGH_SHARE * seconds
+            if not (was_cut_short and may_ask_again) or (has_enough and sound.tokens >= LEAST_GENERATED):
+                break
+            room = self._room_beside(tokens - round(sound.tokens))
+            self._conversations[0] += yield from self._turns.follow_up(room)
+        only_looped = has_looped and sound.tokens < _LEAST_SOUND_TOKENS
+        timed = whole if only_looped else sound
+        if not timed.tokens:
             raise EngineFailure("crash", "generated nothing")
-        return Timing("tg", round(generation.tokens), depth, generation.seconds)
-
-    def clear(self) -> None:
-        self._conversations = [[] for _ in range(self._setup.workload.users)]
+        return Timing("tg", round(timed.tokens), depth, timed.seconds, looped=only_looped)
 
     def close(self) -> None:
         self._server.close()
+
+    def _clear(self) -> None:
+        self._conversations = [[] for _ in range(self._setup.workload.users)]
 
     def _argv(self, config: Config) -> list[str]:
         """Return the command that load() starts. The handoff's engine has its own."""
@@ -106,17 +141,50 @@ class ServerEngine:
             yield None
         return llama_log.parse(child.log).fit_breakdown(with_mtp)
 
-    def _complete(
-        self, unread: int, tokens: int, seconds: float, progress_of: Callable[[Completion], Progress | None]
-    ) -> Job[list[Completion]]:
-        """Have the server read the last `unread` tokens of every conversation and generate. Return the requests.
+    @property
+    def _judges_replies(self) -> bool:
+        """Several users must generate in step to be timed together, and after random tokens no reply is sound."""
+        return self._setup.workload.users == 1 and self._setup.workload.text != "random"
 
-        After random tokens a model may generate bytes that are not UTF-8, for which many builds fail the request. That
-        says nothing of the setting. So the speed until then counts, or else other tokens take the unread ones' place.
+    def _time_reading(self, new_tokens: int) -> Job[Timing]:
+        length = self.depth
+        completions = yield from self._complete(_Request(tokens=1), new_tokens, lambda completion: completion.prompt)
+        reading = _mean_progress([completion.prompt for completion in completions])
+        if reading is None:
+            raise EngineFailure("crash", "gave no timings for the prompt")
+        seconds = reading.seconds
+        if len(completions) > 1:
+            # Several prompts wait for each other, which their own timings leave out.
+            seconds = max(completion.first_token_at for completion in completions) - completions[0].made_at
+        tokens_read = round(reading.tokens)
+        return Timing("pp", tokens_read, max(0, length - tokens_read), seconds)
+
+    def _room_beside(self, reply_tokens: int) -> int:
+        return self._setup.workload.ctx - self.depth - reply_tokens - _SPARE_TOKENS
+
+    def _has_room_to_ask_again(self, reply_tokens: int) -> bool:
+        # The first reply may be as long as the second, and count for nothing.
+        return self._judges_replies and self._room_beside(2 * reply_tokens) >= _ROOM_FOR_A_TURN
+
+    def _reply(self, tokens: int, seconds: float, may_end: bool, earlier: Progress) -> Job[list[Completion]]:
+        """Have the server generate. The progress that is passed on includes that of the step's `earlier` replies."""
+        # The first token comes with the prompt and is not timed, so one more is asked for.
+        request = _Request(tokens + 1, seconds, may_end, ends_at_loop=self._judges_replies)
+        return (yield from self._complete(request, 0, lambda completion: earlier + completion.generation))
+
+    def _complete(
+        self, request: _Request, new_tokens: int, progress_of: Callable[[Completion], Progress | None]
+    ) -> Job[list[Completion]]:
+        """Have the server read what is new in every conversation and generate. Return the requests.
+
+        A model may generate bytes that are not UTF-8, for which many builds fail the request. That says nothing of the
+        setting. So the speed until then counts, or else other tokens take the place of the last `new_tokens`.
         """
         assert self.child
         for attempt in range(1, _MOST_ATTEMPTS + 1):
-            completions = yield from self._send_all(tokens, seconds, progress_of)
+            if attempt == _FIRST_ASCII_ATTEMPT:
+                request = replace(request, fields={**request.fields, "grammar": _ASCII_GRAMMAR})
+            completions = yield from self._send_all(request, progress_of)
             errors = [completion.error for completion in completions if completion.error]
             if not errors:
                 break
@@ -128,17 +196,21 @@ class ServerEngine:
             if attempt == _MOST_ATTEMPTS:
                 raise failure_of(self.child, errors[0])
             for conversation in self._conversations:
-                conversation[-unread:] = self._prompts.tokens(self._setup.model.vocabulary, unread)
+                if new_tokens:
+                    is_first = len(conversation) == new_tokens
+                    conversation[-new_tokens:] = yield from self._turns.exactly(new_tokens, is_first)
+                else:
+                    conversation[-1:] = self._turns.random_tokens(1)
         self._conversations = [completion.conversation for completion in completions]
         return completions
 
     def _send_all(
-        self, tokens: int, seconds: float, progress_of: Callable[[Completion], Progress | None]
+        self, request: _Request, progress_of: Callable[[Completion], Progress | None]
     ) -> Job[list[Completion]]:
         """Send every conversation at once, and return the requests when all have ended."""
         assert self._server.client
         completions = [
-            Completion(self._server.client, slot, conversation, tokens, seconds)
+            Completion(self._server.client, slot, conversation, **vars(request))
             for slot, conversation in enumerate(self._conversations)
         ]
         for completion in completions:

@@ -15,10 +15,9 @@ from tuner.core.errors import JobError
 from tuner.core.knobs import Config
 from tuner.engines import libllama
 from tuner.engines.libllama import BatchEntry
-from tuner.engines.prompts import PromptSource
 from tuner.engines.protocol import LEAST_GENERATED, POLL_SECONDS
 
-_WARM_UP_TOKENS = 2  # llama-server warms up with as many.
+_WARM_UP_TOKENS = [0, 0]  # llama-server warms up with as many.
 
 
 class Worker:
@@ -26,7 +25,7 @@ class Worker:
 
     def __init__(self, report_progress: Callable[[int, float], None]) -> None:
         self._report_progress = report_progress
-        self._prompts = PromptSource(seed=0)
+        self._sampled: dict[int, int] = {}  # the next token of each user
         self._weights: libllama.Weights | None = None
         self._context: libllama.Context | None = None
 
@@ -45,30 +44,45 @@ class Worker:
             self._weights = libllama.Weights(path, Config(**config))
         return log
 
-    def open_context(self, path: str, ctx: int, users: int, config: dict[str, Any]) -> list[str]:
+    def open_context(
+        self, path: str, ctx: int, users: int, config: dict[str, Any], samplers: dict[str, float]
+    ) -> list[str]:
         assert self._weights
+        self._sampled = {}
         if self._context:
             self._context.free()
         with libllama.sizes_logged() as log:
-            self._context = libllama.Context(self._weights, Config(**config), ctx, users)
-        self.read(0, _WARM_UP_TOKENS)
+            self._context = libllama.Context(self._weights, Config(**config), ctx, users, samplers)
+        self.read(0, [_WARM_UP_TOKENS] * users)
         return log
 
-    def read(self, depth: int, tokens: int) -> tuple[int, float]:
-        """Process a random prompt for each user, after `depth` tokens. Return the tokens per user and the seconds."""
+    def apply_template(self, messages: list[dict[str, str]]) -> str:
+        assert self._weights
+        return self._weights.apply_template(messages)
+
+    def tokenise(self, text: str, is_markup: bool, is_start: bool) -> list[int]:
+        assert self._weights
+        return self._weights.tokenise(text, is_markup, is_start)
+
+    def read(self, depth: int, prompts: list[list[int]]) -> tuple[int, float]:
+        """Process each user's prompt, after `depth` tokens. Return the tokens per user and the seconds."""
         context = self._context
         assert context and self._weights
         if depth == 0:
             context.clear()
         # llama-server, too, puts one user's prompt after the other's, and sends full batches.
         entries = []
-        for user in range(context.users):
-            for index, token in enumerate(self._prompts.tokens(self._weights.vocabulary, tokens)):
+        tokens = len(prompts[0])
+        for user, prompt in enumerate(prompts):
+            for index, token in enumerate(prompt):
                 entries.append(BatchEntry(user, token, depth + index, needs_logits=index == tokens - 1))
         seconds = 0.0
         for start in range(0, len(entries), context.batch_size):
             batch = entries[start : start + context.batch_size]
             seconds += context.process(batch)
+            for index, entry in enumerate(batch):
+                if entry.needs_logits:
+                    self._sampled[entry.user] = context.sample(index)
             self._report_progress((start + len(batch)) // context.users, seconds)
         return tokens, seconds
 
@@ -76,7 +90,6 @@ class Worker:
         """Generate for all users together until either limit. Return the tokens per user and the seconds."""
         context = self._context
         assert context and self._weights
-        last_tokens = self._prompts.tokens(self._weights.vocabulary, context.users)
         generated = 0
         elapsed = 0.0
         reported_at = 0.0
@@ -84,9 +97,9 @@ class Worker:
         while generated < tokens and (generated < LEAST_GENERATED or elapsed < seconds):
             position = depth + generated
             context.process(
-                [BatchEntry(user, token, position, needs_logits=True) for user, token in enumerate(last_tokens)]
+                [BatchEntry(user, token, position, needs_logits=True) for user, token in self._sampled.items()]
             )
-            last_tokens = [context.sample(user) for user in range(context.users)]
+            self._sampled = {user: context.sample(index) for index, user in enumerate(self._sampled)}
             generated += 1
             elapsed = time.perf_counter() - began
             if elapsed - reported_at > POLL_SECONDS:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from tuner.core.knobs import KNOBS, Config
 from tuner.llamacpp.fixed_flags import CPU_ONLY, kept_options
-from tuner.llamacpp.flags import Option, words_of
+from tuner.llamacpp.flags import Option, last_values, parse, words_of
 from tuner.llamacpp.placement import devices_of, is_remote
 from tuner.llamacpp.split_modes import split_mode
 from tuner.records.engine_info import Ability, Dialect
 from tuner.records.setup import Setup
 
 _TRACE_LOG_LEVEL = "4"  # buffer sizes are logged from this level on
+_TEXT_DEPENDENT_FLAGS = {"--spec-type", "--spec-default", "--model-draft", "--moe-cache-mib"}
 
 
 def flag_for(knob: str, dialect: Dialect) -> str | None:
@@ -96,6 +97,11 @@ def trial_argv(setup: Setup, config: Config, fit: bool = False) -> list[str]:
     if dialect.can(Ability.TRACE_LOG):
         argv += ["-lv", _TRACE_LOG_LEVEL]
     return argv
+
+
+def speed_depends_on_text(argv: Sequence[str]) -> bool:
+    """Returns whether a command drafts or caches experts, so that predictable text makes it faster."""
+    return not _TEXT_DEPENDENT_FLAGS.isdisjoint(last_values(parse(argv)))
 
 
 def _needs_cpu_only(setup: Setup) -> bool:

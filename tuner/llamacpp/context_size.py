@@ -112,9 +112,8 @@ def longest_context(options: Options, model: Model | None) -> int:
 
 def _workload(options: Options, model: Model | None, ctx: int | None, users: int | None) -> Workload:
     longest = longest_context(options, model)
-    return make_workload(
-        longest, options.preset, ctx, users, options.prompt_tokens, options.gen_tokens, options.cached_tokens
-    )
+    lengths = options.prompt_tokens, options.gen_tokens, options.cached_tokens
+    return make_workload(longest, options.preset, ctx, users, *lengths, text=options.text_kind)
 
 
 def _yarn_stretch(given: dict[str, str]) -> float:

@@ -174,9 +174,7 @@ class Runner:
         cores = CoreWatch(machine.cpu, engine.child.pid if engine.child else None)
         for step in request.steps:
             timing = yield from self._time(step, request)
-            if step.warm_up:
-                engine.clear()
-            else:
+            if not step.warm_up:
                 measured.timings.append(timing)
                 measured.depth = engine.depth
             request.on_timed(timing, step.warm_up)
@@ -184,7 +182,9 @@ class Runner:
         measured.crowded = cores.were_contended()
 
     def _time(self, step: Step, request: TrialRequest) -> Watched[Timing]:
-        if step.phase == "pp":
+        if step.warm_up:
+            job = self._engine.warm_up(step.tokens)
+        elif step.phase == "pp":
             job = self._engine.read(step.tokens)
         else:
             job = self._engine.generate(step.tokens, step.seconds)

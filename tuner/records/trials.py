@@ -55,6 +55,7 @@ class Timing:
     seconds: float
     at: float = 0.0  # when it ended, in seconds since the session began
     request: int | None = None  # the index of the workload's request that it stands for
+    looped: bool = False  # every reply only repeated itself, so that nothing else could be timed
 
 
 @dataclass(frozen=True)

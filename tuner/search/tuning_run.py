@@ -7,7 +7,7 @@ from dataclasses import replace
 from tuner.core.control import Control
 from tuner.core.knobs import Config
 from tuner.engines.embedded import EmbeddedEngine
-from tuner.engines.protocol import POLL_SECONDS
+from tuner.engines.protocol import POLL_SECONDS, Engine
 from tuner.engines.remote import first_unreachable
 from tuner.engines.server import ServerEngine
 from tuner.events import BestSoFar, Notice, Paused, TrialEnded, TrialStarted
@@ -45,7 +45,8 @@ class TuningRun:
         self.vram_loss: VramLoss | None = None
         # Trials are compared only within one sitting, which ends at each pause and each resumption.
         self.sitting = 1 + max((trial.sitting for trial in state.trials), default=-1)
-        self._engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
+        engine_class = ServerEngine if setup.engine.kind == "server" else EmbeddedEngine
+        self._engine: Engine = engine_class(setup, self.sitting)
         self._runner = Runner(setup, self._engine, clock, control)
         self._failures_in_a_row = 0
         state.memory.learn_room({device.name: device.free_mib for device in setup.engine.devices})

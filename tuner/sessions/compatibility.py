@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tuner.core.errors import JobError
+from tuner.llamacpp.argv import speed_depends_on_text
 from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.llamacpp.placement import is_remote
 from tuner.llamacpp.variables import selects_devices
@@ -78,7 +79,18 @@ def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Tr
     Those sessions were run on this machine, and differ from `setup` at most in their requests and their goal.
     """
     others = (session for session in alike_sessions(store, setup) if session.id != own_id)
+    others = (session for session in others if holds_for_text(session, setup))
     return [session.trials for session in itertools.islice(others, _MOST_EARLIER_SESSIONS)]
+
+
+def holds_for_text(session: Session, setup: Setup) -> bool:
+    """Returns whether the session's timings hold for the kind of text that `setup` has."""
+    kinds = {session.setup.workload.text, setup.workload.text}
+    if len(kinds) == 1 and "own" not in kinds:  # the user's file may have been another
+        return True
+    if "random" in kinds and setup.model.is_moe:  # random tokens use too few of the experts
+        return False
+    return not any(speed_depends_on_text(trial.argv) for trial in session.trials)
 
 
 def alike_sessions(store: Store, setup: Setup) -> Iterator[Session]:
@@ -104,7 +116,8 @@ def warm_start_of(session: Session) -> list[list[Trial]]:
 def _has_same_conditions(earlier: Setup, setup: Setup) -> bool:
     if differences(earlier, setup) or _hidden_setting_differences(earlier, setup):
         return False
-    has_same_workload = replace(earlier.workload, requests=()) == replace(setup.workload, requests=())
+    workload = setup.workload
+    has_same_workload = replace(earlier.workload, requests=workload.requests, text=workload.text) == workload
     # A resumed session cannot use trials that set a knob which it does not have.
     has_known_knobs = set(earlier.knobs) <= set(setup.knobs)
     return has_same_workload and has_known_knobs and earlier.fixed.kept == setup.fixed.kept

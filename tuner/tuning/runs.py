@@ -145,7 +145,9 @@ def _go_on(
             raise InputError(
                 f"Session {session.id} cannot be resumed, as the {' and the '.join(changed)} changed. Tune afresh."
             )
-        setup = replace(setup, reserve_mib=before.reserve_mib)
+        # A session that began on random tokens goes on with them, so that its timings can be compared.
+        workload = replace(setup.workload, text=before.workload.text)
+        setup = replace(setup, workload=workload, reserve_mib=before.reserve_mib)
         earlier = earlier_trials(store, setup, session.id) if setup.options.use_earlier_sessions else []
         if chosen is None and session.result and session.result.chosen:
             chosen = session.result.config

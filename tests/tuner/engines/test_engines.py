@@ -43,8 +43,9 @@ def test_a_conversation_grows_without_being_read_again(engine_for, users):
     first, reply, second = finish(engine.read(200)), finish(engine.generate(10, 60)), finish(engine.read(50))
     assert [(timing.phase, timing.tokens) for timing in (first, reply, second)] == [("pp", 200), ("tg", 10), ("pp", 50)]
     assert 210 <= second.depth <= 212
-    engine.clear()
-    assert finish(engine.read(200)).depth == 0
+    assert finish(engine.warm_up(20)).tokens == 20
+    again = finish(engine.read(200))
+    assert (again.tokens, again.depth) == (200, 0)
 
 
 @pytest.mark.slow

@@ -48,8 +48,8 @@ def test_going_on_keeps_the_workload_and_the_file_stays_sound(name, sample, real
     session = imported(file_of(name))
     before = session.setup
     now = prepare(replace(before.options, model=sample, server=real_server), knobs=before.knobs)
-    assert now.workload == before.workload
-    now = replace(now, model=before.model, engine=before.engine)
+    assert replace(now.workload, text="random") == before.workload
+    now = replace(now, workload=before.workload, model=before.model, engine=before.engine)
     result = replace(session.result, argv=export_argv(now, session.result.config))
     events = tuner.events
     check_events([events.Started(0, "id", before), events.Started(1, "id", now), events.Finished(2, result)])

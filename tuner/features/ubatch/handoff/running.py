@@ -12,6 +12,7 @@ from tuner.core.knobs import Config
 from tuner.core.text import tidy
 from tuner.core.units import MIB
 from tuner.engines.completion import Completion
+from tuner.engines.loopback import Refusal
 from tuner.engines.prompts import PromptSource
 from tuner.engines.protocol import EngineFailure, Job
 from tuner.engines.remote import addresses_for
@@ -20,7 +21,7 @@ from tuner.events import Notice
 from tuner.features.ubatch.analysis import replay_for_prompt
 from tuner.features.ubatch.handoff.choosing import Candidates
 from tuner.features.ubatch.handoff.records import Command, Handoff, HandoffOptions, Reply, Round
-from tuner.features.ubatch.handoff.slots import Refusal, SlotEngine, slot_argv
+from tuner.features.ubatch.handoff.slots import SlotEngine, slot_argv
 from tuner.llamacpp.gpu_matching import match_gpus
 from tuner.llamacpp.variables import harmless_variables
 from tuner.measure.clock import Clock

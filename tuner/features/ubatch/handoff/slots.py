@@ -1,19 +1,13 @@
 """A llama-server that reads the user's own text, and saves its first slot for another server to restore."""
 
-import contextlib
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-import httpx
-import msgspec
 
 from tuner.core.knobs import Config
-from tuner.core.text import tidy
 from tuner.engines.completion import Completion
+from tuner.engines.loopback import Refusal
 from tuner.engines.protocol import POLL_SECONDS, Job, Progress, failure_of
 from tuner.engines.server import ServerEngine
 from tuner.llamacpp.argv import server_argv
@@ -23,41 +17,16 @@ from tuner.llamacpp.log import LoadReport
 from tuner.records.engine_info import Ability
 from tuner.records.setup import Setup
 
-T = TypeVar("T")
 _SLOT_FILE = {"filename": "prompt"}
-_LONGEST_REASON = 200
 # Both flags keep copies of a prompt to go back to. Nothing goes back here, and checkpoints would swell the saved slot.
 _COPYING_FLAGS = {"--cache-ram": Ability.PROMPT_CACHE, "--ctx-checkpoints": Ability.CHECKPOINTS}
 
 
-class Refusal(Exception):
-    """The server is running, but refused a request. The message is the server's own."""
-
-
-# These classes mirror the JSON of llama-server's answers.
-@dataclass(frozen=True)
-class _Templated:
-    prompt: str
-
-
-@dataclass(frozen=True)
-class _Tokenised:
-    tokens: list[int]
-
-
 @dataclass(frozen=True)
 class _Saved:
+    """llama-server's answer to saving a slot."""
+
     n_written: int
-
-
-@dataclass(frozen=True)
-class _Error:
-    message: str
-
-
-@dataclass(frozen=True)
-class _Refused:
-    error: _Error
 
 
 def slot_argv(setup: Setup, config: Config) -> list[str]:
@@ -86,20 +55,19 @@ class SlotEngine(ServerEngine):
     def tokenise(self, text: str, as_chat: bool) -> Job[list[int]]:
         """Return the text's tokens. With `as_chat`, it first becomes a user's message in the chat template."""
         if as_chat:
-            messages = [{"role": "user", "content": text.rstrip()}]
-            templated = yield from self._post("/apply-template", {"messages": messages}, _Templated)
-            text = templated.prompt
-        tokenised = yield from self._post("/tokenize", {"content": text, "add_special": True}, _Tokenised)
-        return tokenised.tokens
+            text = yield from self._tokeniser.apply_template([{"role": "user", "content": text.rstrip()}])
+            if not text:
+                raise Refusal("the chat template cannot be applied")
+        return (yield from self._tokeniser.tokenise(text, is_markup=True, is_start=True))
 
     def save(self) -> Job[int]:
         """Save the slot, and return the number of bytes written."""
-        saved = yield from self._post("/slots/0?action=save", _SLOT_FILE, _Saved)
+        saved = yield from self._server.post("/slots/0?action=save", _SLOT_FILE, _Saved)
         return saved.n_written
 
     def restore(self) -> Job[None]:
         """Restore the slot that this server or an earlier one saved."""
-        yield from self._post("/slots/0?action=restore", _SLOT_FILE, object)
+        yield from self._server.post("/slots/0?action=restore", _SLOT_FILE, object)
 
     def complete(
         self,
@@ -123,34 +91,3 @@ class SlotEngine(ServerEngine):
 
     def _argv(self, config: Config) -> list[str]:
         return [*slot_argv(self._setup, config), "--slot-save-path", str(self._folder)]
-
-    def _post(self, path: str, body: dict[str, Any], answer_type: type[T]) -> Job[T]:
-        """Send a request from another thread, so that this job can yield meanwhile, and return its answer."""
-        client = self._server.client
-        child = self.child
-        assert client and child
-        answers: list[httpx.Response] = []
-
-        def send() -> None:
-            with contextlib.suppress(httpx.HTTPError, RuntimeError, OSError):
-                answers.append(client.post(path, json=body, timeout=None))
-
-        sender = threading.Thread(target=send, daemon=True)
-        sender.start()
-        while sender.is_alive():
-            sender.join(POLL_SECONDS)
-            yield None
-        if not answers:
-            raise failure_of(child, "dropped the connection")
-        return _decode(answers[0], answer_type)
-
-
-def _decode(response: httpx.Response, answer_type: type[T]) -> T:
-    """Return a successful answer, or raise Refusal with the server's reason on one line."""
-    try:
-        if response.is_success:
-            return msgspec.json.decode(response.content, type=answer_type)
-        reason = msgspec.json.decode(response.content, type=_Refused).error.message
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        reason = f"it answered {response.status_code} with something that cannot be read"
-    raise Refusal(" ".join(tidy(reason[:_LONGEST_REASON]).split()).rstrip("."))

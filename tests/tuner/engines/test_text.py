@@ -1,0 +1,159 @@
+"""The text that trials read, and what is made of replies that loop or end early."""
+
+import contextlib
+import json
+from collections import Counter
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from benchmarks.harness import finish
+from tuner import Config, Options
+from tuner.engines.embedded import EmbeddedEngine
+from tuner.engines.loops import loop_start
+from tuner.engines.server import ServerEngine
+from tuner.engines.turns import Turns
+from tuner.engines.writing import Writer
+from tuner.search.preparation import prepare
+
+KINDS = ["prose", "code", "edit", "document"]
+CONFIG = Config(threads=1, batch_threads=1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_long_text_does_not_repeat_itself(kind):
+    writer = Writer(kind, "0")
+    words = writer.passages(200_000).split()
+    stretches = Counter(zip(*(words[start:] for start in range(20)), strict=False))
+    assert len(stretches) > 0.995 * stretches.total()
+    tasks = [writer.task() for _ in range(200)]
+    assert len(set(tasks)) == 200
+    assert "$" not in "".join(words + tasks)
+
+
+def test_the_code_is_python():
+    for file in Writer("code", "0").passages(20_000).split("```python\n")[1:]:
+        compile(file.partition("```")[0], "passage", "exec")
+
+
+class Letters:
+    """A vocabulary with a token for each character."""
+
+    def __init__(self, template):
+        self._template = template
+
+    def apply_template(self, messages):
+        yield None
+        return self._template(messages)
+
+    def tokenise(self, text, is_markup=False, is_start=False):
+        yield None
+        return list(map(ord, "^" * is_start + text))
+
+
+def tagged(messages):
+    return "".join(f"<{message['role']}>{message['content']}</>" for message in messages) + "<assistant>"
+
+
+@pytest.fixture
+def setup(sample):
+    return prepare(Options(model=str(sample), ctx=2048, engine="embedded"))
+
+
+def text_of(job):
+    return "".join(map(chr, finish(job)))
+
+
+@pytest.mark.slow
+def test_turns_are_in_the_template_exact_and_new(setup):
+    turns = Turns(setup, Letters(tagged))
+    first, second = text_of(turns.exactly(900, True)), text_of(turns.exactly(300, False))
+    assert first.startswith("^<user>") and second.startswith("</><user>")
+    assert all(turn.endswith(".</><assistant>") and "Enough of my notes" in turn for turn in (first, second))
+    assert [len(finish(turns.exactly(count, count % 2))) for count in range(200)] == list(range(200))
+    assert text_of(Turns(setup, Letters(tagged)).exactly(900, True)) == first
+    assert text_of(Turns(setup, Letters(tagged), sitting=1).exactly(900, True)) != first
+    assert text_of(Turns(setup, Letters(lambda _: "")).exactly(900, True)).endswith("\n\nAssistant:")
+
+    old = replace(setup, workload=replace(setup.workload, text="random"))
+    assert len(finish(Turns(old, tokeniser=None).exactly(50, True))) == 50
+
+
+@pytest.mark.slow
+def test_both_engines_read_the_same_tokens(setup, real_server):
+    on_server = prepare(replace(setup.options, engine="server", server=str(real_server)))
+    prompts = []
+    for engine in (EmbeddedEngine(setup), ServerEngine(on_server)):
+        with contextlib.closing(engine):
+            finish(engine.load(CONFIG))
+            prompts.append([finish(engine._turns.exactly(600, is_first)) for is_first in (True, False)])
+    assert prompts[0] == prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "start"),
+    [
+        (list(range(300)), None),
+        ([*range(50), *[7] * 20], None),
+        ([*range(50), *[7] * 40], 51),
+        ([*range(50), *list(range(100, 112)) * 4], 62),
+        ([*range(80), *range(80)], None),  # printing a file again is no loop
+        (list(range(80)) * 3, 80),
+    ],
+)
+def test_loops_are_told_from_repeated_lines(tokens, start):
+    assert loop_start(tokens) == start
+
+
+def stream_of(tokens, ends):
+    """A reply in which a new token takes 10 ms, and one that has come before takes 1 ms, as if it were drafted."""
+    lines, elapsed = [], 0
+    for count, token in enumerate(tokens, start=1):
+        elapsed += 1 if token in tokens[: count - 1] else 10
+        timings = {"prompt_n": 1, "prompt_ms": 1, "predicted_n": count, "predicted_ms": elapsed}
+        lines.append({"tokens": [token], "timings": timings})
+    lines.append({"stop": True, "stop_type": "eos" if ends else "limit", "timings": timings})
+    return httpx.Response(200, content="".join(f"data: {json.dumps(line)}\n\n" for line in lines))
+
+
+@pytest.fixture
+def generate_with(sample, real_server, monkeypatch):
+    """Time 100 tokens from a model that gives these replies, and then a sound one."""
+
+    def generate(*replies):
+        send, bodies, replies = httpx.HTTPTransport.handle_request, [], list(replies)
+
+        def handle(transport, request):
+            if request.url.path != "/completion":
+                return send(transport, request)
+            bodies.append(json.loads(request.content))
+            most = bodies[-1]["n_predict"]
+            reply = replies.pop(0) if replies else list(range(500, 900))
+            return stream_of(reply[:most], ends=len(reply) < most)
+
+        setup = prepare(Options(model=str(sample), ctx=2048, server=str(real_server)))
+        with contextlib.closing(ServerEngine(setup)) as engine:
+            finish(engine.load(CONFIG))
+            finish(engine.read(100))
+            monkeypatch.setattr(httpx.HTTPTransport, "handle_request", handle)
+            return finish(engine.generate(100, 60)), bodies
+
+    return generate
+
+
+def test_a_reply_that_ends_early_is_followed_by_another_question(generate_with):
+    timing, bodies = generate_with([2], list(range(300, 321)))
+    assert (timing.tokens, timing.seconds, timing.looped) == (100, pytest.approx(1.0), False)
+    assert [body["ignore_eos"] for body in bodies] == [False, False, True]
+    assert len(bodies[1]["prompt"]) > len(bodies[0]["prompt"]) + 50
+
+
+def test_a_loop_is_not_timed(generate_with):
+    timing, _ = generate_with([*range(300, 320), *[400, 401, 402] * 50])
+    assert (timing.tokens, timing.seconds, timing.looped) == (100, pytest.approx(1.0), False)
+
+
+def test_replies_that_only_loop_are_marked(generate_with):
+    timing, bodies = generate_with(*[[400] * 200] * 3)
+    assert timing.looped and len(bodies) == 3
