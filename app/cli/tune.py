@@ -64,6 +64,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     use.add_argument("--gen-tokens", type=int, metavar="N", help="... and this long a reply")
     use.add_argument("--cached-tokens", type=int, metavar="N", help="... on top of this many tokens already cached")
     use.add_argument("--users", type=int, metavar="N", help="requests served at once")
+    use.add_argument("--text-kind", choices=get_args(TextChoice), help="what trials ask for (default: the preset's)")
+    use.add_argument("--text", metavar="FILE", help="your own prompts: plain text, or JSON Lines of chat requests")
     search = parser.add_argument_group("the search")
     search.add_argument(
         "--goal", choices=get_args(Goal), default="request", help="the quickest request, generation or prompt"
@@ -94,7 +96,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_engine(search)
     search.add_argument("--cpu-only", action="store_true", help="use no GPU; needed where no engine can use your card")
     search.add_argument("--fresh", action="store_true", help="ignore what earlier sessions learnt")
-    search.add_argument("--text-kind", choices=get_args(TextChoice), help="what trials ask for (default: the preset's)")
     search.add_argument("--seed", type=int, default=0, metavar="N", help="from which the prompts are written")
     add_budget(parser)
     add_rpc(parser)
@@ -130,6 +131,7 @@ def run(arguments: Namespace) -> int:
         use_earlier_sessions=not arguments.fresh,
         seed=arguments.seed,
         text_kind=arguments.text_kind,
+        text_file=arguments.text,
     )
     with stopped_by_signals() as control:
         if pid is None:

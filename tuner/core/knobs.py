@@ -385,18 +385,16 @@ FIRST_KNOBS = (
     "ngl", "ncmoe", "ncffn", "ubatch", "batch", "threads", "batch_threads", "flash_attn", "load_mode",
     "cache_type_k", "cache_type_v", "devices", "split",
 )  # fmt: skip
-# Fields that later releases added to other records, each with the value that it has in an older session.
-_LATER_FIELDS: list[tuple[str, object]] = [("text", "random"), ("looped", False)]
 
 
 def json_fields(record: Any) -> dict[str, Any]:
     """Does what `dataclasses.asdict` does, but a Config in the record shows a later knob only where that is set.
 
-    So the JSON of a stored session stays the same when knobs are added, and likewise for later fields.
+    So the JSON of a stored session stays the same when knobs are added.
     """
 
     def as_dict(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-        found = dict(item for item in fields if item not in _LATER_FIELDS)
+        found = dict(fields)
         if found.keys() != KNOBS.keys():
             return found
         return {name: value for name, value in found.items() if name in FIRST_KNOBS or value is not None}

@@ -82,6 +82,7 @@ class Options:
         use_earlier_sessions: Start from what sessions of the same model on this machine learnt.
         seed: The seed from which the prompts are written.
         text_kind: What trials ask for: "prose", "code", "edit" or "document". The default is the preset's.
+        text_file: The path of the user's own prompts for trials: plain text, or JSON Lines of chat requests.
     """
 
     model: str
@@ -106,6 +107,7 @@ class Options:
     use_earlier_sessions: bool = True
     seed: int = 0
     text_kind: TextChoice | None = None
+    text_file: str | None = None
 
     def __post_init__(self) -> None:
         # Values among the flags may be numbers, as in ["--top-k", 20]. What can be no word is left to be refused.

@@ -5,16 +5,8 @@ from typing import Literal
 
 from tuner.core.errors import InputError, require_within
 
-# What the prompts of trials hold. "own" is the user's file, and "random" the tokens that older sessions read.
-TextKind = Literal["prose", "code", "edit", "document", "own", "random"]
-TEXT_NAMES: dict[TextKind, str] = {
-    "prose": "prose",
-    "code": "writing code",
-    "edit": "editing a file",
-    "document": "answering from a document",
-    "own": "your own prompts",
-    "random": "random tokens",
-}
+# What the prompts of trials hold. Sessions of the first release read random tokens.
+TextKind = Literal["prose", "code", "edit", "document", "random"]
 MIN_CONTEXT = 64
 MAX_CONTEXT = 1 << 24
 MAX_USERS = 256

@@ -83,6 +83,9 @@ class EmbeddedEngine:
         return timing
 
     def read(self, tokens: int) -> Job[Timing]:
+        assert self.child
+        if self._setup.options.text_file:
+            self.child.is_output_private = True
         prompts = []
         for _ in range(self._setup.workload.users):
             prompts.append((yield from self._turns.exactly(tokens, is_first=self.depth == 0)))

@@ -55,12 +55,16 @@ def failure_of(child: Child, symptom: str = "") -> EngineFailure:
     child.kill()
     # Only the log can tell running out of memory from any other crash.
     log = llama_log.parse(child.log)
+    outcome: Outcome = "out_of_memory" if log.out_of_memory else "crash"
+    if child.is_output_private:
+        ending = "failed a request" if exit_code is None else f"ended with {describe_exit(exit_code)}"
+        return EngineFailure(outcome, f"{ending}; its words are left out, as they may quote your prompt")
     if log.out_of_memory:
-        return EngineFailure("out_of_memory", log.out_of_memory.line)
+        return EngineFailure(outcome, log.out_of_memory.line)
     if exit_code is not None:
         symptom = f"ended with {describe_exit(exit_code)}"
     causes = [symptom, log.error_line]
-    return EngineFailure("crash", ": ".join(cause for cause in causes if cause))
+    return EngineFailure(outcome, ": ".join(cause for cause in causes if cause))
 
 
 class Engine(Protocol):

@@ -13,7 +13,7 @@ from tuner.engines.protocol import LEAST_GENERATED, POLL_SECONDS, EngineFailure,
 from tuner.engines.server_text import ServerTokeniser
 from tuner.engines.turns import Turns
 from tuner.llamacpp import log as llama_log
-from tuner.llamacpp.argv import trial_argv
+from tuner.llamacpp.argv import speed_depends_on_text, trial_argv
 from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.split_modes import split_mode
 from tuner.llamacpp.variables import trial_variables
@@ -51,6 +51,7 @@ class ServerEngine:
         self._tokeniser = ServerTokeniser(self._server)
         self._turns = Turns(setup, self._tokeniser, sitting)
         self._conversations: list[list[int]] = []
+        self._gains_from_loops = False  # whether the running server is faster on a reply that repeats itself
 
     @property
     def child(self) -> Child | None:
@@ -81,6 +82,7 @@ class ServerEngine:
         if log.rpc_failure:
             raise EngineFailure("crash", log.rpc_failure)
         self._clear()
+        self._gains_from_loops = speed_depends_on_text([*self._argv(config), *(self._setup.config_flags or ())])
         return log.load_report
 
     def warm_up(self, tokens: int) -> Job[Timing]:
@@ -90,6 +92,9 @@ class ServerEngine:
         return timing
 
     def read(self, tokens: int) -> Job[Timing]:
+        assert self.child
+        if self._setup.options.text_file:
+            self.child.is_output_private = True
         # A conversation that has begun ends in a sampled token, which is not in the cache yet and is read too.
         is_first = self.depth == 0
         new_tokens = tokens if is_first else tokens - 1
@@ -116,11 +121,13 @@ class ServerEngine:
                 break
             room = self._room_beside(tokens - round(sound.tokens))
             self._conversations[0] += yield from self._turns.follow_up(room)
-        only_looped = has_looped and sound.tokens < _LEAST_SOUND_TOKENS
-        timed = whole if only_looped else sound
-        if not timed.tokens:
+        if has_looped and sound.tokens < _LEAST_SOUND_TOKENS:
+            if self._gains_from_loops:
+                raise EngineFailure("looped", "drafting or an expert cache would make such replies look too fast")
+            sound = whole  # Each token costs about the same here, so a model that always loops can still be tuned.
+        if not sound.tokens:
             raise EngineFailure("crash", "generated nothing")
-        return Timing("tg", round(timed.tokens), depth, timed.seconds, looped=only_looped)
+        return Timing("tg", round(sound.tokens), depth, sound.seconds)
 
     def close(self) -> None:
         self._server.close()

@@ -1,14 +1,18 @@
 """The turns of a trial's conversations: real text in the model's chat template, cut to an exact number of tokens."""
 
+import functools
+from collections import deque
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from tuner.engines.own_prompts import read_prompts
 from tuner.engines.prompts import PromptSource
 from tuner.engines.protocol import Job
 from tuner.engines.writing import Writer
 from tuner.records.setup import Setup
 
 Message = dict[str, str]  # a role and a content
+Cuttable = TypeVar("Cuttable", str, list[int])
 
 # The template is applied to these words once, to learn what it puts around a message.
 _QUESTION = "QUESTIONGOESHERE"
@@ -18,6 +22,7 @@ _FOLLOW_UP = "FOLLOWUPGOESHERE"
 _PLAIN_FRAME = ("User: ", "\n\nAssistant:", "\n\nUser: ")
 _CHARACTERS_PER_TOKEN = 4
 _MOST_CHARACTERS_AT_ONCE = 50_000
+_NEW_SHARE = 0.05  # of a turn at least is our own text, so that it is new even if the user gave only one prompt
 
 
 class Tokeniser(Protocol):
@@ -51,6 +56,7 @@ class Turns:
         self._writer = Writer(setup.workload.text, f"{setup.options.seed} {sitting}")
         self._random_prompts = PromptSource(setup.options.seed)
         self._frame: _Frame | None = None
+        self._own_prompts_asked = 0  # in the present conversation
 
     def exactly(self, count: int, is_first: bool) -> Job[list[int]]:
         """Return a turn of that many tokens: a task, after as much other text as it takes."""
@@ -62,18 +68,44 @@ class Turns:
         if room <= 0:
             # The template alone would fill so short a turn, and would be the same every time.
             return (yield from self._filling(count))
-        task = yield from self._tokeniser.tokenise(self._writer.task())
+        if is_first:
+            self._own_prompts_asked = 0
+        task = yield from self._task(room)
         filling = yield from self._filling(room - len(task))
-        return [*start, *filling, *task[-room:], *frame.closing]
+        return [*start, *filling, *task, *frame.closing]
 
     def follow_up(self, most: int) -> Job[list[int]]:
         """Return a further turn that is only a task, of at most that many tokens."""
         frame = yield from self._learn_frame()
-        task = yield from self._tokeniser.tokenise(self._writer.task())
+        task = yield from self._task(max(1, most - len(frame.between) - len(frame.closing)))
         return [*frame.between, *task, *frame.closing][-most:]
 
     def random_tokens(self, count: int) -> list[int]:
         return self._random_prompts.tokens(self._setup.model.vocabulary, count)
+
+    @functools.cached_property
+    def _own_prompts(self) -> deque[str]:
+        """The user's prompts, the next one first. They are read only once a trial needs them."""
+        path = self._setup.options.text_file
+        return deque(read_prompts(path) if path else [])
+
+    def _task(self, most: int) -> Job[list[int]]:
+        """Return what the model is asked, in at most that many tokens."""
+        prompts = self._own_prompts
+        if not prompts:
+            tokens = yield from self._tokeniser.tokenise(self._writer.task())
+            return tokens[-most:]
+        if self._own_prompts_asked == len(prompts):
+            # Asked the same again, a model would repeat its reply, which drafting guesses far too well.
+            text = self._writer.request_to_go_on()
+        else:
+            text = prompts[0]
+            prompts.rotate(-1)
+            self._own_prompts_asked += 1
+        most -= int(_NEW_SHARE * most)
+        # The text is cut first, since it may be far longer than any context.
+        tokens = yield from self._tokeniser.tokenise(_both_ends(text, 4 * _CHARACTERS_PER_TOKEN * most))
+        return _both_ends(tokens, most)
 
     def _filling(self, count: int) -> Job[list[int]]:
         """Return that many tokens of text, which end with a whole passage."""
@@ -106,3 +138,11 @@ class Turns:
         if not (question and follow_up):
             return _PLAIN_FRAME
         return opening, closing, between
+
+
+def _both_ends(whole: Cuttable, most: int) -> Cuttable:
+    """Cut out the middle if it is too long, because the instruction may stand at either end."""
+    if len(whole) <= most:
+        return whole
+    head = most // 2
+    return whole[:head] + whole[head - most :]

@@ -41,6 +41,10 @@ class Writer:
         self._tasks_given.add(task)
         return task
 
+    def request_to_go_on(self) -> str:
+        """Return a follow-up that suits any earlier reply."""
+        return self._draw("go_on", {})
+
     def _draw(self, name: str, kept: dict[str, str]) -> str:
         """Return an entry of that list, filled in. `kept` holds the entries that last for the whole passage."""
         if name[0].isupper():

@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 from tuner.core.errors import InputError
 from tuner.core.files import save
-from tuner.core.knobs import json_fields
 from tuner.core.options import FileFormat
 from tuner.core.paths import AnyPath
 from tuner.exports import compose, llama_swap, ollama, own_file, python_arguments, router, summary, systemd, trial_table
@@ -97,7 +96,7 @@ def report(session: Session) -> dict[str, Any]:
         "warnings": list(warnings_of(session)),
         "model": {"path": setup.model.path, "name": setup.model.name},
         "engine": {"kind": setup.engine.kind, "version": setup.engine.version},
-        "workload": json_fields(setup.workload),
+        "workload": asdict(setup.workload),
     }
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from tuner.core.control import Control
 from tuner.core.knobs import Config
 from tuner.engines.loading import with_signs_of_life
+from tuner.engines.process import Child
 from tuner.engines.protocol import POLL_SECONDS, Engine, EngineFailure, Job
 from tuner.hardware import nvml
 from tuner.hardware.disturbances import CoreWatch
@@ -134,7 +135,7 @@ class Runner:
         _LOG.info(
             "Trial %d (%s) with %s: %s %s", request.number, request.role, request.config.describe(), outcome, detail
         )
-        log = "\n".join(engine.child.log.splitlines()[-_LOG_LINES:]) if engine.child else ""
+        log = _log_to_keep(engine.child)
         idle_free_before = self._idle_free
         if outcome != "ok" or not engine.holds_weights_for(request.config):
             self._unload()
@@ -242,6 +243,14 @@ class Runner:
 
 def _has_changed(free_before: dict[int, float], free_after: dict[int, float]) -> bool:
     return any(abs(mib - free_before.get(index, mib)) > _VRAM_JITTER_MIB for index, mib in free_after.items())
+
+
+def _log_to_keep(child: Child | None) -> str:
+    if child is None:
+        return ""
+    if child.is_output_private:
+        return "The log is not kept, as it may quote your prompts."
+    return "\n".join(child.log.splitlines()[-_LOG_LINES:])
 
 
 def _probe_speed(timings: Iterable[Timing], phase: Phase) -> float | None:

@@ -8,7 +8,7 @@ from tuner.core.knobs import Config
 
 Phase = Literal["pp", "tg"]
 Role = Literal["baseline", "search", "proof", "confirm"]
-Outcome = Literal["ok", "beaten", "tight", "spill", "out_of_memory", "crash", "timeout", "stopped"]
+Outcome = Literal["ok", "beaten", "tight", "spill", "out_of_memory", "crash", "timeout", "looped", "stopped"]
 Verdict = Literal["gain", "none", "inconclusive"]
 NEGLIGIBLE_GAIN = 1.04  # a comparison that rules out a gain this large has found none
 OUTCOME_TEXT: dict[Outcome, str] = {
@@ -19,9 +19,10 @@ OUTCOME_TEXT: dict[Outcome, str] = {
     "out_of_memory": "out of memory",
     "crash": "crashed",
     "timeout": "hung",
+    "looped": "only repeated itself",
     "stopped": "stopped",
 }
-FAILURES: tuple[Outcome, ...] = ("out_of_memory", "crash", "timeout")
+FAILURES: tuple[Outcome, ...] = ("out_of_memory", "crash", "timeout", "looped")
 HOST = "Host"
 
 
@@ -55,7 +56,6 @@ class Timing:
     seconds: float
     at: float = 0.0  # when it ended, in seconds since the session began
     request: int | None = None  # the index of the workload's request that it stands for
-    looped: bool = False  # every reply only repeated itself, so that nothing else could be timed
 
 
 @dataclass(frozen=True)

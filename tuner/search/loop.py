@@ -115,5 +115,7 @@ def _why_nothing(tuning: TuningRun) -> str:
         )
     last = failed[-1]
     remedy = "Try a newer llama-server" if last.outcome in ("crash", "timeout") else "Shorten the context"
+    if last.outcome == "looped":
+        remedy = "Raise --temp or --repeat-penalty"
     cause = f"{OUTCOME_TEXT[last.outcome]} ({last.detail})"
     return f"No setting ran well. The last trial: {cause}. {remedy}, or use another model."

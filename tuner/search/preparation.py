@@ -10,9 +10,11 @@ from tuner.core.control import Control
 from tuner.core.errors import InputError
 from tuner.core.knobs import KNOBS, Config
 from tuner.core.options import Options
+from tuner.core.paths import user_path
 from tuner.core.units import size_text
 from tuner.core.workload import Workload
 from tuner.engines.asking import as_the_server_takes_it
+from tuner.engines.own_prompts import read_prompts
 from tuner.engines.remote import addresses_for
 from tuner.engines.surveying import survey
 from tuner.hardware.cpu import Cpu
@@ -83,6 +85,10 @@ def _too_full_warning(device: Device, machine: Machine) -> str:
 def checked(options: Options, control: Control | None, needs_consent: bool = True) -> tuple[Options, Model, Survey]:
     """Does the part of prepare() that does not depend on free memory. It opens the model and surveys the machine."""
     _check_numbers(options)
+    if options.text_file:
+        # Each run reads the file again, perhaps from another folder, because its content is never saved.
+        options = replace(options, text_file=str(user_path(options.text_file).absolute()))
+        read_prompts(str(options.text_file))
     if options.command and not options.model:
         options = replace(options, model=locate_model(options.command))
     model = open_model(options.model)

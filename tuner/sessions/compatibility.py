@@ -86,7 +86,8 @@ def earlier_trials(store: Store, setup: Setup, own_id: str = "") -> list[list[Tr
 def holds_for_text(session: Session, setup: Setup) -> bool:
     """Returns whether the session's timings hold for the kind of text that `setup` has."""
     kinds = {session.setup.workload.text, setup.workload.text}
-    if len(kinds) == 1 and "own" not in kinds:  # the user's file may have been another
+    reads_own_prompts = session.setup.options.text_file or setup.options.text_file  # they may have changed since
+    if len(kinds) == 1 and not reads_own_prompts:
         return True
     if "random" in kinds and setup.model.is_moe:  # random tokens use too few of the experts
         return False

@@ -133,6 +133,9 @@ def _go_on(
         before = session.setup
         if chosen and not chosen.settings().keys() <= set(before.knobs):
             raise InputError(f"Session {session.id} lacks a knob of {chosen.describe()}. Tune afresh to try it.")
+        if session.imported and before.options.text_file:
+            # A session file must not decide which of this machine's files is read.
+            raise InputError(f"Session {session.id} was tuned on prompts that are not in its file. Tune afresh.")
         options = replace(
             before.options,
             model=before.model.path,

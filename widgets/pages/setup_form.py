@@ -99,7 +99,12 @@ class OptionsForm(QWidget):
         self.prompt_tokens = NumberField("The prompt", "prompt", f"New tokens to read. {exact}")
         self.gen_tokens = NumberField("The reply", "reply", f"Tokens to generate. {exact}")
         self.cached_tokens = NumberField("The cached part", "cached", f"Tokens already in the cache. {exact}")
+        self.text_file = QLineEdit(placeholderText="optional: a text or JSON Lines file")
+        self.text_file.setAccessibleName("File of your own prompts")
+        self.text_file.setToolTip(plain_tip("Trials ask these instead of our own text. They are never saved."))
+        self.text_file_button = button("Choose…")
         self._workload = Paragraph(role="muted")
+        self._bind_path("text_file", self.text_file)
         self._bind_combo_box("preset", self.preset)
         self._bind_number("ctx", self.ctx)
         self._bind_number("users", self.users)
@@ -111,6 +116,7 @@ class OptionsForm(QWidget):
             "Context, tokens": self.ctx,
             "Users at once": self.users,
             "Own request, tokens": row(self.prompt_tokens, self.gen_tokens, self.cached_tokens, gap=6),
+            "Own prompts": row(self.text_file, self.text_file_button, gap=6),
         }
         return Card("How you use it", form_layout(fields), self._workload)
 
@@ -147,7 +153,7 @@ class OptionsForm(QWidget):
             "The VRAM reserve", "more if the GPU drives a display", "Left free on each GPU for other programs."
         )
         self._bind_combo_box("engine", self.engine)
-        self._bind("server", self.server.textChanged, lambda: self.server.text().strip() or None, self.server.setText)
+        self._bind_path("server", self.server)
         self._bind(
             "budget", self.budget.textChanged, lambda: self.budget.decimal(read_seconds), self.budget.show_number
         )
@@ -168,6 +174,9 @@ class OptionsForm(QWidget):
 
     def _bind_number(self, name: str, control: NumberField, read: Callable[[str, str], int] = read_count) -> None:
         self._bind(name, control.textChanged, lambda: control.number(read), control.show_number)
+
+    def _bind_path(self, name: str, field: QLineEdit) -> None:
+        self._bind(name, field.textChanged, lambda: field.text().strip() or None, field.setText)
 
     def _bind_check_box(self, name: str, box: QCheckBox) -> None:
         self._bind(name, box.toggled, box.isChecked, box.setChecked)

@@ -64,6 +64,9 @@ class SetupController(PageController):
         form.option_refused.connect(setup.set_field_error)
         form.engine_chosen.connect(self._state.machine.survey)
         form.browse_button.clicked.connect(self._browse_for_server)
+        form.text_file_button.clicked.connect(
+            lambda: dialogs.choose_existing(self.page, "Choose a file of your own prompts", form.text_file.setText)
+        )
         form.command.text_edited.connect(setup.set_pasted_text)
         form.command.running_button.clicked.connect(self._find_running_servers)
         form.command.server_chosen.connect(self._use_running_server)

@@ -248,3 +248,11 @@ def test_tuning_waits_until_the_user_stops_their_server(qtbot, open_window, real
     assert (options.model, options.command.ctx) == (str(sample), 768) and real_server.samefile(options.server)
     click(page.form.command.paste_button)
     assert page.form.command.text.isVisible()
+
+
+@pytest.mark.slow
+def test_a_chosen_file_of_prompts_is_tuned_with(qtbot, window, page, tuned):
+    click(page.form.text_file_button)
+    choose_file(window, __file__)
+    tune(qtbot, window)
+    assert tuned[0].text_file == __file__

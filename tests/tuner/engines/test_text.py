@@ -12,6 +12,7 @@ from benchmarks.harness import finish
 from tuner import Config, Options
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.loops import loop_start
+from tuner.engines.protocol import EngineFailure
 from tuner.engines.server import ServerEngine
 from tuner.engines.turns import Turns
 from tuner.engines.writing import Writer
@@ -121,7 +122,7 @@ def stream_of(tokens, ends):
 def generate_with(sample, real_server, monkeypatch):
     """Time 100 tokens from a model that gives these replies, and then a sound one."""
 
-    def generate(*replies):
+    def generate(*replies, flags=()):
         send, bodies, replies = httpx.HTTPTransport.handle_request, [], list(replies)
 
         def handle(transport, request):
@@ -132,7 +133,7 @@ def generate_with(sample, real_server, monkeypatch):
             reply = replies.pop(0) if replies else list(range(500, 900))
             return stream_of(reply[:most], ends=len(reply) < most)
 
-        setup = prepare(Options(model=str(sample), ctx=2048, server=str(real_server)))
+        setup = prepare(Options(model=str(sample), ctx=2048, server=str(real_server), fixed_flags=flags))
         with contextlib.closing(ServerEngine(setup)) as engine:
             finish(engine.load(CONFIG))
             finish(engine.read(100))
@@ -144,16 +145,35 @@ def generate_with(sample, real_server, monkeypatch):
 
 def test_a_reply_that_ends_early_is_followed_by_another_question(generate_with):
     timing, bodies = generate_with([2], list(range(300, 321)))
-    assert (timing.tokens, timing.seconds, timing.looped) == (100, pytest.approx(1.0), False)
+    assert (timing.tokens, timing.seconds) == (100, pytest.approx(1.0))
     assert [body["ignore_eos"] for body in bodies] == [False, False, True]
     assert len(bodies[1]["prompt"]) > len(bodies[0]["prompt"]) + 50
 
 
 def test_a_loop_is_not_timed(generate_with):
     timing, _ = generate_with([*range(300, 320), *[400, 401, 402] * 50])
-    assert (timing.tokens, timing.seconds, timing.looped) == (100, pytest.approx(1.0), False)
+    assert (timing.tokens, timing.seconds) == (100, pytest.approx(1.0))
 
 
-def test_replies_that_only_loop_are_marked(generate_with):
+def test_replies_that_only_loop_fail_a_command_that_drafts(generate_with):
+    with pytest.raises(EngineFailure) as failure:
+        generate_with(*[[400] * 200] * 3, flags=["--spec-type", "ngram-mod"])
+    assert failure.value.outcome == "looped"
+
+
+def test_a_model_that_always_loops_can_be_timed_without_drafting(generate_with):
     timing, bodies = generate_with(*[[400] * 200] * 3)
-    assert timing.looped and len(bodies) == 3
+    assert timing.tokens > 100 and len(bodies) == 3
+
+
+@pytest.mark.slow
+def test_own_prompts_are_asked_in_turn_and_once_in_a_conversation(setup, tmp_path):
+    file = tmp_path / "prompts.jsonl"
+    file.write_text('{"prompt": "Why is the sea salty?"}\n' + json.dumps({"prompt": "Sum up: " + "x" * 9000 + " End."}))
+    turns = Turns(replace(setup, options=replace(setup.options, text_file=str(file))), Letters(tagged))
+    short, long, third, again = (text_of(turns.exactly(500, is_first)) for is_first in (True, False, False, True))
+    assert [len(turn) for turn in (short, long, third, again)] == [500] * 4
+    assert short.endswith("Why is the sea salty?</><assistant>")
+    assert "Sum up: xxx" in long and long.endswith("xxx End.</><assistant>")
+    assert "salty" not in third and "Sum up" not in third
+    assert "salty" in again and again != short
