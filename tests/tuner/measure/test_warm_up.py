@@ -34,8 +34,7 @@ def test_a_silent_warm_up_is_a_hang_only_if_the_engine_is_idle(sample, work, out
         child=child,
         holds_weights_for=lambda config: True,
         load=lambda config: silently(0, LoadReport()),
-        read=lambda tokens: silently(2 * PATIENCE_SECONDS, Timing("pp", tokens, 0, 1)),
-        clear=lambda: None,
+        warm_up=lambda tokens: silently(2 * PATIENCE_SECONDS, Timing("pp", tokens, 0, 1)),
         close=lambda: None,
     )
     request = TrialRequest(
