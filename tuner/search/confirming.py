@@ -128,7 +128,7 @@ class _Confirmation:
         rounds = self.contest.rounds
         reason = f"Confirming, round {len(rounds.whole) + 1}: {side}"
         if any(trial.config == config for trial in rounds.wasted):
-            return f"{reason} again, since another program disturbed the last run."
+            return f"{reason} again, since the last run was disturbed."
         return f"{reason}."
 
     def _is_crowded_out(self) -> bool:
