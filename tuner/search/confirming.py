@@ -97,7 +97,7 @@ class _Confirmation:
         """Return each run's share of the time that the planned rounds leave over, so that all cool alike."""
         contest = self.contest
         rounds = max(1, self._plan_ends_after - len(contest.rounds.whole))
-        round_seconds = sum(self._state.run_seconds(config, steps) for config, steps in self._steps.items())
+        round_seconds = sum(self._state.durations.run_seconds(config, steps) for config, steps in self._steps.items())
         spare = _PLANNED_SHARE * self._seconds_for_rounds() - rounds * round_seconds
         share = spare / (rounds * len(contest.contenders))
         return min(max(share, self._tuning.schedule.least_cooling_seconds()), _LONGEST_COOLING_SECONDS)
@@ -145,7 +145,9 @@ class _Confirmation:
         if list(self._steps) != self.contest.contenders:
             return False
         cooling = self._tuning.schedule.least_cooling_seconds()
-        seconds = sum(cooling + self._state.run_seconds(config, self._steps[config]) for config in self._still_to_run())
+        seconds = sum(
+            cooling + self._state.durations.run_seconds(config, self._steps[config]) for config in self._still_to_run()
+        )
         return seconds <= self._seconds_for_rounds()
 
     def _plan_rounds(self) -> None:
@@ -192,7 +194,7 @@ class _Confirmation:
                 return usual
             if self._state.runs_hot:  # the time is better spent on cooling
                 return usual
-            loading = rounds * sum(self._state.load_seconds(config) for config in contenders)
+            loading = rounds * sum(self._state.durations.load_seconds(config) for config in contenders)
             seconds = min(seconds, loading + _LONGEST_PROBING_SECONDS)
         for scale in _PROBE_SCALES:
             gen_scale = min(scale, _LONGEST_GENERATION_SCALE)

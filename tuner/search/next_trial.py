@@ -201,6 +201,6 @@ def _trial_costs(state: SearchState, configs: Sequence[Config], duration: ProbeD
     # However short a probe is meant to be, it reads at least one micro-batch.
     single_passes = [Segment(config, "pp", min(prompt, config.ubatch or prompt), 0) for config in configs]
     prompt_seconds = np.maximum(duration.prompt_seconds, state.model.forecast(single_passes).seconds)
-    load_seconds = np.array([state.load_seconds(config) for config in configs])
+    load_seconds = np.array([state.durations.load_seconds(config) for config in configs])
     seconds: Array = load_seconds + prompt_seconds + duration.gen_seconds
     return seconds + _FIXED_COST_IN_TRIALS * float(np.median(seconds))

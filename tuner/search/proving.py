@@ -70,7 +70,7 @@ def prove(tuning: TuningRun, config: Config, again: bool = False) -> Watched[Tri
     else:
         allowed = math.inf
         yield from _extend_schedule(tuning, config)
-    if allowed < state.trial_seconds(config, schedule.duration()):
+    if allowed < state.durations.trial_seconds(config, schedule.duration()):
         return None
 
     ends_at = tuning.clock.now() + allowed

@@ -56,7 +56,7 @@ class Schedule:
         """Return how long a probe should be. After a slow load, a longer probe is cheap by comparison."""
         scale = 1.0
         if self._state.trials:
-            scale = max(scale, self._state.load_seconds(Config()) / _SLOW_LOAD_SECONDS)
+            scale = max(scale, self._state.durations.load_seconds(Config()) / _SLOW_LOAD_SECONDS)
         scale = min(scale, _LONGEST_PROBE_SCALE, self.span / _SHORT_RUN_SECONDS)
         return ProbeDuration(_USUAL_PROBE.prompt_seconds * scale, _USUAL_PROBE.gen_seconds * scale)
 
@@ -74,7 +74,7 @@ class Schedule:
     def stretch_for(self, config: Config) -> bool:
         """Move the aim to a later whole minute if a proper search cannot end by it. Say whether it moved."""
         fill = min(self._state.probes.fill_seconds(config), _LONGEST_PLANNED_FILL_SECONDS)
-        needed = _TRIALS_NEEDED * self._state.trial_seconds(config, self.duration()) + fill
+        needed = _TRIALS_NEEDED * self._state.durations.trial_seconds(config, self.duration()) + fill
         if self.is_hard or needed < 1.1 * self.span:
             return False
         self.ends_at = self._begins_at + math.ceil(needed / 60) * 60
@@ -89,7 +89,7 @@ class Schedule:
         """Predict, with some caution, the time of a proof that fills the whole context."""
         filling = _FILL_CAUTION * self._state.probes.fill_seconds(config)
         besides = self._state.probes.proof_seconds_besides_filling(config, self.duration())
-        return self._state.load_seconds(config) + filling + besides + 1
+        return self._state.durations.load_seconds(config) + filling + besides + 1
 
     def proof_seconds(self, config: Config) -> float:
         """Return the time that the search leaves for the proof."""
@@ -100,7 +100,7 @@ class Schedule:
 
     def round_seconds(self, contenders: list[Config], duration: ProbeDuration | None = None) -> float:
         """Predict the time of one compared run of each contender."""
-        trials = sum(self._state.trial_seconds(config, duration or self.duration()) for config in contenders)
+        trials = sum(self._state.durations.trial_seconds(config, duration or self.duration()) for config in contenders)
         return trials + len(contenders) * self.least_cooling_seconds()
 
     def least_cooling_seconds(self) -> float:
@@ -123,4 +123,4 @@ class Schedule:
     def has_time_for(self, candidate: Config, best: Config) -> bool:
         """Say whether a trial of the candidate leaves enough time to prove and confirm the best."""
         closing = self.proof_seconds(best) + self.confirm_seconds(best)
-        return self._state.trial_seconds(candidate, self.duration()) + closing <= self.left()
+        return self._state.durations.trial_seconds(candidate, self.duration()) + closing <= self.left()

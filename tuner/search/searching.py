@@ -134,10 +134,12 @@ def _is_worth_trying(tuning: TuningRun, choice: Choice, best: Config, trials_don
     elif trials_done:
         threshold = WORTH_A_TRIAL * (1 + trials_done / _TRIALS_TO_DOUBLE_THE_THRESHOLD)
     else:  # the defaults alone are too little to stop on
-        return state.trial_seconds(choice.config, duration) < schedule.left()
+        return state.durations.trial_seconds(choice.config, duration) < schedule.left()
     # A trial that drafts or warms a cache takes longer than a plain one, and so has to promise more.
     plain = state.space.like_defaults()
-    threshold *= max(1.0, state.trial_seconds(choice.config, duration) / state.trial_seconds(plain, duration))
+    threshold *= max(
+        1.0, state.durations.trial_seconds(choice.config, duration) / state.durations.trial_seconds(plain, duration)
+    )
     if choice.best_expected_gain < threshold:
         return False
     likely_result = choice.config if choice.predicted_gain > 0 else best

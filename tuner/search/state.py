@@ -1,7 +1,6 @@
 """All that the search has learnt. It is a function of the trials told to it, so resuming is replaying."""
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,14 +9,13 @@ import numpy as np
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config, Value
 from tuner.core.options import NO_DRAFT
-from tuner.core.units import MIB
 from tuner.llamacpp.argv import server_argv
 from tuner.llamacpp.log import LoadReport
 from tuner.llamacpp.placement import devices_of
 from tuner.llamacpp.speculation import held_types, speculation_of
 from tuner.llamacpp.split_modes import usable_devices
 from tuner.llamacpp.tries import wishes
-from tuner.measure.probes import PROOF_SLACK, ProbeDuration, Probes, Step
+from tuner.measure.probes import PROOF_SLACK, Probes
 from tuner.measure.rounds import slow_timings
 from tuner.measure.vram_loss import vram_taken
 from tuner.predict.cliff import Cliff
@@ -28,22 +26,17 @@ from tuner.predict.physics import Physics
 from tuner.predict.speed_model import Observation, SpeedModel, observations_of
 from tuner.predict.user_baseline import explicit_config, has_rules_of_its_own, leaves_placement_to_fit
 from tuner.records.setup import Setup
-from tuner.records.trials import HOST, NEGLIGIBLE_GAIN, Speeds, Timing, Trial, share_accepted
+from tuner.records.trials import NEGLIGIBLE_GAIN, Speeds, Timing, Trial, share_accepted
 from tuner.search import spills
 from tuner.search.answer_checks import AnswerChecks
 from tuner.search.candidates import GROUPS, KnobGroup
+from tuner.search.durations import Durations
 from tuner.search.space import Space
 
 WORTH_CHANGING = 0.015  # a smaller gain is no reason to leave the defaults
 _PROOF_BONUS = 0.01  # a command that an earlier session proved wins against one that is this much faster
 _FITTED_ROUNDS = 8  # of each command; any more would push the search's trials out of the speed model
 _SESSIONS_APART_SECONDS = 1e6  # keeps an earlier session's heat and background load apart from this one's
-
-_RECENT_LOADS = 3
-_START_UP_MIB = 3000  # starting the engine takes about as long as loading this much
-_START_UP_SECONDS = 2
-_SLOW_DISK_MIB_PER_SECOND = 400
-_SHUT_DOWN_SECONDS = 0.3
 
 
 def _moved_into_the_past(trial: Trial, seconds: float) -> Trial:
@@ -86,12 +79,12 @@ class SearchState:
         self.cliff = Cliff(physics, self._mib_before_a_spill)
         self.objective = Objective(self.model, setup.workload, setup.options)
         self.probes = Probes(self.model, setup.workload)
+        self.durations = Durations(setup.model, self.memory, self.model, self.probes)
         self.trials: list[Trial] = []
         self.answers = AnswerChecks()
         self.disturbed: set[int] = set()  # the numbers of the trials that another program slowed
         self._slow_timings: dict[Timing, float] = {}
         self._trials_of: dict[Config, list[Trial]] = {}
-        self._load_seconds_per_mib: float | None = None
 
         self._earlier = [
             _moved_into_the_past(trial, age * _SESSIONS_APART_SECONDS)
@@ -111,7 +104,7 @@ class SearchState:
         self.model.defaults = self.space.like_defaults()
         if setup.yours and setup.yours.config != Config():
             self.spell_out_yours(LoadReport())
-        self._learn_load_rate()
+        self.durations.learn(self._earlier)
         self._learn_spills()
         self._refit()
 
@@ -140,7 +133,7 @@ class SearchState:
             for trial in self.trials
             if trial.crowded or any(timing in self._slow_timings for timing in trial.timings)
         }
-        self._learn_load_rate()
+        self.durations.learn([*self._earlier, *self.trials])
         self._learn_spills()
         self._refit()
 
@@ -453,33 +446,3 @@ class SearchState:
             if trial.least_free_mib.get(device.name, -math.inf) + room_gained < reserve[device.name]:
                 return False
         return True
-
-    # How long trials take.
-
-    def load_seconds(self, config: Config) -> float:
-        """Return how long the engine is expected to take to start with this configuration."""
-        if self._load_seconds_per_mib is None:
-            return _START_UP_SECONDS + self.setup.model.file_bytes / MIB / _SLOW_DISK_MIB_PER_SECOND
-        return self._load_seconds_per_mib * self._loading_mib(self.explicit(config))
-
-    def trial_seconds(self, config: Config, duration: ProbeDuration) -> float:
-        """Return how long a trial with probes of that duration is expected to take."""
-        return self.run_seconds(config, self.probes.fixed_probe(config, duration))
-
-    def run_seconds(self, config: Config, steps: Sequence[Step]) -> float:
-        """Return how long a trial with those steps is expected to take, from the engine's start to its end."""
-        return self.load_seconds(config) + sum(step.expected_seconds for step in steps) + _SHUT_DOWN_SECONDS
-
-    def _learn_load_rate(self) -> None:
-        loads = [trial for trial in [*self._earlier, *self.trials] if trial.load_seconds is not None]
-        rates = [(trial.load_seconds or 0) / self._loading_mib(trial.effective) for trial in loads[-_RECENT_LOADS:]]
-        if rates:
-            self._load_seconds_per_mib = statistics.median_low(rates)
-
-    def _loading_mib(self, config: Config) -> float:
-        """Return the size to which the time to load is proportional. Weights that are only mapped cost nothing."""
-        buffers = self.memory.buffers(config)
-        copied = gpu_weights_mib(buffers)
-        if config.load_mode == "none":
-            copied += buffers[HOST].weights_mib
-        return _START_UP_MIB + copied

@@ -223,7 +223,7 @@ class TuningRun:
             config=config,
             why=why,
             steps=steps,
-            load_seconds=state.load_seconds(config),
+            load_seconds=state.durations.load_seconds(config),
             patience=self.schedule.patience(),
             on_loaded=on_loaded,
             on_timed=on_timed,

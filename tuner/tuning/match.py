@@ -112,7 +112,9 @@ class Match(Generic[J]):
 
     def round_seconds(self, sides: Sequence[int]) -> float:
         """Predict the time of a round of these sides."""
-        return sum(self._state(side).run_seconds(self._sides[side].config, self._steps[side]) for side in sides)
+        return sum(
+            self._state(side).durations.run_seconds(self._sides[side].config, self._steps[side]) for side in sides
+        )
 
     def failure(self, side: int) -> str:
         """Say why a side does not run, or return an empty string if it does."""

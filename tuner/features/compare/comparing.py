@@ -157,7 +157,7 @@ class Comparing:
         def with_ending(tuning: TuningRun) -> Watched[Finished | Ended]:
             pick = yield from stages(tuning)
             if pick:
-                self._trial_seconds = tuning.state.trial_seconds(pick, tuning.schedule.duration())
+                self._trial_seconds = tuning.state.durations.trial_seconds(pick, tuning.schedule.duration())
             return ending(tuning, pick, f"comparison {run.job.id}")
 
         def remember(session_id: str) -> None:

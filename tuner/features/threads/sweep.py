@@ -47,7 +47,7 @@ class Sweep:
         if earlier:
             return earlier[-1].ended - earlier[-1].started
         reading = self._prompt_seconds(config, _WARM_UP_TOKENS + self._prompt_tokens)
-        return self._state.load_seconds(config) + reading + _GEN_SECONDS
+        return self._state.durations.load_seconds(config) + reading + _GEN_SECONDS
 
     def measure_request(self, config: Config, ends_at: float) -> Watched[Trial]:
         """Run as much of the user's request as the time allows, since both speeds fall as the context fills."""
