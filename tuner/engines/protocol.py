@@ -82,7 +82,7 @@ class Engine(Protocol):
 
     @property
     def depth(self) -> int:
-        """The number of tokens in each conversation."""
+        """The number of tokens in the longest conversation."""
 
     def holds_weights_for(self, config: Config) -> bool:
         """Return whether load() can keep the weights that are loaded."""
@@ -100,7 +100,7 @@ class Engine(Protocol):
         """Process that many random tokens, with which no later prompt begins, and leave the conversations empty."""
 
     def read(self, tokens: int) -> Job[Timing]:
-        """Process a new turn of exactly that many tokens in each conversation."""
+        """Process a new turn in each conversation, so that all end exactly that many tokens beyond `depth`."""
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
         """Generate in each conversation until either limit is reached."""

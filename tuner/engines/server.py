@@ -60,7 +60,7 @@ class ServerEngine:
 
     @property
     def depth(self) -> int:
-        return min((len(conversation) for conversation in self._conversations), default=0)
+        return max((len(conversation) for conversation in self._conversations), default=0)
 
     def holds_weights_for(self, config: Config) -> bool:
         return False
@@ -99,8 +99,10 @@ class ServerEngine:
         # A conversation that has begun ends in a sampled token, which is not in the cache yet and is read too.
         is_first = self.depth == 0
         new_tokens = tokens if is_first else tokens - 1
+        # Replies that were ended by the clock differ in length, so the shorter conversations catch up here.
+        length = self.depth + new_tokens
         for conversation in self._conversations:
-            conversation += yield from self._turns.exactly(new_tokens, is_first)
+            conversation += yield from self._turns.exactly(length - len(conversation), is_first)
         return (yield from self._time_reading(new_tokens))
 
     def generate(self, tokens: int, seconds: float) -> Job[Timing]:
