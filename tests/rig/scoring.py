@@ -10,6 +10,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, NotRequired, TypedDict
 
@@ -26,6 +27,7 @@ RESERVE_MIB = 256  # a command that leaves less VRAM free than this does not cou
 START_TIMEOUT_SECONDS = 120
 REQUEST_TIMEOUT_SECONDS = 600
 TIMED_TOKENS = 17
+TURNS_OF_USERS = 3
 LOG_LINES_KEPT = 6
 LOOPBACK = "127.0.0.1"
 
@@ -81,6 +83,28 @@ def score(
         "tg": round(tg, 2),
         "free_vram_mib": free,
     }
+
+
+def seconds_for_users(machine: Machine, arguments: Sequence[str], users: int, prompt: int, gen: int) -> float:
+    """Returns the median time until that many users, who all ask at once, have their replies.
+
+    Requests that wait for each other can be timed only by the real clock, so this needs a quiet host.
+    """
+    with (
+        powered_on(machine | {"noise": 0, "throttle": 0}) as env,
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        _serving(list(arguments), env, log) as (server, url),
+        ThreadPoolExecutor(users) as pool,
+    ):
+        if not _becomes_healthy(server, url):
+            raise RuntimeError(_failure("did not start", log))
+        seconds = []
+        for turn in range(TURNS_OF_USERS):
+            prompts = [_prose(prompt, f"{turn} {user}") for user in range(users)]
+            began = time.monotonic()
+            list(pool.map(lambda tokens: _timings(url, tokens, gen), prompts))
+            seconds.append(time.monotonic() - began)
+    return statistics.median(seconds)
 
 
 def _prose(length: int, seed: int | str) -> list[int]:

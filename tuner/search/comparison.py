@@ -14,12 +14,13 @@ from tuner.predict.speed_model import PHASES
 from tuner.records.trials import NEGLIGIBLE_GAIN, Gain, Speeds, Timing, Trial, Verdict
 from tuner.search.state import SearchState
 
-USUAL_ROUNDS = 3  # the fewest after which the rounds may end while time is left
+USUAL_ROUNDS = 3  # the fewest after which the rounds may end while time is left, unless the gain is large
 MANY_ROUNDS = 8
 _LEAST_ROUNDS = 2  # a single round has no spread of its own
 # A busy program can slow two or three runs of one command alike. Only a gain larger than any slowdown needs fewer.
 _LEAST_ROUNDS_IF_DISTURBED = 4
 _NEGLIGIBLE_AFTER_MANY = 1.06  # on a noisy machine, ruling out less would take hundreds of rounds
+_LARGE_GAIN = 1.25
 _WORTH_A_RISK = 1.02  # an unconfirmed gain below this is no reason to leave the command that the user knows
 _PRECISE_SPEED = 0.02  # the standard error of pp and tg that the rounds aim for
 _STEADY_SPEED = 0.04
@@ -96,10 +97,22 @@ class Contest:
         return any(comparison.verdict == "inconclusive" for comparison in self.comparisons)
 
     @property
+    def has_large_gain(self) -> bool:
+        """Whether the winner seems so much faster than each baseline that neither long nor many runs are needed."""
+        comparisons = self.comparisons
+        return bool(comparisons) and all(comparison.ratio > _LARGE_GAIN for comparison in comparisons)
+
+    @property
+    def least_rounds(self) -> int:
+        """The fewest rounds that can settle it. Two replies with drafts say too little about their usual speed."""
+        has_drafts = self._state.model.acceptance.speculation(self._state.explicit(self.winner)).is_on
+        return _LEAST_ROUNDS if self.has_large_gain and not has_drafts else USUAL_ROUNDS
+
+    @property
     def needs_rounds(self) -> bool:
         """Whether a verdict, or the precision of the reported speeds, calls for another round."""
         done = len(self.rounds.whole)
-        if done < USUAL_ROUNDS or self.is_open:
+        if done < self.least_rounds or self.is_open:
             return True
         return done < MANY_ROUNDS and self._speed_error() > _PRECISE_SPEED
 

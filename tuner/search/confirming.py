@@ -192,6 +192,8 @@ class _Confirmation:
             # A short run is the likelier to fall between two disturbances.
             if self._state.is_warm or self._state.disturbed:
                 return usual
+            if self.contest.has_large_gain:
+                return usual
             if self._state.runs_hot:  # the time is better spent on cooling
                 return usual
             loading = rounds * sum(self._state.durations.load_seconds(config) for config in contenders)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tuner.core.knobs import KNOBS, Config, Value
-from tuner.llamacpp.speculation import DRAFT_MODEL, MTP
+from tuner.llamacpp.speculation import DRAFT_MODEL, MTP, speculation_of
 from tuner.measure.probes import ProbeDuration
 from tuner.predict.gp import Array
 from tuner.predict.physics import Segment
@@ -77,12 +77,10 @@ def owed_trial(state: SearchState, best: Config) -> OwedTrial | None:
     ]
     speeds = state.speeds(best)
     if speeds and state.objective.goal_shares(speeds)["tg"] > _LEAST_SHARE_OF_GENERATION:
-        drafters = [name for name in (MTP, DRAFT_MODEL) if name in space.other_values(centre, "spec_type")]
-        unseen: list[tuple[str, list[Value]]] = [
-            ("spec_type", [name]) for name in drafters if not state.has_tried("spec_type", name)
-        ]
+        unseen: list[tuple[str, list[Value]]] = [("spec_type", [name]) for name in _drafters_not_tried(state, centre)]
         if size := _modest_cache_not_tried(state, centre):
-            unseen.append(("moe_cache_mib", [size]))
+            # The cache goes first, so that a drafter is not tried once without it and again with it.
+            unseen.insert(0, ("moe_cache_mib", [size]))
         wanted += [(knob, values, "only a trial can tell what that gains") for knob, values in unseen]
     for knob, values, reason in wanted:
         varied = [config for config in space.vary(centre, knob, values) if getattr(config, knob) in values]
@@ -90,6 +88,17 @@ def owed_trial(state: SearchState, best: Config) -> OwedTrial | None:
         if configs:
             return OwedTrial(configs[int(state.objective.log_costs(configs).argmin())], reason)
     return None
+
+
+def _drafters_not_tried(state: SearchState, centre: Config) -> list[str]:
+    """Return the drafters that have had no trial. If the best setting has an expert cache, only those with one count.
+
+    Checking a draft reads more experts, which costs less where many are cached. So a drafter that lost alone can win.
+    """
+    trials = [config for config in state.configs_tried() if config.moe_cache_mib or not centre.moe_cache_mib]
+    tried = {speculation_of(config).drafter for config in trials}
+    available = state.space.other_values(centre, "spec_type")
+    return [name for name in (MTP, DRAFT_MODEL) if name in available and name not in tried]
 
 
 def _modest_cache_not_tried(state: SearchState, centre: Config) -> int | None:

@@ -11,7 +11,7 @@ from tuner.search.next_trial import choose_next, owed_trial
 from tuner.search.tuning_run import TuningRun
 
 # The search ends when no candidate has an expected improvement above a threshold.
-WORTH_A_TRIAL = 0.002
+WORTH_A_TRIAL = 0.004
 _TRIALS_TO_DOUBLE_THE_THRESHOLD = 8  # so that a noisy machine does not search for ever
 _WORTH_ANOTHER_LOOK = 0.01  # the threshold where an earlier session has searched already
 
@@ -136,10 +136,8 @@ def _is_worth_trying(tuning: TuningRun, choice: Choice, best: Config, trials_don
     else:  # the defaults alone are too little to stop on
         return state.durations.trial_seconds(choice.config, duration) < schedule.left()
     # A trial that drafts or warms a cache takes longer than a plain one, and so has to promise more.
-    plain = state.space.like_defaults()
-    threshold *= max(
-        1.0, state.durations.trial_seconds(choice.config, duration) / state.durations.trial_seconds(plain, duration)
-    )
+    plain_seconds = state.durations.trial_seconds(state.space.like_defaults(), duration)
+    threshold *= max(1.0, state.durations.trial_seconds(choice.config, duration) / plain_seconds)
     if choice.best_expected_gain < threshold:
         return False
     likely_result = choice.config if choice.predicted_gain > 0 else best

@@ -264,21 +264,22 @@ class SearchState:
     def good_runs(self, config: Config) -> list[Trial]:
         return [trial for trial in self._trials_of.get(config, ()) if trial.outcome == "ok"]
 
+    def configs_tried(self) -> list[Config]:
+        """Return what each trial ran. One that only came too close to the reserve has shown nothing of its speed."""
+        trials = [*self._earlier, *self.trials]
+        return [trial.effective for trial in trials if trial.outcome not in ("stopped", "tight")]
+
     def values_tried(self, knob: str) -> list[Value]:
-        """Return the values that trials gave the knob.
+        """Return the values that trials gave the knob."""
+        return [config.settings()[knob] for config in self.configs_tried() if knob in config.settings()]
 
-        A trial that only came too close to the reserve has shown nothing of its speed, and does not count.
-        """
-        trials = [trial for trial in [*self._earlier, *self.trials] if trial.outcome not in ("stopped", "tight")]
-        return [trial.effective.settings()[knob] for trial in trials if knob in trial.effective.settings()]
-
-    def has_tried(self, knob: str, value: Value) -> bool:
+    def _has_tried(self, knob: str, value: Value) -> bool:
         """Return whether a trial has had that value, alone or among others."""
         return any(f" {value} " in f" {each} ".replace(",", " ") for each in self.values_tried(knob))
 
     def untried_wishes(self) -> list[tuple[str, Value]]:
         """Return the values from --try that no trial has had yet, each with its knob."""
-        return [wish for wish in wishes(self.setup.options.tries) if not self.has_tried(*wish)]
+        return [wish for wish in wishes(self.setup.options.tries) if not self._has_tried(*wish)]
 
     def speeds(self, config: Config) -> Speeds | None:
         """Return the speeds that its good runs measured. Disturbed runs count only if there are no others."""

@@ -136,6 +136,36 @@ def test_a_large_expert_cache_does_not_stand_in_for_a_modest_one(set_up):
     assert owed_trial(state, simulation.defaults).config.moe_cache_mib == modest < largest / 2
 
 
+def test_a_drafter_that_was_tried_alone_gets_a_trial_with_the_cache_that_won(set_up):
+    simulation = Simulation(set_up("qwen3-30b-a3b"))
+    simulation.run(simulation.defaults)
+    space = simulation.truth.space
+    drafting = next(iter(space.vary(simulation.defaults, "spec_type", ["draft-simple"])))
+    cached = next(iter(space.vary(simulation.defaults, "moe_cache_mib", [space.values["moe_cache_mib"][1]])))
+    simulation.run(drafting)
+    simulation.run(cached)
+    state = SearchState(simulation.session.setup)
+    state.tell(*simulation.session.trials)
+    assert owed_trial(state, simulation.defaults) is None
+    both = owed_trial(state, cached).config
+    assert (both.spec_type, both.moe_cache_mib) == ("draft-simple", cached.moe_cache_mib)
+    simulation.run(both)
+    state.tell(simulation.session.trials[-1])
+    assert owed_trial(state, cached) is None
+
+
+def test_users_whose_replies_differ_in_length_can_all_fill_their_context(rig, power_on):
+    power_on("tower-24g,load_gbs=50")
+    setup = prepare(Options(model=str(rig.MODELS_DIR / "qwen3-32b.gguf"), ctx=256, users=4))
+    with contextlib.closing(ServerEngine(setup)) as engine:
+        finish(engine.load(Config(ngl=65, spec_type="draft-simple", draft_max=6)))
+        finish(engine.read(50))
+        finish(engine.generate(150, seconds=0.7))  # each has its own luck with drafts
+        rest = finish(engine.read(256 - 8 - engine.depth))
+        assert rest.depth + rest.tokens == engine.depth - 1 == 256 - 9
+        assert finish(engine.generate(4, seconds=60)).tokens == 4
+
+
 def test_a_drafters_own_scratch_is_not_charged_to_other_settings(set_up):
     """On an H100 with CUDA, a draft model's context took 110 MiB beyond its buffers."""
     memory = MemoryPredictor(set_up("qwen3-32b"))

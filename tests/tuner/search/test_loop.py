@@ -52,6 +52,14 @@ def test_a_true_gain_is_claimed_and_exported(sample):
     assert 1 < result.gain.low < 1.08 < result.gain.high and "times as fast as the defaults" in result.headline
 
 
+@pytest.mark.parametrize(("gain", "is_large"), [(2.0, True), (1.2, False)])
+def test_only_a_large_gain_is_settled_in_two_rounds(sample, gain, is_large):
+    result = forced_comparison(imagined_setup(sample, 0, budget=300), Conditions(noise=0.005, gain=gain))
+    assert result.verdict == "gain" and result.gain.low < gain < result.gain.high
+    rounds = (result.trials - 3) / 2  # after the defaults, the challenger and its proof
+    assert (rounds == 2) == is_large
+
+
 def test_the_ratio_of_a_command_that_lost_is_reported_as_measured(sample):
     result = forced_comparison(imagined_setup(sample, 0, budget=300), Conditions(gain=0.9))
     assert (result.verdict, result.config, result.best) == ("none", DEFAULTS, result.baseline)
