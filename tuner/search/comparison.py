@@ -105,8 +105,8 @@ class Contest:
     @property
     def least_rounds(self) -> int:
         """The fewest rounds that can settle it. Two replies with drafts say too little about their usual speed."""
-        has_drafts = self._state.model.acceptance.speculation(self._state.explicit(self.winner)).is_on
-        return _LEAST_ROUNDS if self.has_large_gain and not has_drafts else USUAL_ROUNDS
+        rests_on_luck = self._drafts(self.winner) and not self._has_pooled_luck(self.winner)
+        return _LEAST_ROUNDS if self.has_large_gain and not rests_on_luck else USUAL_ROUNDS
 
     @property
     def needs_rounds(self) -> bool:
@@ -126,17 +126,39 @@ class Contest:
     def speeds(self) -> dict[Config, Speeds]:
         """Each contender's speeds for the typical request."""
         objective = self._state.objective
+        speeds = self._speeds_in_rounds
+        if not self._takes_level_from_all_trials:
+            return speeds
+        level = objective.level_against(self.pick, speeds[self.pick])
+        level_of_others = dict(level)
+        if self._drafts(self.pick):
+            level_of_others["tg"] = 1.0  # The pick's luck with drafts says nothing about the others.
+        return {
+            config: objective.slowed(each, level if config == self.pick else level_of_others)
+            for config, each in speeds.items()
+        }
+
+    @functools.cached_property
+    def _speeds_in_rounds(self) -> dict[Config, Speeds]:
         speeds = {}
         for config in self.contenders:
-            measured = objective.speeds(config, self._timings_of(config))
+            measured = self._state.objective.speeds(config, self._timings_of(config))
             assert measured, "a contender has run well at least once"
             speeds[config] = measured
+        return speeds
+
+    @property
+    def _takes_level_from_all_trials(self) -> bool:
+        """A few short probes give the ratio, but on a steady machine the long proof knows the level better."""
         is_uneven = self._state.disturbed or self._state.runs_hot
-        if is_uneven or any(each.basis == "measured" for each in speeds.values()):
-            return speeds
-        # A few short probes give the ratio, but the long proof knows the level better.
-        level = objective.level_against(self.pick, speeds[self.pick])
-        return {config: objective.slowed(each, level) for config, each in speeds.items()}
+        return not is_uneven and all(each.basis == "scaled" for each in self._speeds_in_rounds.values())
+
+    def _drafts(self, config: Config) -> bool:
+        return self._state.model.acceptance.speculation(self._state.explicit(config)).is_on
+
+    def _has_pooled_luck(self, config: Config) -> bool:
+        """Say whether its tg rests on the drafts of all trials, to which one more round would add little."""
+        return config == self.pick and self._drafts(config) and self._takes_level_from_all_trials
 
     def expected_noise(self) -> float:
         """Return the spread of one round's log ratio, going by the noise of all trials."""
@@ -175,7 +197,8 @@ class Contest:
     def _speed_error(self) -> float:
         """Return the relative standard error of the winner's pp or tg, whichever is larger."""
         runs = self._speeds_by_run[self.winner]
-        return max(standard_error([math.log(getattr(speeds, phase)) for speeds in runs]) for phase in PHASES)
+        phases = ["pp"] if self._has_pooled_luck(self.winner) else PHASES
+        return max(standard_error([math.log(getattr(speeds, phase)) for speeds in runs]) for phase in phases)
 
     def keeps_limits(self, rival: Config) -> bool:
         """Say whether a baseline keeps the user's reserve, ranges and lowest speeds."""

@@ -9,7 +9,7 @@ from tuner import Config, InputError, Options, Trial, open_model
 from tuner.llamacpp.argv import server_argv
 from tuner.measure.rounds import group_into_rounds
 from tuner.records.setup import FixedFlags, Survey
-from tuner.records.trials import Timing
+from tuner.records.trials import Drafting, Timing
 from tuner.search.preparation import assemble
 from tuner.search.state import SearchState
 from tuner.search.verdict import result_for
@@ -141,3 +141,31 @@ def test_ranges_are_cut_to_the_model_and_may_not_contradict_a_pin(sample):
     assert assemble(options, open_model(sample), found).options.ranges == {"ngl": (9, 9)}
     with pytest.raises(InputError, match="held fixed and has a range"):
         assemble(replace(options, fixed_flags=("-ngl", "3")), open_model(sample), found)
+
+
+def test_luck_with_drafts_in_the_rounds_moves_neither_commands_speed(sample):
+    """Each check of a draft takes 0.1 s. It yields two tokens over many trials, but three in the rounds."""
+    setup = setup_for(sample, devices=(), ctx=2048, prompt_tokens=1000, gen_tokens=500)
+    drafting = Config(ubatch=512, threads=8, spec_type="draft-simple", draft_max=3)
+    state = SearchState(setup)
+
+    def tell(role, config, checks, tokens):
+        number = len(state.trials) + 1
+        drafts = Drafting(3 * checks, tokens - checks) if config == drafting else None
+        timings = Timing("pp", 512, 0, 1, number, 0), Timing("tg", tokens, 512, checks / 10, number, 0, drafts)
+        state.tell(
+            Trial(
+                number=number, role=role, config=config, effective=state.explicit(config), why="", outcome="ok",
+                started=0, ended=1, timings=timings, depth=2040, argv=tuple(server_argv(setup, config)),
+            )
+        )  # fmt: skip
+
+    tell("baseline", DEFAULTS, 20, 20)
+    tell("search", drafting, 400, 800)
+    tell("proof", drafting, 400, 800)
+    for _ in range(3):
+        tell("confirm", DEFAULTS, 20, 20)
+        tell("confirm", drafting, 10, 30)
+    result = result_for(state, drafting, 60, False)
+    assert result.baseline.tg == pytest.approx(10, rel=0.1)
+    assert result.best.tg == pytest.approx(20, rel=0.1)
