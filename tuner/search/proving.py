@@ -26,10 +26,7 @@ def prove_best(tuning: TuningRun, again: bool = False) -> Watched[Config | None]
     state = tuning.state
     pick = state.pick()
     while pick and tuning.may_go_on() and not state.is_proved(pick):
-        plain = polished(state, pick)
-        yield from tuning.check_memory(plain)
-        if plain != pick and state.space.allows(plain):
-            pick = plain
+        pick = yield from polished_if_it_fits(tuning, pick)
         has_run = bool(state.good_runs(pick))
         trial = yield from prove(tuning, pick, again)
         if trial is None:
@@ -47,6 +44,13 @@ def prove_best(tuning: TuningRun, again: bool = False) -> Watched[Config | None]
     if pick and state.is_usable(pick):
         return pick
     return state.pick()
+
+
+def polished_if_it_fits(tuning: TuningRun, pick: Config) -> Watched[Config]:
+    """Return the pick without its changes that are within the noise, unless a dry run shows that this would not fit."""
+    plain = polished(tuning.state, pick)
+    yield from tuning.check_memory(plain)
+    return plain if tuning.state.space.allows(plain) else pick
 
 
 def _ask_the_defaults(tuning: TuningRun, proof: Trial) -> Watched[None]:

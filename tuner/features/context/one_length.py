@@ -14,6 +14,7 @@ from tuner.measure.probes import Step
 from tuner.measure.watcher import Watched
 from tuner.predict.memory.formula import bytes_per_token
 from tuner.records.jobs import ContextCurve
+from tuner.search.proving import polished_if_it_fits
 from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
 from tuner.tuning.job_run import JobRun, ending
@@ -58,6 +59,7 @@ class PointStages:
         for _ in range(_MOST_FILLS):
             if pick is None or self._fill == "none" or not tuning.may_go_on():
                 break
+            pick = yield from polished_if_it_fits(tuning, pick)
             ends_at = self._end_of_fill(tuning, pick, began)
             steps = functools.partial(_filling_steps, tuning, pick, min(ends_at, tuning.clock.deadline))
             how_far = "its context" if ends_at == math.inf else "as much of its context as there is time for"
