@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,15 +78,6 @@ def score(case: rig.Case, arguments: Sequence[object]) -> dict[str, Any]:
 def speed_errors(report: Mapping[str, Any], scored: Mapping[str, Any]) -> dict[str, float]:
     """By how much each reported speed is above the scored one."""
     return {phase: round(report["best"][phase] / scored[phase] - 1, 3) for phase in ("pp", "tg")}
-
-
-def finish(stage: Generator[object, None, T]) -> T:
-    """Runs a stage of the search, ignoring its events."""
-    while True:
-        try:
-            next(stage)
-        except StopIteration as done:
-            return done.value
 
 
 def side_by_side(jobs: Iterable[Callable[[], T]], at_once: int) -> list[T]:

@@ -6,9 +6,9 @@ The predictor sees one short trial of the defaults and a dry run of each command
 import subprocess
 import sys
 
-from benchmarks.harness import finish
 from tests import rig
 from tuner import Config, Control, Options
+from tuner.core.generators import finish
 from tuner.llamacpp.argv import server_argv
 from tuner.measure.clock import Clock
 from tuner.measure.probes import ProbeDuration

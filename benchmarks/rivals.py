@@ -17,6 +17,7 @@ import optuna
 from benchmarks import harness
 from tests import rig
 from tuner import Config, Control, Options
+from tuner.core.generators import finish
 from tuner.measure.clock import Clock
 from tuner.search.preparation import prepare
 from tuner.search.space import Space
@@ -62,7 +63,7 @@ def search(case: rig.Case, rival: str) -> dict[str, Any]:
 
     while clock.now() - scoring < limit():
         asked = study.ask()
-        trial = harness.finish(tuning.probe("search", suggest(asked, state.space), rival, tuning.schedule.duration()))
+        trial = finish(tuning.probe("search", suggest(asked, state.space), rival, tuning.schedule.duration()))
         seconds = trial.speeds.seconds if trial.outcome == "ok" and trial.speeds else float("inf")
         study.tell(asked, seconds)  # infinite rather than failed, or TPE would learn nothing from it
         if seconds < best and (at := clock.now() - scoring) < limit():

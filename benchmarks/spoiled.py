@@ -15,6 +15,7 @@ from benchmarks import harness
 from tests import rig
 from tests.support import faulty_server
 from tuner import Config, Options, open_model
+from tuner.core.generators import finish
 from tuner.engines.server import ServerEngine
 from tuner.measure.agreement import disagreement, moved_probability
 from tuner.records.trials import Answers
@@ -26,8 +27,8 @@ SERVER = rig.REAL_DIR / "llama-server"
 def answers_with(model: str, flags: str) -> Answers:
     setup = prepare(Options(model=model, ctx=512, server=str(SERVER), fixed_flags=tuple(flags.split())))
     with contextlib.closing(ServerEngine(setup)) as engine:
-        harness.finish(engine.load(Config()))
-        answers = harness.finish(engine.answers())
+        finish(engine.load(Config()))
+        answers = finish(engine.answers())
     assert answers
     return answers
 

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 import tuner
 from benchmarks.hardware_check import models
 from tuner import Config, Control, Options, events
+from tuner.core.generators import Running
 from tuner.core.units import MIB, size_text
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import Engine, EngineFailure
@@ -112,14 +113,11 @@ class Bench:
 
 def _finish(job: Generator[Any, None, T], seconds: float = math.inf) -> T:
     deadline = time.monotonic() + seconds
-    with contextlib.closing(job):
-        while time.monotonic() < deadline:
-            try:
-                next(job)
-            except StopIteration as done:
-                result: T = done.value
-                return result
-    raise EngineFailure("timeout", f"not done after {seconds:.0f} s")
+    with Running(job) as running:
+        for _ in running:
+            if time.monotonic() >= deadline:
+                raise EngineFailure("timeout", f"not done after {seconds:.0f} s")
+    return running.result
 
 
 def nvml_agrees_with_nvidia_smi() -> Finding:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tuner.core.control import Control
 from tuner.core.errors import JobError
+from tuner.core.generators import Running
 from tuner.core.knobs import KNOBS, Config
 from tuner.engines import answers
 from tuner.engines.first_launch import stop_if_asked
@@ -166,20 +167,19 @@ def inspect_embedded(
     """Start a worker, and return its version and devices. `dialect` is that of the llama-server to export for."""
     child = start_worker(environment)
     deadline = time.monotonic() + _START_TIMEOUT_SECONDS
-    job = call_worker(child, "describe")
     try:
-        while time.monotonic() < deadline:
-            stop_if_asked(control)
-            next(job)
-        cause = "it does not answer"
-    except StopIteration as finished:
-        devices = tuple(Device(*device) for device in finished.value["devices"])
-        return EngineInfo("embedded", finished.value["version"], devices, dialect or OWN_DIALECT)
+        with Running(call_worker(child, "describe")) as describing:
+            for _ in describing:
+                stop_if_asked(control)
+                if time.monotonic() >= deadline:
+                    raise EngineFailure("timeout", "it does not answer")
     except EngineFailure as failure:
-        cause = failure.detail
+        remedy = "Reinstall the app, or choose a llama-server."
+        raise JobError(f"The embedded engine does not start: {failure.detail}. {remedy}") from None
     finally:
         child.kill()
-    raise JobError(f"The embedded engine does not start: {cause}. Reinstall the app, or choose a llama-server.")
+    devices = tuple(Device(*device) for device in describing.result["devices"])
+    return EngineInfo("embedded", describing.result["version"], devices, dialect or OWN_DIALECT)
 
 
 def _samplers(setup: Setup) -> dict[str, float]:

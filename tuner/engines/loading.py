@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from tuner.core.generators import Running
 from tuner.core.units import MIB
 from tuner.engines.process import Child
 from tuner.engines.protocol import Job, Progress, T
@@ -35,13 +36,8 @@ def with_signs_of_life(child: Child, job: Job[T]) -> Job[T]:
     """Run a job that waits for the child to load or warm up, and report progress whenever it has done some work."""
     began = looked_at = time.monotonic()
     noted = _Work()
-    with contextlib.closing(job):
-        while True:
-            try:
-                progress = next(job)
-            except StopIteration as done:
-                result: T = done.value
-                return result
+    with Running(job) as running:
+        for progress in running:
             now = time.monotonic()
             if now - looked_at >= _LOOK_SECONDS:
                 looked_at = now
@@ -50,6 +46,7 @@ def with_signs_of_life(child: Child, job: Job[T]) -> Job[T]:
                     noted = work
                     progress = Progress(now, now)  # Any growing figure tells the caller that this is not a hang.
             yield progress
+    return running.result
 
 
 def _has_loaded_more(work: _Work, noted: _Work) -> bool:

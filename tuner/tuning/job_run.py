@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from tuner.core.control import Control
+from tuner.core.generators import Running
 from tuner.core.knobs import Config
 from tuner.events import Ended, Finished, Notice, Paused, Started, TrialStarted
 from tuner.measure.clock import Clock, seconds_since
@@ -80,13 +81,8 @@ class JobRun(Generic[J]):
         text = f"{label}: preparing."
         shown_at = -math.inf
         paused_at = 0.0
-        with contextlib.closing(work):
-            while True:
-                try:
-                    event = next(work)
-                except StopIteration as done:
-                    result: T = done.value
-                    return result
+        with Running(work) as running:
+            for event in running:
                 now = self.clock.now()
                 if isinstance(event, Started) and on_start:
                     on_start(event.session)
@@ -103,6 +99,7 @@ class JobRun(Generic[J]):
                 if now - shown_at >= _PROGRESS_SECONDS and not isinstance(event, Started | Notice):
                     shown_at = now
                     yield self.progress(text)
+        return running.result
 
     def tune(
         self,

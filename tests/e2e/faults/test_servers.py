@@ -14,6 +14,7 @@ import tuner
 from tests.support import faulty_server, is_alive
 from tests.support.runs import linux_only, small_options, until_trials
 from tuner import Config, Control, events
+from tuner.core.generators import finish
 from tuner.engines.server import ServerEngine
 from tuner.measure.clock import Clock
 from tuner.measure.probes import Step
@@ -48,12 +49,8 @@ def trial_on(setup, server, patience=60, load_seconds=30, once_loaded=lambda chi
 
     steps = [Step(phase="pp", tokens=8, expected_seconds=0)]
     order = TrialRequest(1, "search", Config(), "", steps, load_seconds, patience, loaded, lambda *_: None, {})
-    run = Runner(setup, engine, Clock(), Control()).run(order)
     try:
-        while True:
-            next(run)
-    except StopIteration as done:
-        return done.value
+        return finish(Runner(setup, engine, Clock(), Control()).run(order))
     finally:
         engine.close()
 

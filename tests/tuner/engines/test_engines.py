@@ -9,8 +9,8 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.harness import finish
 from tuner import Config, Options
+from tuner.core.generators import finish
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.protocol import EngineFailure
 from tuner.engines.server import ServerEngine

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import tuner
-from benchmarks.harness import finish
 from tuner import Config, Options
+from tuner.core.generators import finish
 from tuner.engines import embedded, process
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.process import Child

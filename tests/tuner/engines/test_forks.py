@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tuner
-from benchmarks.harness import finish
 from tests.support.runs import linux_only
+from tuner.core.generators import finish
 from tuner.engines.binary import inspect_server, read_indented_flags, read_started_devices
 from tuner.engines.loopback import LoopbackServer
 from tuner.engines.text_completion import TextCompletion

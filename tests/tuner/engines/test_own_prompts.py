@@ -8,8 +8,8 @@ import random
 import pytest
 
 import tuner
-from benchmarks.harness import finish
 from tuner import Config, InputError, Options, Store
+from tuner.core.generators import finish
 from tuner.engines.own_prompts import read_prompts
 from tuner.engines.protocol import EngineFailure
 from tuner.engines.server import ServerEngine

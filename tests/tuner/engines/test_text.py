@@ -8,8 +8,8 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from benchmarks.harness import finish
 from tuner import Config, Options
+from tuner.core.generators import finish
 from tuner.engines.answers import CHECK_TOKENS
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.engines.loops import loop_start

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.harness import finish
 from tests.rig import models
 from tests.support import CARD
 from tests.tuner.features.fetch.fixtures import install
 from tests.tuner.features.plan.asking import ask, pc, total_gib
 from tuner import Config, InputError, Options, open_model
+from tuner.core.generators import finish
 from tuner.engines.server import ServerEngine
 from tuner.features.plan.planning import plan
 from tuner.measure.probes import ProbeDuration

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.harness import finish
 from tests.support import CARD, setup_for
 from tests.support.simulation import Simulation
 from tuner import Config, InputError, Options, open_model
+from tuner.core.generators import finish
 from tuner.engines.binary import inspect_server
 from tuner.engines.server import ServerEngine
 from tuner.llamacpp.argv import server_argv

@@ -117,7 +117,7 @@ def test_the_embedded_engine_obeys_the_devices_and_the_split(rig):
 import sys, tuner
 from tuner.engines.embedded import EmbeddedEngine
 from tuner.search.preparation import prepare
-from benchmarks.harness import finish
+from tuner.core.generators import finish
 engine = EmbeddedEngine(prepare(tuner.Options(model=sys.argv[1], engine="embedded", ctx=512)))
 buffers = finish(engine.load(tuner.Config(devices="CUDA1,CUDA0", split="30,3"))).buffers
 print(buffers["CUDA1"].weights_mib / buffers["CUDA0"].weights_mib)

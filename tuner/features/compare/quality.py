@@ -1,6 +1,5 @@
 """How far each entry's predictions are from those of the largest file, and a quantised cache's from f16's."""
 
-import contextlib
 import math
 import shutil
 import time
@@ -10,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tuner.core.errors import InputError, JobError
+from tuner.core.generators import Running
 from tuner.core.options import Options
 from tuner.core.text import printable
 from tuner.core.units import MIB, size_text
 from tuner.engines.divergence import CHUNK_TOKENS, MOST_CHUNKS, SCORED, TOO_SHORT
 from tuner.engines.own_prompts import read_prompts
-from tuner.engines.protocol import POLL_SECONDS, EngineFailure
+from tuner.engines.protocol import POLL_SECONDS, EngineFailure, Job
 from tuner.engines.scoring import PERPLEXITY, Reading, perplexity_beside, score_embedded, score_with_perplexity
 from tuner.engines.writing import Writer
 from tuner.models.header import SkippedArray, read_header
@@ -143,24 +143,30 @@ class QualityMeter:
             began = run.clock.now()
             job = score_with_perplexity(self._program, reading) if self._program else score_embedded(reading)
             try:
-                with contextlib.closing(job):
-                    shown_at = began
-                    while not (run.control.stopped or run.control.paused) and run.clock.left() > 0:
-                        next(job)
-                        if math.floor(run.clock.now()) > shown_at:
-                            shown_at = math.floor(run.clock.now())
-                            yield run.progress(text)
-            except StopIteration as done:
-                self._reading_seconds = run.clock.now() - began
-                quality: Quality = done.value
-                return quality
+                quality = yield from self._follow(job, text)
             except EngineFailure as failure:
                 raise JobError(f"{name}{cache} could not read the text: {failure.detail}.") from None
+            if quality is not None:
+                self._reading_seconds = run.clock.now() - began
+                return quality
             paused_at = run.clock.now()
             while run.control.paused and not run.control.stopped:
                 time.sleep(POLL_SECONDS)
             run.clock.give_back(run.clock.now() - paused_at)
         return None
+
+    def _follow(self, job: Job[Quality], text: str) -> Work[Comparison, Quality | None]:
+        """Show the text as progress once a second. Return None on a stop, a pause or the end of the budget."""
+        run = self._run
+        shown_at = run.clock.now()
+        with Running(job) as running:
+            for _ in running:
+                if run.control.stopped or run.control.paused or run.clock.left() <= 0:
+                    return None
+                if math.floor(run.clock.now()) > shown_at:
+                    shown_at = math.floor(run.clock.now())
+                    yield run.progress(text)
+        return running.result
 
     def _reading(self, variant: _Variant, folder: Path, is_reference: bool) -> Reading:
         given = self._run.job.options

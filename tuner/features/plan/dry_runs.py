@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from tuner.core.control import Control
+from tuner.core.generators import Running
 from tuner.core.knobs import Config
 from tuner.core.units import MIB
 from tuner.engines.embedded import EmbeddedEngine
@@ -76,15 +77,14 @@ def _run(setup: Setup, config: Config, control: Control) -> dict[str, Buffers]:
     """Returns the sizes that the engine reports, or none if it fails, is stopped or takes too long."""
     engine: Engine = ServerEngine(setup) if setup.engine.kind == "server" else EmbeddedEngine(setup)
     deadline = time.monotonic() + _TIMEOUT_SECONDS
-    with contextlib.closing(engine), contextlib.closing(engine.dry_run(config)) as job:
+    with contextlib.closing(engine), Running(engine.dry_run(config)) as dry_run:
         try:
-            while not control.stopped and time.monotonic() < deadline:
-                next(job)
-        except StopIteration as done:
-            return dict(done.value)
+            for _ in dry_run:
+                if control.stopped or time.monotonic() >= deadline:
+                    return {}
         except EngineFailure:
-            pass
-    return {}
+            return {}
+    return dry_run.result
 
 
 def _beside_formula(layout: MemoryLayout, real: Setup, config: Config, reported: dict[str, Buffers]) -> DryRun:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from tuner.core.control import Control
 from tuner.core.conversion import convert
 from tuner.core.errors import InputError, JobError
+from tuner.core.generators import Running
 from tuner.core.knobs import FIRST_KNOBS
 from tuner.core.options import Options
 from tuner.core.units import figure_text
@@ -156,15 +157,12 @@ class _Measurement:
 
     def _with_notices_only(self, work: Watched[T]) -> Progress[T]:
         """Pass on the work's notices and keep them as warnings, but drop its telemetry."""
-        while True:
-            try:
-                event = next(work)
-            except StopIteration as done:
-                result: T = done.value
-                return result
-            if isinstance(event, Notice):
-                self._warnings.append(event.text)
-                yield event
+        with Running(work) as running:
+            for event in running:
+                if isinstance(event, Notice):
+                    self._warnings.append(event.text)
+                    yield event
+        return running.result
 
 
 def _why_nothing(trials: Sequence[Trial], stopped: bool) -> str:

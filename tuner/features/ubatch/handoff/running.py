@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError, JobError, require_within
+from tuner.core.generators import finish
 from tuner.core.knobs import Config
 from tuner.core.text import tidy
 from tuner.core.units import MIB
@@ -374,12 +375,7 @@ class _HandoffRun:
 
     def _wait_for(self, job: Job[T], expected_seconds: float = 0.0) -> T:
         """Run the job to its end under the watcher, and return its result. Its telemetry is not needed here."""
-        watched = self._watcher.watch(job, expected_seconds, _SILENCE_ALLOWED_SECONDS)
-        while True:
-            try:
-                next(watched)
-            except StopIteration as finished:
-                return finished.value  # type: ignore[no-any-return]
+        return finish(self._watcher.watch(job, expected_seconds, _SILENCE_ALLOWED_SECONDS))
 
     def _room_for_reply(self) -> int:
         return self._setup.workload.ctx - len(self._prompt) - _SPARE_TOKENS
