@@ -26,6 +26,7 @@ _FINAL_GEN_SECONDS = 60
 _LEAST_PROBE_GEN_TOKENS = 16
 _UNUSABLE_TOKENS = 3  # at the end of a context, which the server never fills
 _LEAST_ROOM_TO_GENERATE = 4
+_LEAST_SHARE_OF_A_PASS = 0.25  # in the time of a prompt of one pass, however large its fixed cost seems
 _CAUTION = 1.25  # a step is begun only if there is time for this many times its expected duration
 
 
@@ -176,6 +177,12 @@ class Probes:
         tokens = most
         pass_tokens = max(1, (config.ubatch or DEFAULT_UBATCH) // self._workload.users)
         if most > pass_tokens and self._model.seconds(config, "pp", most, depth) > 1.5 * seconds:
-            passes = int(seconds / self._model.seconds(config, "pp", pass_tokens, depth))
+            passes = int(seconds / self._seconds_per_pass(config, pass_tokens, depth))
             tokens = min(most, max(1, passes) * pass_tokens)
         return Step("pp", tokens, self._model.seconds(config, "pp", tokens, depth), request=request)
+
+    def _seconds_per_pass(self, config: Config, pass_tokens: int, depth: int) -> float:
+        """Leave out what a prompt costs whatever its length. A probe that is mostly that would scale badly."""
+        one = self._model.seconds(config, "pp", pass_tokens, depth)
+        two = self._model.seconds(config, "pp", 2 * pass_tokens, depth)
+        return min(one, max(two - one, _LEAST_SHARE_OF_A_PASS * one))

@@ -62,6 +62,7 @@ TERMS = {
     "cpu_drafting": 0.8,
     "cache_upkeep": 1.0,  # sorting a layer's experts into the cache's hits and misses
     "rebuilding": 0.8,  # making the graph again, when a p-min changes the width of a pass
+    "checkpoints": 1.2,  # copying a recurrent model's state to RAM, which costs the same for a prompt of any length
 }
 
 _HOP_BYTES_PER_VALUE = 8  # a 4-byte activation goes there and back
@@ -69,6 +70,7 @@ _SATURATION_EXPONENT = 1.5  # how quickly more cores approach the RAM's full ban
 _WIDE_PASS = 32  # tokens
 _MOST_CACHED_TOKENS = 32  # a wider pass does not use the expert cache
 _MOST_CACHED_SHARE = 0.95
+_CHECKPOINTS_PER_PROMPT = 2
 _REPLAYED = 1.7  # a recurrent model checks again when a draft of n-grams or of a draft model is only partly accepted
 
 
@@ -156,7 +158,7 @@ class Physics:
         self._drafters = Drafters(model, draft, devices, cpu, users, held_speculation)
         self._held_speculation = held_speculation
         self._tried_names = tried_names
-        self._is_recurrent = any(layer.attention.state_bytes for layer in model.layers)
+        self._state_bytes = sum(layer.attention.state_bytes for layer in model.layers)  # only if it is recurrent
         self._devices = devices
         self._cpu = cpu
         self._users = users
@@ -191,6 +193,7 @@ class Physics:
         runs = self._executions(segment, holdings)
         if segment.phase == "pp":
             terms = self._drafters.prompt_terms(config, segment.tokens, segment.middle_depth)
+            terms["checkpoints"] = self._users * _CHECKPOINTS_PER_PROMPT * self._state_bytes / rates.BUS_BANDWIDTH
         else:
             terms = self._drafters.reply_terms(config, segment.tokens, segment.middle_depth, segment.rounds)
             rebuilds = segment.tokens * sum(each.per_token * each.new_widths for each in segment.rounds)
@@ -261,7 +264,7 @@ class Physics:
         if not segment.rounds:
             return [self._execution(segment, tokens, segment.tokens, holdings)]
         drafter = speculation_of(segment.config, self._held_speculation).drafter
-        is_replayed = self._is_recurrent and drafter in ("", DRAFT_MODEL)
+        is_replayed = self._state_bytes > 0 and drafter in ("", DRAFT_MODEL)
         runs = []
         for rounds in segment.rounds:
             checks = segment.tokens * rounds.per_token * (_REPLAYED if is_replayed and rounds.drafted else 1)

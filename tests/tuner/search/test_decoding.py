@@ -13,6 +13,7 @@ from tuner.engines.binary import inspect_server
 from tuner.engines.server import ServerEngine
 from tuner.llamacpp.argv import server_argv
 from tuner.llamacpp.pasted import read_command
+from tuner.measure.probes import ProbeDuration
 from tuner.predict.memory.predictor import MemoryPredictor
 from tuner.records.setup import Survey
 from tuner.records.trials import Timing, Trial
@@ -164,6 +165,24 @@ def test_users_whose_replies_differ_in_length_can_all_fill_their_context(rig, po
         rest = finish(engine.read(256 - 8 - engine.depth))
         assert rest.depth + rest.tokens == engine.depth - 1 == 256 - 9
         assert finish(engine.generate(4, seconds=60)).tokens == 4
+
+
+def test_a_recurrent_models_fixed_cost_per_prompt_is_not_scaled_up_with_a_short_probe(set_up, server):
+    """Eight users' checkpoints take a second, and then 250 tokens of each are read in a second."""
+    engine = replace(server, devices=(replace(CARD, free_mib=24000, total_mib=24000),))
+    state = SearchState(set_up("qwen3.6-27b-mtp", engine=engine, users=8, ctx=2048, prompt_tokens=1000))
+    wide, narrow = Config(ngl=66, ubatch=8192, batch=8192), Config(ngl=66, ubatch=512)
+    for number, (config, tokens) in enumerate([(wide, 1000), (narrow, 256)], 1):
+        timings = Timing("pp", tokens, 0, 1 + tokens / 250, number, 0), Timing("tg", 50, tokens, 2, number, 0)
+        state.tell(
+            Trial(
+                number=number, role="search", config=config, effective=config, why="", outcome="ok", started=0, ended=1,
+                timings=timings,
+            )
+        )  # fmt: skip
+    assert state.speeds(narrow).pp == pytest.approx(200, rel=0.15)  # where the probe itself had 126 tokens/s
+    probe = next(step for step in state.probes.fixed_probe(narrow, ProbeDuration(2, 2)) if not step.warm_up)
+    assert probe.tokens >= 256
 
 
 def test_a_drafters_own_scratch_is_not_charged_to_other_settings(set_up):
