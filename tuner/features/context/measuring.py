@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
-from tuner.core.knobs import Config
 from tuner.core.options import Options
 from tuner.core.text import printable
 from tuner.core.workload import PRESETS
@@ -16,20 +15,15 @@ from tuner.engines.first_launch import Stopped
 from tuner.events import Notice
 from tuner.features.context.lengths import keeps_floors, lengths_up_to, next_towards_longest
 from tuner.features.context.one_length import Fill, PointStages
+from tuner.features.context.points import point_from, updated
 from tuner.features.context.wording import headline_of, length_text, notes_of
 from tuner.llamacpp.context_size import longest_context, workload_for
 from tuner.llamacpp.file_paths import locate_model
 from tuner.models.model import open_model
-from tuner.predict.physics import Physics, Segment
-from tuner.predict.request_times import segment_of
-from tuner.predict.speed_model import PHASES
 from tuner.records.jobs import PLAIN_CACHE, QUANTISED_CACHE, ContextCurve, ContextPoint, Progress
 from tuner.records.setup import Setup
-from tuner.records.trials import Trial, speed_without_luck
-from tuner.search.state import SearchState
 from tuner.sessions.jobs import load_job_as, timestamp
 from tuner.sessions.lock import sole_run
-from tuner.sessions.session import Session
 from tuner.sessions.store import Store, new_id
 from tuner.tuning.job_options import cache_types_in, require_budget, saveable, with_cache
 from tuner.tuning.job_run import JobRun, Work
@@ -204,7 +198,7 @@ class _Measuring:
         taught = [timings_only(other.trials) for other in others]
         tuned = [each for each in run.job.curve(point.cache_type) or run.job.points if each.config]
         nearest = min(tuned, key=lambda each: abs(each.ctx - point.ctx), default=None)
-        stages = PointStages(run, seconds, nearest.config if nearest else None, fill)
+        stages = PointStages(run, seconds, nearest.config if nearest else None, fill, taught)
         setup = run.within_budget(setup, math.inf if fill == "whole" else _HARD_LIMIT * seconds)
         session = yield from run.tune(
             setup, stages.run, label, point.session, lambda new: self._replace(replace(point, session=new)), taught
@@ -214,50 +208,6 @@ class _Measuring:
             yield Notice(run.clock.now(), "warning", f"{label}: {session.reason}")
             yield self._replace(replace(point, problem=session.reason, pp=None, tg=None, argv=(), config=None))
         elif session.result and stages.state and not run.control.stopped:
-            self._replace(_found(point, session, stages.state))
-            yield self._predict_anew(stages.state)
-
-    def _predict_anew(self, state: SearchState) -> ContextCurve:
-        """The latest state has learnt from every length, so it knows best what was too long to fill."""
-        points = []
-        for point in self._run.job.points:
-            if point.config and point.request and point.basis == "predicted":
-                segments = [segment_of(point.config, point.request, phase) for phase in PHASES]
-                pp, tg = (segment.tokens / state.model.forecast([segment]).seconds.item() for segment in segments)
-                point = replace(point, pp=pp, tg=tg)
-            points.append(point)
-        return self._run.update(points=tuple(points))
-
-
-def _found(point: ContextPoint, session: Session, state: SearchState) -> ContextPoint:
-    """Return the point with its session's command, and with the speeds of its last request if the context was full."""
-    result = session.result
-    assert result
-    (request,) = session.setup.workload.requests
-    point = replace(
-        point,
-        config=result.config,
-        argv=result.argv,
-        environment=session.environment,
-        request=request,
-        filled=result.proved_tokens,
-        verified=result.verified,
-        weights_in_ram=Physics.of(session.setup).describe(Segment(result.config, "tg", 1, 0)).offloaded,
-    )
-    fills = [trial for trial in session.trials if _is_fill_of(trial, result.config)]
-    if not (result.full_depth and fills and fills[-1].depth == result.proved_tokens):
-        return replace(point, basis="predicted")
-    # The fill's first prompt stands for the request too, but it was read in an empty context.
-    timings = [timing for timing in fills[-1].timings if timing.request is not None]
-    prompts = [timing for timing in timings if timing.phase == "pp"]
-    *_, reply = (timing for timing in timings if timing.phase == "tg")
-    speeds = state.objective.speeds(result.config, [*(prompts[1:] or prompts), reply])
-    assert speeds
-    tg = reply.tokens / reply.seconds
-    if result.speculation and not result.speculation.has_ngrams:
-        tg = speed_without_luck(reply, [trial for trial in session.trials if trial.config == result.config])
-    return replace(point, basis="measured", pp=speeds.pp, tg=tg)
-
-
-def _is_fill_of(trial: Trial, config: Config) -> bool:
-    return trial.role == "proof" and trial.config == config and trial.outcome == "ok"
+            self._replace(point_from(point, session, stages.state))
+            points = [updated(each, stages.state, [*others, session]) for each in run.job.points]
+            yield run.update(points=tuple(points))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
@@ -14,6 +14,7 @@ from tuner.measure.probes import Step
 from tuner.measure.watcher import Watched
 from tuner.predict.memory.formula import bytes_per_token
 from tuner.records.jobs import ContextCurve
+from tuner.records.trials import Trial
 from tuner.search.proving import polished_if_it_fits
 from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
@@ -40,18 +41,32 @@ _FINAL_REPLY_SCALE = 2  # The reply that gives a point's speed is this much long
 
 
 class PointStages:
-    """`seconds` is the length's share of the time. `lesson` is the nearest length's best setting, if any is tuned."""
+    """`seconds` is the length's share of the time. `lesson` is the nearest length's best setting, if any is tuned.
 
-    def __init__(self, job: JobRun[ContextCurve], seconds: float, lesson: Config | None, fill: Fill) -> None:
+    `taught` holds the trials of each other length.
+    """
+
+    def __init__(
+        self,
+        job: JobRun[ContextCurve],
+        seconds: float,
+        lesson: Config | None,
+        fill: Fill,
+        taught: Sequence[Sequence[Trial]],
+    ) -> None:
         self._job = job
         self._seconds = seconds
         self._lesson = lesson
         self._fill = fill
+        self._taught = taught
         self.state: SearchState | None = None
 
     def run(self, tuning: TuningRun) -> Watched[Finished | Ended]:
         self.state = tuning.state
         leave_room_for_depth(tuning.state)
+        # Every length has the same kind of text, so all their drafts tell how many are accepted.
+        for trial in itertools.chain(*self._taught):
+            tuning.state.model.acceptance.learn(trial.effective, trial.timings)
         began = tuning.clock.now()
         if self._lesson and not tuning.state.trials:
             yield from try_lesson(tuning, self._lesson, "the nearest length")
