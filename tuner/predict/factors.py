@@ -149,6 +149,10 @@ FACTORS = {
         tg_mean=1.0,
         knob="moe_cache_mib",
     ),
+    # Experts that are cached need no upload for a prompt, but they break the rest into many small copies.
+    "uploads_beside_a_cache": Factor(
+        ("transfer",), lambda run: bool(run.config.moe_cache_mib and run.streamed_to), sd=0.25
+    ),
     # A miss that the CPU computes is not uploaded, so the cache follows the text more slowly.
     "stale_cache": Factor(
         _MISSED_EXPERTS,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.sweeps_sketches import sketch_model
-from tuner import Config
+from tuner import Config, open_model
 from tuner.hardware.cpu import Cpu
 from tuner.predict.physics import TERMS, Physics, Segment
 from tuner.predict.speed_model import Observation, SpeedModel
@@ -100,3 +100,20 @@ def test_a_middle_cache_beside_whole_layers_is_expected_to_beat_the_largest():
         return Config(ncmoe=40 - count, moe_cache_mib=mib or None, moe_cache_cpu_share=0.9 if mib else None)
 
     assert 2 < max(range(21), key=lambda count: speed(model, with_whole_layers(count))) < 18
+
+
+def test_what_a_cache_adds_to_uploads_does_not_distort_the_cost_of_depth(rig):
+    model = open_model(rig.MODELS_DIR / "qwen3-30b-a3b.gguf")
+    physics = Physics(model, [Device("GPU0", "Some GPU", 12000, 12000)], Cpu("Some CPU", 8, 0, 16), users=1)
+    truth, learner = SpeedModel(physics), SpeedModel(physics)
+    plain = Config(ngl=49, ncmoe=46, ubatch=1024)
+    cached = replace(plain, moe_cache_mib=2816)
+    extra = 0.4 * truth.seconds(plain, "pp", 1024, 0)
+    runs = [(plain, 0, 0), *((cached, depth, extra) for depth in range(0, 64000, 8000))]
+    timings = [
+        (config, Timing("pp", 1024, depth, truth.seconds(plain, "pp", 1024, depth) + added))
+        for config, depth, added in runs
+    ]
+    learner.fit([Observation(config, timing, run) for run, (config, timing) in enumerate(timings)])
+    deep = plain, "pp", 1024, 130000
+    assert learner.seconds(*deep) == pytest.approx(truth.seconds(*deep), rel=0.05)
