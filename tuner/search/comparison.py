@@ -23,6 +23,7 @@ _NEGLIGIBLE_AFTER_MANY = 1.06  # on a noisy machine, ruling out less would take 
 _LARGE_GAIN = 1.25
 _WORTH_A_RISK = 1.02  # an unconfirmed gain below this is no reason to leave the command that the user knows
 _PRECISE_SPEED = 0.02  # the standard error of pp and tg that the rounds aim for
+_FAIR_SPEED = 0.03  # the same after a large gain; it still keeps a speed within 5% nine times in ten
 _STEADY_SPEED = 0.04
 
 
@@ -114,7 +115,8 @@ class Contest:
         done = len(self.rounds.whole)
         if done < self.least_rounds or self.is_open:
             return True
-        return done < MANY_ROUNDS and self._speed_error() > _PRECISE_SPEED
+        allowed_error = _FAIR_SPEED if self.has_large_gain else _PRECISE_SPEED
+        return done < MANY_ROUNDS and self._speed_error() > allowed_error
 
     @property
     def is_steady(self) -> bool:
