@@ -28,8 +28,9 @@ def _with_usual_value(state: SearchState, config: Config, knob: str, pick: Confi
         return config
     plainer = candidates[int(state.objective.log_costs(candidates).argmin())]
     loss, sd = state.predicted_gain(config, plainer)
-    whole_loss, whole_sd = state.predicted_gain(pick, plainer)
-    if loss < max(_LEAST_GAIN, SIGMAS * sd) and whole_loss < max(WORTH_CHANGING, whole_sd):
+    # A likely gain is kept however unsure it is, since the rounds can test only what is still in the command.
+    whole_loss, _ = state.predicted_gain(pick, plainer)
+    if loss < max(_LEAST_GAIN, SIGMAS * sd) and whole_loss < WORTH_CHANGING:
         return plainer
     return config
 

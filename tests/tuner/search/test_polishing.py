@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from tests.support.simulation import Simulation, large_model_setup
-from tuner import Config
+from tuner import Config, Options, Trial
+from tuner.records.trials import Timing
 from tuner.search.polishing import polished
+from tuner.search.preparation import prepare
 from tuner.search.state import SearchState
 
 
@@ -21,3 +23,28 @@ def test_only_the_change_that_pays_is_kept(rig):
     result = polished(state, pick)
     assert result.ubatch == 2048
     assert pick.batch_threads != result.batch_threads == state.space.start().batch_threads
+
+
+def test_a_likely_gain_is_kept_although_it_is_not_yet_sure(rig, power_on):
+    """These trials leave open whether the threads or the micro-batch bought the 6%. In truth it was the threads."""
+    power_on("cloud-64vcpu")
+    model = str(rig.MODELS_DIR / "mistral-7b.gguf")
+    state = SearchState(prepare(Options(model=model, ctx=32768, prompt_tokens=18814, gen_tokens=331)))
+    runs = [
+        (512, 32, 93.9, 17.3),
+        (512, 62, 96.7, 16.5),
+        (2048, 62, 92.6, 15.4),
+        (256, 48, 99.7, 16.5),
+        (256, 64, 100, 16.6),
+    ]
+    for number, (ubatch, batch_threads, pp, tg) in enumerate(runs, 1):
+        config = replace(state.space.start(), ubatch=ubatch, batch_threads=batch_threads)
+        at = 17 * number
+        timings = Timing("pp", ubatch, 0, ubatch / pp, at, 0), Timing("tg", 30, ubatch, 30 / tg, at, 0)
+        state.tell(
+            Trial(
+                number=number, role="search", config=config, effective=config, why="", outcome="ok", started=0, ended=1,
+                timings=timings,
+            )
+        )  # fmt: skip
+    assert polished(state, config).batch_threads == 64
