@@ -5,14 +5,18 @@ import math
 from tuner.core.knobs import KNOBS, Config
 from tuner.core.units import duration_text
 from tuner.events import Notice, Planned
+from tuner.llamacpp.speculation import speculation_of
+from tuner.measure.probes import ProbeDuration
 from tuner.measure.watcher import Watched
 from tuner.search.acquisition import Choice
 from tuner.search.next_trial import choose_next, owed_trial
+from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
 
 # The search ends when no candidate has an expected improvement above a threshold.
 WORTH_A_TRIAL = 0.004
 _TRIALS_TO_DOUBLE_THE_THRESHOLD = 8  # so that a noisy machine does not search for ever
+_TRIALS_FOR_A_DRAFTER = 4  # one that wins reopens most knobs, so the threshold does not rise until it has had these
 _WORTH_ANOTHER_LOOK = 0.01  # the threshold where an earlier session has searched already
 
 _DRY_RUNS_PER_TRIAL = 4
@@ -129,19 +133,28 @@ def next_choice(tuning: TuningRun) -> Watched[Choice | None]:
 def _is_worth_trying(tuning: TuningRun, choice: Choice, best: Config, trials_done: int) -> bool:
     state, schedule = tuning.state, tuning.schedule
     duration = schedule.duration()
-    if state.is_warm:
-        threshold = _WORTH_ANOTHER_LOOK
-    elif trials_done:
-        threshold = WORTH_A_TRIAL * (1 + trials_done / _TRIALS_TO_DOUBLE_THE_THRESHOLD)
-    else:  # the defaults alone are too little to stop on
+    if not (state.is_warm or trials_done):  # the defaults alone are too little to stop on
         return state.durations.trial_seconds(choice.config, duration) < schedule.left()
-    # A trial that drafts or warms a cache takes longer than a plain one, and so has to promise more.
-    plain_seconds = state.durations.trial_seconds(state.space.like_defaults(), duration)
-    threshold *= max(1.0, state.durations.trial_seconds(choice.config, duration) / plain_seconds)
-    if choice.best_expected_gain < threshold:
+    if choice.best_expected_gain < least_worthwhile_gain(state, choice.config, best, duration):
         return False
     likely_result = choice.config if choice.predicted_gain > 0 else best
     return schedule.has_time_for(choice.config, likely_result)
+
+
+def least_worthwhile_gain(state: SearchState, candidate: Config, best: Config, duration: ProbeDuration) -> float:
+    """Return the expected improvement below which the search ends rather than try the candidate."""
+    searched = [trial.config for trial in state.trials if trial.role == "search"]
+    drafter = speculation_of(best).drafter
+    trials_with_drafter = sum(speculation_of(config).drafter == drafter for config in searched)
+    if state.is_warm:
+        threshold = _WORTH_ANOTHER_LOOK
+    elif drafter and trials_with_drafter < _TRIALS_FOR_A_DRAFTER:
+        return WORTH_A_TRIAL
+    else:
+        threshold = WORTH_A_TRIAL * (1 + len(searched) / _TRIALS_TO_DOUBLE_THE_THRESHOLD)
+    # A trial that drafts or warms a cache takes longer than a plain one, and so has to promise more.
+    plain_seconds = state.durations.trial_seconds(state.space.like_defaults(), duration)
+    return threshold * max(1.0, state.durations.trial_seconds(candidate, duration) / plain_seconds)
 
 
 def _reason_for(choice: Choice, best: Config | None) -> str:

@@ -20,6 +20,7 @@ from tuner.records.trials import Timing, Trial
 from tuner.search.drafters import offers, with_found_draft
 from tuner.search.next_trial import owed_trial
 from tuner.search.preparation import assemble, prepare
+from tuner.search.searching import WORTH_A_TRIAL, least_worthwhile_gain
 from tuner.search.state import SearchState
 from tuner.tuning.preview import preview
 
@@ -153,6 +154,21 @@ def test_a_drafter_that_was_tried_alone_gets_a_trial_with_the_cache_that_won(set
     simulation.run(both)
     state.tell(simulation.session.trials[-1])
     assert owed_trial(state, cached) is None
+
+
+def test_a_drafter_that_wins_late_gets_a_few_trials_before_the_search_grows_choosy(set_up):
+    simulation = Simulation(set_up("qwen3-32b"))
+    space = simulation.truth.space
+    for threads in space.values["threads"]:
+        simulation.run(replace(simulation.defaults, threads=threads))
+    drafting = next(iter(space.vary(simulation.defaults, "spec_type", ["draft-simple"])))
+    thresholds = []
+    for length in (2, 3, 4, 5):
+        simulation.run(replace(drafting, draft_max=length))
+        state = SearchState(simulation.session.setup)
+        state.tell(*simulation.session.trials)
+        thresholds.append(least_worthwhile_gain(state, drafting, drafting, ProbeDuration(2, 2)))
+    assert thresholds[:3] == [WORTH_A_TRIAL] * 3 and thresholds[3] > 2 * WORTH_A_TRIAL
 
 
 def test_users_whose_replies_differ_in_length_can_all_fill_their_context(rig, power_on):
