@@ -67,8 +67,8 @@ class OwedTrial(NamedTuple):
 def owed_trial(state: SearchState, best: Config) -> OwedTrial | None:
     """Return a variation of the best setting that gets a trial whatever is predicted for it, if one is left.
 
-    Those are the values that the user wants tried, and one look at an expert cache and at each drafter. Their gains can
-    be large, and depend on the text and on the back end in ways that no prior knows.
+    Those are the values that the user wants tried, and one look at an expert cache, at each drafter and at each way
+    to serve a cache's misses. Their gains can be large, and depend on the text and the back end as no prior knows.
     """
     space = state.space
     centre = state.explicit(best)
@@ -81,6 +81,7 @@ def owed_trial(state: SearchState, best: Config) -> OwedTrial | None:
         if size := _modest_cache_not_tried(state, centre):
             # The cache goes first, so that a drafter is not tried once without it and again with it.
             unseen.insert(0, ("moe_cache_mib", [size]))
+        unseen += [("moe_cache_cpu_share", [share]) for share in _cpu_shares_not_tried(state, centre)]
         wanted += [(knob, values, "only a trial can tell what that gains") for knob, values in unseen]
     for knob, values, reason in wanted:
         varied = [config for config in space.vary(centre, knob, values) if getattr(config, knob) in values]
@@ -99,6 +100,20 @@ def _drafters_not_tried(state: SearchState, centre: Config) -> list[str]:
     tried = {speculation_of(config).drafter for config in trials}
     available = state.space.other_values(centre, "spec_type")
     return [name for name in (MTP, DRAFT_MODEL) if name in available and name not in tried]
+
+
+def _cpu_shares_not_tried(state: SearchState, centre: Config) -> list[Value]:
+    """Return the CPU's shares of a winning cache's misses that have had no trial with the best setting's drafter.
+
+    Whether uploading a miss beats computing it depends on the bus, and on how many tokens then use that expert.
+    """
+    if not centre.moe_cache_mib:
+        return []
+    drafter = speculation_of(centre).drafter
+    alike = [config for config in state.configs_tried() if speculation_of(config).drafter == drafter]
+    tried = {config.moe_cache_cpu_share for config in alike if config.moe_cache_mib}
+    shares = state.space.other_values(centre, "moe_cache_cpu_share")
+    return [share for share in shares if share is not None and share not in tried]
 
 
 def _modest_cache_not_tried(state: SearchState, centre: Config) -> int | None:

@@ -138,7 +138,7 @@ def test_a_large_expert_cache_does_not_stand_in_for_a_modest_one(set_up):
     assert owed_trial(state, simulation.defaults).config.moe_cache_mib == modest < largest / 2
 
 
-def test_a_drafter_that_was_tried_alone_gets_a_trial_with_the_cache_that_won(set_up):
+def test_a_cache_that_wins_is_tried_with_a_drafter_that_lost_alone_and_with_uploads(set_up):
     simulation = Simulation(set_up("qwen3-30b-a3b"))
     simulation.run(simulation.defaults)
     space = simulation.truth.space
@@ -153,7 +153,11 @@ def test_a_drafter_that_was_tried_alone_gets_a_trial_with_the_cache_that_won(set
     assert (both.spec_type, both.moe_cache_mib) == ("draft-simple", cached.moe_cache_mib)
     simulation.run(both)
     state.tell(simulation.session.trials[-1])
-    assert owed_trial(state, cached) is None
+    uploading = owed_trial(state, both).config
+    assert (uploading.spec_type, both.moe_cache_cpu_share, uploading.moe_cache_cpu_share) == ("draft-simple", 0.9, 0)
+    simulation.run(uploading)
+    state.tell(simulation.session.trials[-1])
+    assert owed_trial(state, both) is None
 
 
 def test_a_drafter_that_wins_late_gets_a_few_trials_before_the_search_grows_choosy(set_up):
