@@ -12,6 +12,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import httpx
+
 from benchmarks import harness
 from benchmarks.real_cpu import serving
 from tests import rig
@@ -22,7 +24,20 @@ from tuner.measure.statistics import standard_error
 
 CTX, PROMPT, GEN = 1024, 500, 250
 SERVED_REQUESTS = 8
-CHARACTERS_PER_TOKEN = 3
+MOST_CHARACTERS_PER_TOKEN = 8
+
+
+def fresh_question(client: httpx.Client, writer: Writer) -> str:
+    """Return a task that makes a prompt as long as the tuned one, since generation slows with every token of it."""
+
+    def tokens_of(text: str) -> list[int]:
+        return list(client.post("/tokenize", json={"content": text}).json()["tokens"])
+
+    template = client.post("/apply-template", json={"messages": [{"role": "user", "content": ""}]}).json()["prompt"]
+    task = writer.task()
+    tokens = tokens_of(writer.passages(MOST_CHARACTERS_PER_TOKEN * PROMPT) + task)
+    room = PROMPT - len(tokens_of(template))
+    return str(client.post("/detokenize", json={"tokens": tokens[-room:]}).json()["content"])
 
 
 def served_timings(argv: Sequence[str], kind: TextKind) -> list[dict[str, Any]]:
@@ -30,10 +45,7 @@ def served_timings(argv: Sequence[str], kind: TextKind) -> list[dict[str, Any]]:
     timings = []
     with serving(argv) as client:
         for _ in range(SERVED_REQUESTS):
-            task = writer.task()
-            room = max(0, CHARACTERS_PER_TOKEN * PROMPT - len(task))
-            question = (writer.passages(room)[-room:] if room else "") + task
-            body = {"messages": [{"role": "user", "content": question}], "max_tokens": GEN}
+            body = {"messages": [{"role": "user", "content": fresh_question(client, writer)}], "max_tokens": GEN}
             timings.append(client.post("/v1/chat/completions", json=body).json()["timings"])
     return timings
 
@@ -54,6 +66,7 @@ def holds(model: str, kind: TextKind, flags: Sequence[str], budget: int) -> bool
     print(f"{kind}: {' '.join(report['argv'][3:])}")
     print(f"  reported {report['best']['tg']:.1f} tokens/s, {report['speculation']}")
     print(f"  served {served:.1f} (median {statistics.median(_speeds(timings)):.1f}), accepted {accepted}")
+    print(f"  prompts of {statistics.fmean(each['prompt_n'] + each['cache_n'] for each in timings):.0f} tokens")
     print(f"  served over reported {ratio:.3f}, noise {noise:.1%}", flush=True)
     return abs(math.log(ratio)) <= noise < math.inf
 
