@@ -68,7 +68,7 @@ def owed_trial(state: SearchState, best: Config) -> OwedTrial | None:
     """Return a variation of the best setting that gets a trial whatever is predicted for it, if one is left.
 
     Those are the values that the user wants tried, and one look at an expert cache, at each drafter and at each way
-    to serve a cache's misses. Their gains can be large, and depend on the text and the back end as no prior knows.
+    to serve a cache's misses. Their gains can be large, and no prior can foresee the text or the back end.
     """
     space = state.space
     centre = state.explicit(best)
