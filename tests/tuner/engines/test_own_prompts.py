@@ -125,5 +125,9 @@ def test_a_session_holds_the_path_alone_and_an_imported_one_reads_no_file(sample
     shared = tmp_path / "shared.gguf-session"
     tuner.export_session(entry.id, shared)
     assert SECRET.encode() not in shared.read_bytes()
+    imported = tuner.import_session(shared)
+    # Resuming would run nothing if the tuning had finished in time. These two always run the model.
     with pytest.raises(InputError, match="prompts that are not in its file"):
-        list(tuner.resume(tuner.import_session(shared), accept=True))
+        list(tuner.retune(imported, accept=True))
+    with pytest.raises(InputError, match="prompts that are not in its file"):
+        list(tuner.prove(imported, session.config, accept=True))
