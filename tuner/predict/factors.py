@@ -149,6 +149,8 @@ FACTORS = {
         tg_mean=1.0,
         knob="moe_cache_mib",
     ),
+    # The tokens of a draft follow one another, so they may want the same experts, and then miss far fewer together.
+    "drafts_beside_a_cache": Factor(_MISSED_EXPERTS, lambda run: bool(run.cached_share and run.drafted), sd=1.0),
     # Experts that are cached need no upload for a prompt, but they break the rest into many small copies.
     "uploads_beside_a_cache": Factor(
         ("transfer",), lambda run: bool(run.config.moe_cache_mib and run.streamed_to), sd=0.25

@@ -352,6 +352,10 @@ class Physics:
         layers = len(self._model.layers)
         cpu_stages = holdings["cpu"].layers + 1  # the CPU always looks up the tokens' embeddings
         shared_layers = max(0, sum(held.layers for held in holdings.values()) - layers)
+        if run.cached_share and not run.config.moe_cache_cpu_share:
+            # Every miss is uploaded, so the CPU has no part in the layers whose experts are cached.
+            cpu_stages -= shared_layers
+            shared_layers = 0
         terms = {
             "barriers": run.passes * cpu_stages * run.threads.number * rates.BARRIER_SECONDS,
             "handovers": run.passes * shared_layers * rates.HANDOVER_SECONDS,

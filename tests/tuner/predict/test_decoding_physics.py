@@ -117,3 +117,23 @@ def test_what_a_cache_adds_to_uploads_does_not_distort_the_cost_of_depth(rig):
     learner.fit([Observation(config, timing, run) for run, (config, timing) in enumerate(timings)])
     deep = plain, "pp", 1024, 130000
     assert learner.seconds(*deep) == pytest.approx(truth.seconds(*deep), rel=0.05)
+
+
+def test_drafts_that_all_hit_the_cache_do_not_spoil_what_is_known_of_other_commands():
+    physics = physics_of("", experts_mib=EXPERTS_MIB)
+    truth = SpeedModel(physics)
+    alone = [Config(ncmoe=40, moe_cache_mib=mib) for mib in (2816, 5632)]
+    drafting = [replace(config, spec_type="draft-mtp", draft_max=length) for config in alone for length in (2, 3)]
+    speeds = {config: speed(truth, config) for config in [Config(ncmoe=20), Config(ncmoe=30), *alone]}
+    speeds |= {config: speed(truth, replace(config, ncmoe=0, moe_cache_mib=None)) / 1.2 for config in drafting}
+    learner = fitted(physics, speeds)
+    untried = Config(ncmoe=40, moe_cache_mib=4096)
+    assert speed(learner, untried) == pytest.approx(speed(truth, untried), rel=0.05)
+    assert learner.noise("tg") <= 0.015
+
+
+def test_a_cache_that_uploads_every_miss_hands_nothing_over_to_the_cpu():
+    physics = physics_of("", experts_mib=EXPERTS_MIB)
+    uploading = Config(ncmoe=40, moe_cache_mib=4096, moe_cache_cpu_share=0.0)
+    assert term(physics, uploading, "handovers") == 0
+    assert term(physics, replace(uploading, moe_cache_cpu_share=0.9), "handovers") > 0
