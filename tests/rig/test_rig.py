@@ -64,6 +64,18 @@ def test_the_recorded_best_flags_score_the_recorded_time(rig: ModuleType) -> Non
     assert result["seconds"] == pytest.approx(case["best_seconds"], rel=0.002)
 
 
+def test_a_pass_of_several_tokens_misses_the_expert_cache_more_often_than_one_token(rig: ModuleType) -> None:
+    command = [rig.TOOLS_DIR / "llama-batched-bench", "-m", rig.MODELS_DIR / "qwen3-30b-a3b.gguf", "-c", "1536"]
+    command += ["-ngl", "99", "-cmoe", "--moe-cache-mib", "2048"]
+    command += ["-npp", "64", "-ntg", "8", "-npl", "1,3", "--output-format", "jsonl"]
+
+    with rig.powered_on(rig.machine_named("desktop-12g") | {"skip_clock": 1}) as env:
+        output = subprocess.check_output(command, env=env, stderr=subprocess.DEVNULL)
+
+    one_user, three_users = (json.loads(line)["t_tg"] for line in output.split(b"\n") if line)
+    assert 2 * one_user < three_users < 3 * one_user
+
+
 def test_an_over_full_gpu_refuses_the_model(rig: ModuleType) -> None:
     arguments = ["-m", rig.MODELS_DIR / "llama-3.1-8b.gguf", "-c", 512, "--fit", "off", "-ngl", 99]
 
