@@ -1,5 +1,7 @@
 """Which runs can be compared with each other: those that no other program disturbed, grouped into rounds."""
 
+import itertools
+import statistics
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ _TIMER_SLACK_SECONDS = 0.02
 _NEARBY_RUNS = 4  # on each side, so that a machine that has slowed for good is soon taken as it is
 _ALIKE_TOKENS = 4
 _ALIKE_DEPTH = 1024
+_LEAST_STEPS_ON_A_LINE = 5
 
 
 def slow_timings(trials: Sequence[Trial]) -> dict[Timing, float]:
@@ -48,6 +51,37 @@ def _is_same_work(timing: Timing, other: Timing) -> bool:
         return False
     # A prompt's speed depends on how it divides into micro-batches, so only equal prompts are the same work.
     return timing.phase == "tg" or abs(timing.tokens - other.tokens) <= _ALIKE_TOKENS
+
+
+def stalled_steps(trials: Sequence[Trial]) -> list[Timing]:
+    """Return the steps of long fills that took much longer than the other steps of the same fill would have it.
+
+    A deep step is never repeated, but the time that a token takes grows in a straight line with the depth.
+    """
+    stalled = []
+    for trial in trials:
+        steps = [each for each in trial.timings if each.request is None and each.tokens and not _has_drafted(each)]
+        prompts = [step for step in steps if step.phase == "pp"]
+        # A short prompt is slow by itself.
+        least_tokens = statistics.median(step.tokens for step in prompts) / 2 if prompts else 0
+        stalled += _above_the_line([step for step in prompts if step.tokens >= least_tokens])
+        stalled += _above_the_line([step for step in steps if step.phase == "tg"])
+    return stalled
+
+
+def _above_the_line(steps: Sequence[Timing]) -> list[Timing]:
+    """The line is Theil and Sen's, which is made of medians, so that the stalls themselves do not move it."""
+    seconds_at = {step.depth + step.tokens / 2: step.seconds / step.tokens for step in steps}
+    if len(seconds_at) < _LEAST_STEPS_ON_A_LINE:
+        return []
+    pairs = itertools.combinations(seconds_at, 2)
+    slope = statistics.median((seconds_at[one] - seconds_at[other]) / (one - other) for one, other in pairs)
+    start = statistics.median(seconds - slope * depth for depth, seconds in seconds_at.items())
+
+    def expected_seconds(step: Timing) -> float:
+        return step.tokens * (start + slope * (step.depth + step.tokens / 2))
+
+    return [step for step in steps if step.seconds > _SLOW_FACTOR * expected_seconds(step) + _TIMER_SLACK_SECONDS]
 
 
 def _has_drafted(timing: Timing) -> bool:

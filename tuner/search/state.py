@@ -16,7 +16,7 @@ from tuner.llamacpp.speculation import held_types, speculation_of
 from tuner.llamacpp.split_modes import usable_devices
 from tuner.llamacpp.tries import wishes
 from tuner.measure.probes import PROOF_SLACK, Probes
-from tuner.measure.rounds import slow_timings
+from tuner.measure.rounds import slow_timings, stalled_steps
 from tuner.measure.vram_loss import vram_taken
 from tuner.predict.cliff import Cliff
 from tuner.predict.memory.formula import gpu_weights_mib
@@ -186,10 +186,10 @@ class SearchState:
     def _refit(self, extra: Sequence[Observation] = ()) -> None:
         trials = _without_old_rounds([*self._earlier, *self.trials])
         sound = [trial for trial in trials if not self._has_spilled(trial)]
-        disturbed_timings = self._slow_timings | self._earlier_slow_timings
+        disturbed_timings = {*self._slow_timings, *self._earlier_slow_timings, *stalled_steps(sound)}
         observations = observations_of(sound, disturbed_timings)
         if self._slow_timings:
-            # A proof's deep steps are never repeated, so on a busy machine nothing shows which of them were slowed.
+            # A proof's deep steps are never repeated, so on a busy machine little shows which of them were slowed.
             observations = [
                 replace(each, crowded=True) if each.timing.request is None else each for each in observations
             ]
