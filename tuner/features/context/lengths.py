@@ -52,3 +52,9 @@ def next_towards_longest(job: ContextCurve, may_add: bool) -> ContextPoint | Non
     # Among equal lengths the first wins, which has the f16 cache.
     longest = max(candidates, key=lambda point: point.ctx, default=None)
     return longest if longest and longest.basis != "measured" else None
+
+
+def unfilled_longest(job: ContextCurve) -> list[ContextPoint]:
+    """Return the longest point of each curve, unless some of its context has been filled."""
+    curves = [job.curve(cache_type) for cache_type in job.cache_types]
+    return [curve[-1] for curve in curves if curve and not curve[-1].filled]

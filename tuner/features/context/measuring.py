@@ -13,7 +13,7 @@ from tuner.core.text import printable
 from tuner.core.workload import PRESETS
 from tuner.engines.first_launch import Stopped
 from tuner.events import Notice
-from tuner.features.context.lengths import keeps_floors, lengths_up_to, next_towards_longest
+from tuner.features.context.lengths import keeps_floors, lengths_up_to, next_towards_longest, unfilled_longest
 from tuner.features.context.one_length import Fill, PointStages
 from tuner.features.context.points import point_from, updated
 from tuner.features.context.wording import headline_of, length_text, notes_of
@@ -34,6 +34,7 @@ USUAL_SECONDS = 545
 _USUAL_LONGEST = 131072
 _HARD_LIMIT = 4  # times its share of a budget, for a point whose trials take far longer than expected
 _PROOF_SHARE = 0.4  # of a budget, which is kept for proving the longest context
+_LEAST_DEEP_FILL_SHARE = 0.15  # of the curve's time, since a prediction needs timings from some depth
 _MOST_PROOFS = 4
 _MOST_ADDED = 8  # points between the lengths of the curve
 _ADDED_POINT_SECONDS = 25
@@ -124,12 +125,28 @@ class _Measuring:
             if run.may_go_on():
                 left = max(0, ends_at - run.clock.now())
                 run.expect(left)
-                fill: Fill = "within its share" if point is waiting[-1] else "about its share"
+                fill: Fill = "within its time" if point is waiting[-1] else "in about its time"
                 yield from self._measure(point, left / (len(waiting) - done), fill)
         has_all = all(point.is_done for point in run.job.points)
+        if has_all:
+            yield from self._fill_deeply(ends_at)
+            has_all = not (run.control.stopped and unfilled_longest(run.job))
         if has_all and self._has_floor:
             yield from self._find_longest()
         yield self._conclude(has_all)
+
+    def _fill_deeply(self, ends_at: float) -> Work[ContextCurve, None]:
+        """Spend what time is left on the longest context, if that could not be filled.
+
+        Every fill starts from an empty context, so one deep fill tells more about depth than several short ones.
+        """
+        run = self._run
+        points = unfilled_longest(run.job)
+        seconds = max(ends_at - run.clock.now(), _LEAST_DEEP_FILL_SHARE * ends_at)
+        run.expect(seconds)
+        for point in points:
+            if run.may_go_on():
+                yield from self._measure(point, seconds / len(points), "as deep as time allows")
 
     def _find_longest(self) -> Work[ContextCurve, None]:
         """Close in by short tunings and predictions, since filling a long context takes minutes. Then prove it."""

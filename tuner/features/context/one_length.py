@@ -21,15 +21,16 @@ from tuner.search.tuning_run import TuningRun
 from tuner.tuning.job_run import JobRun, ending
 from tuner.tuning.lessons import expected_gain, search_until, try_lesson
 
-Fill = Literal["whole", "about its share", "within its share", "none"]
-# These are shares of a point's time. A prediction is only as good as the fill is deep, so the search gets little.
+# How far a length's context is filled. The second and third fill it whole or not at all, as the length's time allows.
+Fill = Literal["whole", "in about its time", "within its time", "as deep as time allows", "none"]
+# These are shares of a length's time. A prediction is only as good as the fill is deep, so the search gets little.
 _FIRST_SEARCH_SHARE = 1.0  # The shortest context is quick to fill, and what its search finds serves all the others.
 _SEARCH_SHARE = 0.1
 _LONGEST_SEARCH_SHARE = 0.4
 _WORTH_A_TRIAL = 0.015
 _WORTH_A_LATE_TRIAL = 0.05
 _WORTH_FILLING = 1.2  # A point may take this many times its share of the time, if that fills its context.
-_LEAST_FILL_SHARE = 0.4
+_CHEAP_FILL_SHARE = 0.5  # A context that fills this quickly is filled however long the search took.
 _MOST_FILLS = 3  # of one length, if its commands do not hold
 _LAST_TOKENS = 12  # These are generated at the very end, which the server stops short of by `_UNUSED_TOKENS`.
 _UNUSED_TOKENS = 4
@@ -72,13 +73,10 @@ class PointStages:
             yield from try_lesson(tuning, self._lesson, "the nearest length")
         pick = yield from self._search(tuning, began)
         for _ in range(_MOST_FILLS):
-            if pick is None or self._fill == "none" or not tuning.may_go_on():
+            if pick is None or not self._is_to_be_filled(tuning, pick, began):
                 break
             pick = yield from polished_if_it_fits(tuning, pick)
-            ends_at = self._end_of_fill(tuning, pick, began)
-            steps = functools.partial(_filling_steps, tuning, pick, min(ends_at, tuning.clock.deadline))
-            how_far = "its context" if ends_at == math.inf else "as much of its context as there is time for"
-            yield from tuning.run("proof", pick, f"Filling {how_far}, and timing it there.", steps)
+            yield from self._fill_context(tuning, pick, began)
             if tuning.state.is_usable(pick):
                 break
             pick = yield from self._search(tuning, began)
@@ -89,6 +87,8 @@ class PointStages:
 
         def is_enough() -> bool:
             spent = tuning.clock.now() - began
+            if self._fill == "as deep as time allows":  # This length has had its search.
+                return True
             if self._lesson is None:
                 return spent > _FIRST_SEARCH_SHARE * self._seconds
             worth_a_trial = _WORTH_A_TRIAL if spent < _SEARCH_SHARE * self._seconds else _WORTH_A_LATE_TRIAL
@@ -97,17 +97,24 @@ class PointStages:
         yield from search_until(tuning, is_enough)
         return state.best()
 
-    def _end_of_fill(self, tuning: TuningRun, config: Config, began: float) -> float:
-        """Return the time at which the filling is to end, which is never if it is to be whole."""
-        now = tuning.clock.now()
-        whole = tuning.schedule.full_proof_seconds(config)
-        overrun = _WORTH_FILLING if self._fill == "about its share" else 1
-        if self._fill == "whole":
-            self._job.expect(whole)
-        elif now + whole > began + overrun * self._seconds:
-            # However long the search took, a prediction needs timings from some depth.
-            return max(began + self._seconds, now + _LEAST_FILL_SHARE * self._seconds)
-        return math.inf
+    def _is_to_be_filled(self, tuning: TuningRun, config: Config, began: float) -> bool:
+        if self._fill == "none" or not tuning.may_go_on():
+            return False
+        if self._fill in ("whole", "as deep as time allows"):
+            return True
+        overrun = _WORTH_FILLING if self._fill == "in about its time" else 1
+        seconds_left = began + overrun * self._seconds - tuning.clock.now()
+        return tuning.schedule.full_proof_seconds(config) <= max(seconds_left, _CHEAP_FILL_SHARE * self._seconds)
+
+    def _fill_context(self, tuning: TuningRun, config: Config, began: float) -> Watched[None]:
+        ends_at = math.inf
+        why = "Filling its context, and timing it there."
+        if self._fill == "as deep as time allows":
+            ends_at = began + self._seconds
+            why = "Filling as much of its context as there is time for, and timing it on the way."
+        elif self._fill == "whole":
+            self._job.expect(tuning.schedule.full_proof_seconds(config))
+        yield from tuning.run("proof", config, why, functools.partial(_filling_steps, tuning, config, ends_at))
 
 
 def leave_room_for_depth(state: SearchState) -> None:
@@ -134,7 +141,10 @@ def _rehearsals_of(request: Request, pass_tokens: int) -> int:
 
 
 def _filling_steps(tuning: TuningRun, config: Config, ends_at: float) -> Iterator[Step]:
-    """Yield steps that double the depth and time generation after each, and then the request and the last tokens."""
+    """Yield steps that fill the context, and then the request and the last tokens.
+
+    A fill that is to end at a certain time also generates after every step, so that its speeds can be carried on.
+    """
     state = tuning.state
     workload = state.setup.workload
     (request,) = workload.requests
@@ -153,18 +163,16 @@ def _filling_steps(tuning: TuningRun, config: Config, ends_at: float) -> Iterato
     final_seconds = _FINAL_REPLY_SCALE * duration.gen_seconds * state.probes.stretch_for_luck(config, duration)
     rehearsals = _rehearsals_of(request, pass_tokens)
     rehearsed_from = request.cached - rehearsals * request.prompt
-    timed_at = 0
     while (missing := rehearsed_from - tuning.depth()) > 0:
         is_first = not tuning.depth()  # Every trial needs a timing of each phase that stands for the request.
         seconds = duration.prompt_seconds if is_first else _LONGEST_STEP_SECONDS
-        seconds = min(seconds, ends_at - tuning.clock.now() - final_seconds)
+        seconds = min(seconds, min(ends_at, tuning.clock.deadline) - tuning.clock.now() - final_seconds)
         passes = int(seconds / read(pass_tokens).expected_seconds)
         if passes < 1 and not is_first:
             yield generate(request.gen, final_seconds)
             return
         yield read(min(missing, max(1, passes) * pass_tokens), is_first)
-        if tuning.depth() >= 2 * timed_at and tuning.depth() + request.gen < rehearsed_from:
-            timed_at = tuning.depth()
+        if (is_first or ends_at < math.inf) and tuning.depth() + request.gen < rehearsed_from:
             yield generate(request.gen, duration.gen_seconds / 2, is_first)
 
     for _ in range(rehearsals):

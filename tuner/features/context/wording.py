@@ -12,7 +12,7 @@ MEANINGS = {
     "KV cache": "The type in which the context is stored.",
     "Prompt\ntokens/s": "How fast a prompt is read at the end of the context.",
     "Generation\ntokens/s": "How fast the reply is written there.",
-    "Basis": "A context that took too long to fill has its speeds predicted from the part that was filled.",
+    "Basis": "A context that took too long to fill has its speeds predicted from how they fell with depth.",
     "Weights\nin RAM": "The share of the weights that is not on a GPU.",
 }
 _K = 1024

@@ -97,3 +97,18 @@ def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, c
     assert 2000 < sum(request.values()) <= 2048
     truth = rig.score(rig.machine_named(machine), longest["argv"][1:], request["prompt"], 64, cached=request["cached"])
     assert longest["tg"] == pytest.approx(truth["tg"], rel=0.3)
+
+
+@linux_only
+def test_time_that_fills_no_context_goes_to_one_deep_fill_which_a_stop_does_not_skip(rig, power_on):
+    power_on("tower-24g,gpu_tflops=8,noise=0.005")
+    flags = ("-t", "8", "-tb", "8", "-fa", "on", "-ub", "256")
+    lengths = {"ctx": 65536, "prompt_tokens": 8000, "gen_tokens": 64}
+    options = Options(model=rig.MODELS_DIR / "llama-3.1-8b.gguf", fixed_flags=flags, budget=60, **lengths)
+    stopped = stopped_when(lambda job: job.points[-1].tg, lambda control: tuner.context_curve(options, control))
+    assert stopped.status == "stopped" and [point.filled for point in stopped.points] == [0, 0, 0]
+
+    *_, curve = tuner.resume_context_curve(stopped.id, budget=20)
+    *shorter, longest = curve.points
+    assert curve.status == "finished" and {point.basis for point in curve.points} == {"predicted"}
+    assert [point.filled for point in shorter] == [0, 0] and 1000 < longest.filled < longest.ctx
