@@ -36,7 +36,7 @@ _LAST_TOKENS = 12  # These are generated at the very end, which the server stops
 _UNUSED_TOKENS = 4
 _LONGEST_STEP_SECONDS = 15
 _MOST_REHEARSALS = 3
-_REHEARSED_TOKENS = 3072
+_REHEARSED_TOKENS = 4096
 _LAST_STEP_SECONDS = 60
 _FINAL_REPLY_SCALE = 2  # The reply that gives a point's speed is this much longer than a probe's.
 
@@ -134,10 +134,10 @@ def leave_room_for_depth(state: SearchState) -> None:
         state.memory.margin_mib = 0
 
 
-def _rehearsals_of(request: Request, pass_tokens: int) -> int:
-    """Return how many further prompts of the request's length end the fill, since one short timing is a noisy one."""
+def _rehearsals_of(request: Request, reply_tokens: int, pass_tokens: int) -> int:
+    """Return how many further requests end the fill, since one hiccup can spoil one short timing."""
     tokens = min(_REHEARSED_TOKENS, max(0, request.cached - pass_tokens))
-    return min(_MOST_REHEARSALS, tokens // request.prompt)
+    return min(_MOST_REHEARSALS, tokens // (request.prompt + reply_tokens))
 
 
 def _filling_steps(tuning: TuningRun, config: Config, ends_at: float) -> Iterator[Step]:
@@ -161,8 +161,10 @@ def _filling_steps(tuning: TuningRun, config: Config, ends_at: float) -> Iterato
 
     yield from itertools.takewhile(lambda step: step.warm_up, state.probes.probe(config, duration, tuning.depth))
     final_seconds = _FINAL_REPLY_SCALE * duration.gen_seconds * state.probes.stretch_for_luck(config, duration)
-    rehearsals = _rehearsals_of(request, pass_tokens)
-    rehearsed_from = request.cached - rehearsals * request.prompt
+    token_seconds = state.model.seconds(config, "tg", 1, request.cached)
+    reply_tokens = min(request.gen, max(_LAST_TOKENS, int(duration.gen_seconds / token_seconds)))
+    rehearsals = _rehearsals_of(request, reply_tokens, pass_tokens)
+    rehearsed_from = request.cached - rehearsals * (request.prompt + reply_tokens)
     while (missing := rehearsed_from - tuning.depth()) > 0:
         is_first = not tuning.depth()  # Every trial needs a timing of each phase that stands for the request.
         seconds = duration.prompt_seconds if is_first else _LONGEST_STEP_SECONDS
@@ -177,6 +179,7 @@ def _filling_steps(tuning: TuningRun, config: Config, ends_at: float) -> Iterato
 
     for _ in range(rehearsals):
         yield read(request.prompt, is_request=True)
+        yield generate(reply_tokens, final_seconds, is_request=True)
     full = workload.ctx - _LAST_TOKENS - _UNUSED_TOKENS
     yield read(max(1, min(request.prompt, full - request.gen - tuning.depth())), is_request=True)
     yield generate(min(request.gen, workload.ctx - _UNUSED_TOKENS - tuning.depth()), final_seconds, is_request=True)

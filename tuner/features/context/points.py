@@ -28,12 +28,11 @@ def point_from(point: ContextPoint, session: Session, state: SearchState) -> Con
         verified=result.verified,
         weights_in_ram=Physics.of(session.setup).describe(Segment(result.config, "tg", 1, 0)).offloaded,
     )
-    prompts = _timings_of_whole_fill(session, "pp")
+    prompts = _timings_at_the_end(session, "pp")
     if not prompts:
         return replace(point, basis="predicted")
-    reply = _timings_of_whole_fill(session, "tg")[-1]
-    # The fill's first prompt stands for the request too, but it was read in an empty context.
-    runs = [[prompt, reply] for prompt in prompts[1:] or prompts]
+    reply = _timings_at_the_end(session, "tg")[-1]
+    runs = [[prompt, reply] for prompt in prompts]
     # A stall can only slow a timing, so the median leans to the faster one.
     pp = statistics.median_high(speeds.pp for speeds in state.objective.speeds_of_runs(result.config, runs))
     return replace(point, basis="measured", pp=pp, tg=reply.tokens / reply.seconds)
@@ -50,17 +49,21 @@ def updated(point: ContextPoint, state: SearchState, sessions: Sequence[Session]
 
     speculation_of = state.model.acceptance.speculation
     speculation = speculation_of(point.config)
-    if not speculation.drafter or speculation.ngram_length:
+    if speculation.ngram_length:  # What a reply happens to repeat decides its speed, so a median would pick luck.
         return point
     (own,) = (session for session in sessions if session.id == point.session)
-    replies = _timings_of_whole_fill(own, "tg")
+    replies = _timings_at_the_end(own, "tg")
     if own.config != point.config or not replies:  # The user has since resumed that session.
         return point
     alike = [trial for each in sessions for trial in each.trials if speculation_of(trial.config) == speculation]
-    return replace(point, tg=speed_without_luck(replies[-1], alike))
+    segments = [Segment(point.config, "tg", 1, reply.depth + reply.tokens // 2) for reply in replies]
+    token_seconds = state.model.forecast(segments).seconds
+    # Each speed is scaled to the depth of the last reply.
+    speeds = [speed_without_luck(reply, alike) for reply in replies] * token_seconds / token_seconds[-1]
+    return replace(point, tg=float(statistics.median_high(speeds)))
 
 
-def _timings_of_whole_fill(session: Session, phase: Phase) -> list[Timing]:
+def _timings_at_the_end(session: Session, phase: Phase) -> list[Timing]:
     """Return the timings that stand for the request, from the trial that filled the context with the result."""
     result = session.result
     if not (result and result.full_depth):
@@ -69,4 +72,6 @@ def _timings_of_whole_fill(session: Session, phase: Phase) -> list[Timing]:
     fills = [trial for trial in proofs if trial.config == result.config]
     if not fills or fills[-1].depth != result.proved_tokens:
         return []
-    return [timing for timing in fills[-1].timings if timing.phase == phase and timing.request is not None]
+    timings = [timing for timing in fills[-1].timings if timing.phase == phase and timing.request is not None]
+    # The fill's first steps stand for the request too, but they ran in an almost empty context.
+    return timings[1:] or timings
