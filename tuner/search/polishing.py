@@ -14,7 +14,13 @@ def polished(state: SearchState, pick: Config) -> Config:
     config = pick
     for knob in reversed(state.space.values):
         config = _with_usual_value(state, config, knob, pick)
-    return _with_threshold_at_crossover(state, config)
+    config = _with_threshold_at_crossover(state, config)
+    # If no change is left, the rounds would only compare a baseline with itself.
+    for rival in state.rivals:
+        is_the_same = state.explicit(rival) == config and state.predicted_gain(config, rival)[0] < WORTH_CHANGING
+        if is_the_same and state.is_usable(rival):
+            return rival
+    return config
 
 
 def _with_usual_value(state: SearchState, config: Config, knob: str, pick: Config) -> Config:

@@ -48,3 +48,19 @@ def test_a_likely_gain_is_kept_although_it_is_not_yet_sure(rig, power_on):
             )
         )  # fmt: skip
     assert polished(state, config).batch_threads == 64
+
+
+def test_a_pick_with_no_change_left_becomes_the_defaults_themselves(rig, power_on):
+    power_on("tower-24g")
+    state = SearchState(prepare(Options(model=str(rig.MODELS_DIR / "llama-3.1-8b.gguf"), ctx=16384)))
+    spelt_out = state.space.like_defaults()
+    pick = replace(spelt_out, threads=4)
+    timings = Timing("pp", 1000, 0, 0.18, 0, 0), Timing("tg", 400, 1000, 2.9, 0, 0)
+    for number, (role, config, effective) in enumerate([("baseline", Config(), spelt_out), ("search", pick, pick)], 1):
+        state.tell(
+            Trial(
+                number=number, role=role, config=config, effective=effective, why="", outcome="ok", started=0, ended=1,
+                timings=timings,
+            )
+        )  # fmt: skip
+    assert polished(state, pick) == Config()
