@@ -58,8 +58,8 @@ def updated(point: ContextPoint, state: SearchState, sessions: Sequence[Session]
     alike = [trial for each in sessions for trial in each.trials if speculation_of(trial.config) == speculation]
     segments = [Segment(point.config, "tg", 1, reply.depth + reply.tokens // 2) for reply in replies]
     token_seconds = state.model.forecast(segments).seconds
-    # Each speed is scaled to the depth of the last reply.
-    speeds = [speed_without_luck(reply, alike) for reply in replies] * token_seconds / token_seconds[-1]
+    to_last_depth = token_seconds / token_seconds[-1]
+    speeds = [speed_without_luck(reply, alike) * scale for reply, scale in zip(replies, to_last_depth, strict=True)]
     return replace(point, tg=float(statistics.median_high(speeds)))
 
 
@@ -72,6 +72,8 @@ def _timings_at_the_end(session: Session, phase: Phase) -> list[Timing]:
     fills = [trial for trial in proofs if trial.config == result.config]
     if not fills or fills[-1].depth != result.proved_tokens:
         return []
-    timings = [timing for timing in fills[-1].timings if timing.phase == phase and timing.request is not None]
-    # The fill's first steps stand for the request too, but they ran in an almost empty context.
-    return timings[1:] or timings
+    timings = [timing for timing in fills[-1].timings if timing.request is not None]
+    # The fill's first prompt and its reply stand for the request too, but they ran in an almost empty context.
+    depths = [timing.depth for timing in timings if timing.phase == "pp"]
+    least_depth = min(depths[1:], default=0)
+    return [timing for timing in timings if timing.phase == phase and timing.depth >= least_depth]

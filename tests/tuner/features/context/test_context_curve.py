@@ -1,6 +1,7 @@
 """Speed against context length."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.support.runs import linux_only
 from tuner import Options, Store
 from tuner.features.context.lengths import lengths_up_to, next_towards_longest
 from tuner.features.context.one_length import leave_room_for_depth
+from tuner.features.context.points import updated
 from tuner.features.context.wording import headline_of, meets_nothing, notes_of, table
 from tuner.records.jobs import ContextCurve, ContextPoint
 from tuner.search.preparation import prepare
@@ -79,7 +81,7 @@ def test_a_long_context_leaves_room_for_a_copy_of_one_layers_cache(rig, power_on
 def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, capsys):
     machine = "tower-24g,noise=0.005"
     power_on(machine)
-    flags = ("-t", "8", "-tb", "8", "-fa", "on")
+    flags = ("-t", "8", "-tb", "8", "-fa", "on", "-ub", "512")
     options = Options(model=rig.MODELS_DIR / "llama-3.1-8b.gguf", ctx=2048, gen_tokens=64, min_tg=20, fixed_flags=flags)
     stopped = stopped_when(lambda job: job.points[0].tg, lambda control: tuner.context_curve(options, control))
     assert stopped.status == "stopped" and [point.is_done for point in stopped.points] == [True, False, False]
@@ -97,6 +99,16 @@ def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, c
     assert 2000 < sum(request.values()) <= 2048
     truth = rig.score(rig.machine_named(machine), longest["argv"][1:], request["prompt"], 64, cached=request["cached"])
     assert longest["tg"] == pytest.approx(truth["tg"], rel=0.3)
+
+    # A hiccup in the last reply does not decide the point's speed, since an earlier request was timed too.
+    point = tuner.saved_jobs()[0].points[-1]
+    session = Store().load(point.session)
+    fill = session.trials[-1]
+    *_, earlier, last = (each for each in fill.timings if each.phase == "tg" and each.request is not None)
+    timings = [replace(each, seconds=10 * each.seconds) if each is last else each for each in fill.timings]
+    session.trials[-1] = replace(fill, timings=tuple(timings))
+    speed = updated(point, SearchState(session.setup), [session]).tg
+    assert speed == pytest.approx(earlier.tokens / earlier.seconds, rel=0.03)
 
 
 @linux_only
