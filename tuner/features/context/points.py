@@ -12,6 +12,9 @@ from tuner.records.trials import Phase, Timing, speed_without_luck
 from tuner.search.state import SearchState
 from tuner.sessions.session import Session
 
+# This is a share of the last reply's depth. The speed of a shallower reply would be more predicted than measured.
+_NEAR_THE_END = 0.85
+
 
 def point_from(point: ContextPoint, session: Session, state: SearchState) -> ContextPoint:
     """Return the point with its session's command, and with the speeds of its last request if the context was full."""
@@ -55,6 +58,7 @@ def updated(point: ContextPoint, state: SearchState, sessions: Sequence[Session]
     replies = _timings_at_the_end(own, "tg")
     if own.config != point.config or not replies:  # The user has since resumed that session.
         return point
+    replies = [reply for reply in replies if reply.depth >= _NEAR_THE_END * replies[-1].depth]
     alike = [trial for each in sessions for trial in each.trials if speculation_of(trial.config) == speculation]
     segments = [Segment(point.config, "tg", 1, reply.depth + reply.tokens // 2) for reply in replies]
     token_seconds = state.model.forecast(segments).seconds

@@ -100,15 +100,17 @@ def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, c
     truth = rig.score(rig.machine_named(machine), longest["argv"][1:], request["prompt"], 64, cached=request["cached"])
     assert longest["tg"] == pytest.approx(truth["tg"], rel=0.3)
 
-    # A hiccup in the last reply does not decide the point's speed, since an earlier request was timed too.
+    # An earlier reply outvotes a slow last one only if it ran at nearly the same depth.
     point = tuner.saved_jobs()[0].points[-1]
     session = Store().load(point.session)
     fill = session.trials[-1]
     *_, earlier, last = (each for each in fill.timings if each.phase == "tg" and each.request is not None)
-    timings = [replace(each, seconds=10 * each.seconds) if each is last else each for each in fill.timings]
-    session.trials[-1] = replace(fill, timings=tuple(timings))
-    speed = updated(point, SearchState(session.setup), [session]).tg
-    assert speed == pytest.approx(earlier.tokens / earlier.seconds, rel=0.03)
+    slowed = replace(last, seconds=10 * last.seconds)
+    for depth, counted in ((earlier.depth, slowed), (last.depth - 100, earlier)):
+        changed = {last: slowed, earlier: replace(earlier, depth=depth)}
+        session.trials[-1] = replace(fill, timings=tuple(changed.get(each, each) for each in fill.timings))
+        speed = updated(point, SearchState(session.setup), [session]).tg
+        assert speed == pytest.approx(counted.tokens / counted.seconds, rel=0.03)
 
 
 @linux_only
