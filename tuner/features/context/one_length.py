@@ -35,6 +35,7 @@ _MOST_FILLS = 3  # of one length, if its commands do not hold
 _LAST_TOKENS = 12  # These are generated at the very end, which the server stops short of by `_UNUSED_TOKENS`.
 _UNUSED_TOKENS = 4
 _LONGEST_STEP_SECONDS = 15
+_STEP_SHARE = 0.5  # of the time that is left, since a step that the deadline cuts short loses its timing
 _MOST_REHEARSALS = 3
 _REHEARSED_TOKENS = 4096
 _LAST_STEP_SECONDS = 60
@@ -168,7 +169,8 @@ def _filling_steps(tuning: TuningRun, config: Config, ends_at: float) -> Iterato
     while (missing := rehearsed_from - tuning.depth()) > 0:
         is_first = not tuning.depth()  # Every trial needs a timing of each phase that stands for the request.
         seconds = duration.prompt_seconds if is_first else _LONGEST_STEP_SECONDS
-        seconds = min(seconds, min(ends_at, tuning.clock.deadline) - tuning.clock.now() - final_seconds)
+        seconds_left = min(ends_at, tuning.clock.deadline) - tuning.clock.now() - final_seconds
+        seconds = min(seconds, _STEP_SHARE * seconds_left)
         passes = int(seconds / read(pass_tokens).expected_seconds)
         if passes < 1 and not is_first:
             yield generate(request.gen, final_seconds)
