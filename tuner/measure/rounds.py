@@ -12,7 +12,7 @@ from tuner.records.trials import Timing, Trial
 
 Round = dict[Config, Trial]
 
-_SLOW_FACTOR = 1.15  # well above the noise of a quiet PC, and below what a busy program costs
+SLOW_FACTOR = 1.15  # well above the noise of a quiet PC, and below what a busy program costs
 _TIMER_SLACK_SECONDS = 0.02
 _NEARBY_RUNS = 4  # on each side, so that a machine that has slowed for good is soon taken as it is
 _ALIKE_TOKENS = 4
@@ -38,7 +38,7 @@ def slow_timings(trials: Sequence[Trial]) -> dict[Timing, float]:
             for timing in timings:
                 alike = [other for run in nearby for other in run if _is_same_work(timing, other)]
                 fastest = timing.tokens * min(other.seconds / other.tokens for other in alike)
-                if fastest and timing.seconds > _SLOW_FACTOR * fastest + _TIMER_SLACK_SECONDS:
+                if fastest and timing.seconds > SLOW_FACTOR * fastest + _TIMER_SLACK_SECONDS:
                     slow[timing] = timing.seconds / fastest
     return slow
 
@@ -81,7 +81,7 @@ def _above_the_line(steps: Sequence[Timing]) -> list[Timing]:
     def expected_seconds(step: Timing) -> float:
         return step.tokens * (start + slope * (step.depth + step.tokens / 2))
 
-    return [step for step in steps if step.seconds > _SLOW_FACTOR * expected_seconds(step) + _TIMER_SLACK_SECONDS]
+    return [step for step in steps if step.seconds > SLOW_FACTOR * expected_seconds(step) + _TIMER_SLACK_SECONDS]
 
 
 def _has_drafted(timing: Timing) -> bool:

@@ -17,11 +17,13 @@ from tuner.events import Notice
 from tuner.measure.clock import Clock
 from tuner.measure.compare import Contender, compare
 from tuner.measure.probes import ProbeDuration
+from tuner.measure.rounds import SLOW_FACTOR
 from tuner.measure.statistics import repeated_interval
 from tuner.predict.objective import Objective
 from tuner.records.jobs import Check, Comparison, Progress, Turn
 from tuner.records.setup import Setup
 from tuner.records.trials import Gain, Speeds, Timing, Trial
+from tuner.search.comparison import USUAL_ROUNDS
 from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
 from tuner.tuning.job_run import JobRun, Work, last_failure
@@ -165,6 +167,10 @@ class Match(Generic[J]):
 
     def trusted(self, gain: Gain, rounds: int) -> Gain | None:
         """Return the gain, unless it rests on so few rounds that a busy program could explain it."""
+        # Two rounds run one side twice in a row, so one slowdown that is too slight to be noticed can hit both runs.
+        is_slight = 1 / SLOW_FACTOR < gain.ratio < SLOW_FACTOR
+        if rounds < USUAL_ROUNDS and is_slight and not gain.low <= 1 <= gain.high:
+            return None
         if not self.disturbed_runs or rounds >= _LEAST_ROUNDS_IF_DISTURBED:
             return gain
         worst = max(self._state(side).worst_slowdown for side in self._sides)

@@ -25,7 +25,7 @@ def real(rig):
 
 @pytest.fixture
 def session(rig, real, power_on, tmp_path):
-    power_on("tower-24g,noise=0.005")
+    power_on("tower-24g,skip_clock=1")
     options = small_options(rig.MODELS_DIR / "llama-3.1-8b.gguf", wrapped_server(tmp_path / "old", real))
     return tuned_for_a_trial(replace(options, fixed_flags=("--top-k", "20")))
 
@@ -47,6 +47,14 @@ def test_a_slower_build_is_found_in_turns_with_the_old_and_tuning_again_starts_f
     started, *_ = until_trials(1, lambda control: tuner.retune(session.id, str(new), control))
     first = Store().load(started.session).trials[0]
     assert first.argv[0] == str(new) and first.why == f"Trying what was best for session {session.id}."
+
+
+def test_a_small_difference_needs_a_third_round(session, real, tmp_path):
+    """Two rounds run one side twice in a row, where a single slight slowdown could explain it."""
+    new = wrapped_server(tmp_path / "new", real, "export VPC_GPU_GBS=700")
+    jobs = [item for item in tuner.check(session.id, new) if isinstance(item, tuner.Job)]
+    assert {len(job.turns): job.verdict for job in jobs} == {2: "inconclusive", 4: "inconclusive", 6: "slower"}
+    assert 0.87 < jobs[-1].gain.ratio < 0.93
 
 
 def test_a_build_that_was_replaced_is_compared_with_the_older_measurement(session, real, tmp_path):

@@ -22,7 +22,7 @@ pytestmark = [linux_only, pytest.mark.usefixtures("idle_cores")]
 
 
 def test_builds_are_tuned_and_run_in_turns_and_a_stopped_comparison_resumes(rig, power_on, tmp_path, capsys):
-    power_on("tower-24g,noise=0.005")
+    power_on("tower-24g,skip_clock=1")
     real = rig.TOOLS_DIR / "llama-server"
     slow = wrapped_server(tmp_path / "slow", real, "export VPC_GPU_GBS=400")
     (tmp_path / "broken").mkdir()
@@ -39,7 +39,6 @@ def test_builds_are_tuned_and_run_in_turns_and_a_stopped_comparison_resumes(rig,
     first_trials = Store().load(stopped.entries[0].session).trials
 
     items = list(tuner.resume_comparison(stopped.id, budget=120))
-    items += tuner.resume_comparison(stopped.id, budget=120)  # Other tests may have disturbed too many rounds.
     assert any(isinstance(item, Progress) and item.seconds_left > 0 for item in items)
     assert main(["jobs", "show", stopped.id, "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -55,7 +54,7 @@ def test_builds_are_tuned_and_run_in_turns_and_a_stopped_comparison_resumes(rig,
 
 
 def test_a_session_against_its_copy_has_no_winner_and_neither_is_changed(rig, power_on, tmp_path):
-    power_on("tower-24g,noise=0.005")
+    power_on("tower-24g,skip_clock=1")
     options = small_options(rig.MODELS_DIR / "llama-3.1-8b.gguf", rig.TOOLS_DIR / "llama-server")
     session = tuned_for_a_trial(options)
     tuner.export_session(session.id, tmp_path / "copy.gguf-session", keep_names=True)

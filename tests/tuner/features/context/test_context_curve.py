@@ -79,7 +79,7 @@ def test_a_long_context_leaves_room_for_a_copy_of_one_layers_cache(rig, power_on
 
 @linux_only
 def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, capsys):
-    machine = "tower-24g,noise=0.005"
+    machine = "tower-24g,skip_clock=1"
     power_on(machine)
     flags = ("-t", "8", "-tb", "8", "-fa", "on", "-ub", "512")
     options = Options(model=rig.MODELS_DIR / "llama-3.1-8b.gguf", ctx=2048, gen_tokens=64, min_tg=20, fixed_flags=flags)
@@ -98,7 +98,7 @@ def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, c
     request = longest["request"]
     assert 2000 < sum(request.values()) <= 2048
     truth = rig.score(rig.machine_named(machine), longest["argv"][1:], request["prompt"], 64, cached=request["cached"])
-    assert longest["tg"] == pytest.approx(truth["tg"], rel=0.3)
+    assert longest["tg"] == pytest.approx(truth["tg"], rel=0.03)
 
     # An earlier reply outvotes a slow last one only if it ran at nearly the same depth.
     point = tuner.saved_jobs()[0].points[-1]
