@@ -8,13 +8,14 @@ from pathlib import Path
 
 from tuner.core.control import Control
 from tuner.core.errors import InputError
+from tuner.core.knobs import Config
 from tuner.core.options import Options
 from tuner.core.text import printable
 from tuner.core.workload import PRESETS
 from tuner.engines.first_launch import Stopped
 from tuner.events import Notice
 from tuner.features.context.lengths import keeps_floors, lengths_up_to, next_towards_longest, unfilled_longest
-from tuner.features.context.one_length import Fill, PointStages
+from tuner.features.context.one_length import Fill, PointStages, clearly_better_lesson
 from tuner.features.context.points import point_from, updated
 from tuner.features.context.wording import headline_of, length_text, notes_of
 from tuner.llamacpp.context_size import longest_context, workload_for
@@ -24,6 +25,7 @@ from tuner.records.jobs import PLAIN_CACHE, QUANTISED_CACHE, ContextCurve, Conte
 from tuner.records.setup import Setup
 from tuner.sessions.jobs import load_job_as, timestamp
 from tuner.sessions.lock import sole_run
+from tuner.sessions.session import Session
 from tuner.sessions.store import Store, new_id
 from tuner.tuning.job_options import cache_types_in, require_budget, saveable, with_cache
 from tuner.tuning.job_run import JobRun, Work
@@ -35,6 +37,7 @@ _USUAL_LONGEST = 131072
 _HARD_LIMIT = 4  # times its share of a budget, for a point whose trials take far longer than expected
 _PROOF_SHARE = 0.4  # of a budget, which is kept for proving the longest context
 _LEAST_DEEP_FILL_SHARE = 0.15  # of the curve's time, since a prediction needs timings from some depth
+_SECOND_TRY_SECONDS = 15  # for the trials of a length that gets another's setting, before it is filled again
 _MOST_PROOFS = 4
 _MOST_ADDED = 8  # points between the lengths of the curve
 _ADDED_POINT_SECONDS = 25
@@ -126,14 +129,35 @@ class _Measuring:
                 left = max(0, ends_at - run.clock.now())
                 run.expect(left)
                 fill: Fill = "within its time" if point is waiting[-1] else "in about its time"
-                yield from self._measure(point, left / (len(waiting) - done), fill)
+                yield from self._measure(point, left / (len(waiting) - done), fill, self._nearest_setting(point))
         has_all = all(point.is_done for point in run.job.points)
+        if has_all:
+            yield from self._share_settings(ends_at)
+            has_all = not run.control.stopped
         if has_all:
             yield from self._fill_deeply(ends_at)
             has_all = not (run.control.stopped and unfilled_longest(run.job))
         if has_all and self._has_floor:
             yield from self._find_longest()
         yield self._conclude(has_all)
+
+    def _share_settings(self, ends_at: float) -> Work[ContextCurve, None]:
+        """Let each length try what the longer ones found after it. Otherwise the curve could rise with the context."""
+        run = self._run
+        if unfilled_longest(run.job):
+            ends_at *= 1 - _LEAST_DEEP_FILL_SHARE
+        for point in run.job.points:
+            lessons = {each.config for each in run.job.curve(point.cache_type) if each.config and each.ctx > point.ctx}
+            if not (point.pp and lessons and run.may_go_on()):
+                continue
+            is_measured = point.basis == "measured"
+            fill_seconds = point.ctx / point.pp if is_measured else 0
+            if run.clock.now() + _SECOND_TRY_SECONDS + fill_seconds > ends_at:
+                continue
+            taught = [timings_only(other.trials) for other in self._other_sessions(point)]
+            lesson = clearly_better_lesson(Store().load(point.session, telemetry=False), lessons, taught)
+            if lesson:
+                yield from self._measure(point, _SECOND_TRY_SECONDS, "whole" if is_measured else "none", lesson)
 
     def _fill_deeply(self, ends_at: float) -> Work[ContextCurve, None]:
         """Spend what time is left on the longest context, if that could not be filled.
@@ -166,7 +190,8 @@ class _Measuring:
                 added += 1
                 run.update(points=tuple(sorted([*run.job.points, point], key=lambda each: each.ctx)))
                 run.expect(_ADDED_POINT_SECONDS + point.ctx / slowest)
-                yield from self._measure(point, min(_ADDED_POINT_SECONDS, run.clock.left() / _MOST_ADDED), "none")
+                seconds = min(_ADDED_POINT_SECONDS, run.clock.left() / _MOST_ADDED)
+                yield from self._measure(point, seconds, "none", self._nearest_setting(point))
 
     def _conclude(self, has_all: bool) -> ContextCurve:
         run = self._run
@@ -196,8 +221,20 @@ class _Measuring:
         points = [point if (each.ctx, each.cache_type) == place else each for each in self._run.job.points]
         return self._run.update(points=tuple(points))
 
-    def _measure(self, point: ContextPoint, seconds: float, fill: Fill) -> Work[ContextCurve, None]:
-        """Tune a length in about that many seconds, and fill its context as far as `fill` says."""
+    def _other_sessions(self, point: ContextPoint) -> list[Session]:
+        session_ids = [each.session for each in self._run.job.points if each.session and each.session != point.session]
+        return [Store().load(session_id, telemetry=False) for session_id in session_ids]
+
+    def _nearest_setting(self, point: ContextPoint) -> Config | None:
+        job = self._run.job
+        tuned = [each for each in job.curve(point.cache_type) or job.points if each.config]
+        nearest = min(tuned, key=lambda each: abs(each.ctx - point.ctx), default=None)
+        return nearest.config if nearest else None
+
+    def _measure(
+        self, point: ContextPoint, seconds: float, fill: Fill, lesson: Config | None = None
+    ) -> Work[ContextCurve, None]:
+        """Tune a length in about that many seconds, `lesson` first, and fill its context as far as `fill` says."""
         run = self._run
         label = f"{run.job.name} at {length_text(point.ctx)}"
         if len(run.job.cache_types) > 1:
@@ -210,12 +247,9 @@ class _Measuring:
             yield Notice(run.clock.now(), "warning", f"{label}: {error}")
             yield self._replace(replace(point, problem=str(error)))
             return
-        session_ids = [each.session for each in run.job.points if each.session and each.session != point.session]
-        others = [Store().load(session_id, telemetry=False) for session_id in session_ids]
+        others = self._other_sessions(point)
         taught = [timings_only(other.trials) for other in others]
-        tuned = [each for each in run.job.curve(point.cache_type) or run.job.points if each.config]
-        nearest = min(tuned, key=lambda each: abs(each.ctx - point.ctx), default=None)
-        stages = PointStages(run, seconds, nearest.config if nearest else None, fill, taught)
+        stages = PointStages(run, seconds, lesson, fill, taught)
         setup = run.within_budget(setup, math.inf if fill == "whole" else _HARD_LIMIT * seconds)
         session = yield from run.tune(
             setup, stages.run, label, point.session, lambda new: self._replace(replace(point, session=new)), taught

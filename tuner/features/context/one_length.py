@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from tuner.core.knobs import DEFAULT_UBATCH, Config
@@ -18,8 +18,9 @@ from tuner.records.trials import Trial
 from tuner.search.proving import polished_if_it_fits
 from tuner.search.state import SearchState
 from tuner.search.tuning_run import TuningRun
+from tuner.sessions.session import Session
 from tuner.tuning.job_run import JobRun, ending
-from tuner.tuning.lessons import expected_gain, search_until, try_lesson
+from tuner.tuning.lessons import adapted, expected_gain, search_until, try_lesson
 
 # How far a length's context is filled. The second and third fill it whole or not at all, as the length's time allows.
 Fill = Literal["whole", "in about its time", "within its time", "as deep as time allows", "none"]
@@ -43,7 +44,7 @@ _FINAL_REPLY_SCALE = 2  # The reply that gives a point's speed is this much long
 
 
 class PointStages:
-    """`seconds` is the length's share of the time. `lesson` is the nearest length's best setting, if any is tuned.
+    """`seconds` is the length's share of the time. `lesson` is another length's best setting, which is tried first.
 
     `taught` holds the trials of each other length.
     """
@@ -65,13 +66,10 @@ class PointStages:
 
     def run(self, tuning: TuningRun) -> Watched[Finished | Ended]:
         self.state = tuning.state
-        leave_room_for_depth(tuning.state)
-        # Every length has the same kind of text, so all their drafts tell how many are accepted.
-        for trial in itertools.chain(*self._taught):
-            tuning.state.model.acceptance.learn(trial.effective, trial.timings)
+        _join_the_curve(tuning.state, self._taught)
         began = tuning.clock.now()
-        if self._lesson and not tuning.state.trials:
-            yield from try_lesson(tuning, self._lesson, "the nearest length")
+        if self._lesson:
+            yield from try_lesson(tuning, self._lesson, "another length")
         pick = yield from self._search(tuning, began)
         for _ in range(_MOST_FILLS):
             if pick is None or not self._is_to_be_filled(tuning, pick, began):
@@ -90,7 +88,7 @@ class PointStages:
             spent = tuning.clock.now() - began
             if self._fill == "as deep as time allows":  # This length has had its search.
                 return True
-            if self._lesson is None:
+            if not any(self._taught):
                 return spent > _FIRST_SEARCH_SHARE * self._seconds
             worth_a_trial = _WORTH_A_TRIAL if spent < _SEARCH_SHARE * self._seconds else _WORTH_A_LATE_TRIAL
             return spent > _LONGEST_SEARCH_SHARE * self._seconds or expected_gain(state) < worth_a_trial
@@ -116,6 +114,31 @@ class PointStages:
         elif self._fill == "whole":
             self._job.expect(tuning.schedule.full_proof_seconds(config))
         yield from tuning.run("proof", config, why, functools.partial(_filling_steps, tuning, config, ends_at))
+
+
+def clearly_better_lesson(
+    session: Session, lessons: Iterable[Config], taught: Sequence[Sequence[Trial]]
+) -> Config | None:
+    """Return the setting of another length that should beat the session's command by most, if any clearly does."""
+    assert session.config
+    state = SearchState(session.setup, taught)
+    state.tell(*session.trials)
+    _join_the_curve(state, taught)
+    least_gains = {}
+    for lesson in lessons:
+        config = adapted(state, lesson)
+        if config and not state.has_failed(config):
+            gain, sd = state.predicted_gain(config, session.config)
+            least_gains[lesson] = gain - sd
+    best = max(least_gains, key=least_gains.__getitem__, default=None)
+    return best if best and least_gains[best] > _WORTH_A_LATE_TRIAL else None
+
+
+def _join_the_curve(state: SearchState, taught: Sequence[Sequence[Trial]]) -> None:
+    leave_room_for_depth(state)
+    # Every length has the same kind of text, so all their drafts tell how many are accepted.
+    for trial in itertools.chain(*taught):
+        state.model.acceptance.learn(trial.effective, trial.timings)
 
 
 def leave_room_for_depth(state: SearchState) -> None:

@@ -10,6 +10,7 @@ from app.main import main
 from tests.support.jobs import stopped_when
 from tests.support.runs import linux_only
 from tuner import Options, Store
+from tuner.features.context import one_length
 from tuner.features.context.lengths import lengths_up_to, next_towards_longest
 from tuner.features.context.one_length import leave_room_for_depth
 from tuner.features.context.points import updated
@@ -111,6 +112,21 @@ def test_a_stopped_curve_resumes_and_proves_the_longest_context(rig, power_on, c
         session.trials[-1] = replace(fill, timings=tuple(changed.get(each, each) for each in fill.timings))
         speed = updated(point, SearchState(session.setup), [session]).tg
         assert speed == pytest.approx(counted.tokens / counted.seconds, rel=0.03)
+
+
+@linux_only
+def test_a_short_length_gets_the_better_setting_that_a_longer_one_found(rig, power_on, idle_cores, monkeypatch):
+    """The shortest length's search is cut to one trial, so that only the next one finds the MTP head."""
+    monkeypatch.setattr(one_length, "_FIRST_SEARCH_SHARE", 0)
+    power_on("tower-24g,skip_clock=1")
+    flags = ("-t", "8", "-tb", "8", "-fa", "on", "-ub", "256")
+    options = Options(model=rig.MODELS_DIR / "qwen3.6-27b-mtp.gguf", ctx=512, fixed_flags=flags)
+    curves = [item for item in tuner.context_curve(options) if isinstance(item, ContextCurve)]
+    at_first = next(curve.points[0] for curve in curves if curve.points[0].tg)
+    short, long = curves[-1].points
+    assert at_first.config.spec_type != short.config.spec_type == long.config.spec_type == "draft-mtp"
+    assert short.basis == "measured" and short.tg > 1.3 * at_first.tg
+    assert Store().load(short.session).argv == short.argv
 
 
 @linux_only
