@@ -24,6 +24,7 @@ from tuner.llamacpp.gpu_matching import possible_gpus
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Survey
 
+FALLING_BACK = "so the embedded engine measures"
 _FETCH_ADVICE = "Fetch the official build from GitHub (in Set up, or by gguf-tuner fetch), or choose your own."
 
 
@@ -84,11 +85,11 @@ def survey(
 
     problems = []
     if not llama_server:
-        problems.append("No llama-server was found, so the embedded engine measures. The exported command needs one.")
+        problems.append(f"No llama-server was found, {FALLING_BACK}. The exported command needs one.")
     elif chosen.devices and not llama_server.devices and not server:
         chosen = replace(chosen, dialect=OWN_DIALECT)
         problems.append(
-            f"{llama_server.dialect.program} cannot use the GPU, so the embedded engine measures. "
+            f"{llama_server.dialect.program} cannot use the GPU, {FALLING_BACK}. "
             "The exported command needs a llama-server that can."
         )
     if wants_gpu and not chosen.devices:

@@ -4,6 +4,7 @@ import math
 
 from tuner.core.knobs import Config
 from tuner.core.units import counted, figure_text
+from tuner.engines.surveying import FALLING_BACK
 from tuner.llamacpp.argv import export_argv
 from tuner.llamacpp.placement import devices_of, is_remote
 from tuner.measure.vram_loss import VramLoss
@@ -199,7 +200,7 @@ def _proof_warnings(state: SearchState, config: Config) -> list[str]:
             warnings.append(
                 f"A similar command failed its proof after {last.depth:,} tokens: {cause}. This one may too."
             )
-    if setup.engine.kind == "embedded":
+    if setup.engine.kind == "embedded" and not any(FALLING_BACK in warning for warning in setup.warnings):
         warnings.append("Measured on the embedded engine, and not checked on a llama-server.")
     unwatched = [device.name for device in setup.engine.devices if proof and device.name not in proof.least_free_mib]
     if unwatched:

@@ -130,7 +130,7 @@ class ResultPage(QWidget):
         if attribution and attribution.effects and not summary.is_own_command(session, result):
             table.show_changes("Changes from the defaults", attribution.defaults, result.config, attribution.effects)
         else:
-            table.show_flags(result.config)
+            table.show_flags(result.config, summary.is_defaults(session, result))
 
     def show_obstacle_to_measuring(self, reason: str) -> None:
         """Disable Measure on, and give the reason in its tooltip. An empty reason enables it."""

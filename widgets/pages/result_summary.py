@@ -17,6 +17,11 @@ def is_own_command(session: Session, result: Result) -> bool:
     return any(trial.yours and trial.config == result.config for trial in session.trials)
 
 
+def is_defaults(session: Session, result: Result) -> bool:
+    baselines = [trial for trial in session.trials if trial.role == "baseline" and not trial.yours]
+    return any(trial.config == result.config for trial in baselines)
+
+
 def short_headline(session: Session, result: Result) -> str:
     """Say how the result compares with the user's command, or with the defaults if they gave none that runs."""
     gain, verdict = result.gain, result.verdict

@@ -27,9 +27,10 @@ class FlagTable(QWidget):
         super().__init__()
         self._grid = grid_layout(self, across=14, down=5)
 
-    def show_flags(self, config: Config) -> None:
+    def show_flags(self, config: Config, is_defaults: bool = False) -> None:
         flags = {KNOBS[name].written(value): KNOBS[name].explanation for name, value in config.settings().items()}
-        self._show_explanations("The tuned flags", flags, "None: the command leaves every choice to llama-server.")
+        title = "The defaults, spelt out" if is_defaults and flags else "The tuned flags"
+        self._show_explanations(title, flags, "None: the command leaves every choice to llama-server.")
 
     def show_changes(self, title: str, before: Config, after: Config, effects: Sequence[Effect]) -> None:
         """Show each flag that differs, with its effect if `effects` are known."""

@@ -65,6 +65,15 @@ def test_each_verdict_is_shown_and_only_an_open_one_offers_to_measure_on(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("role", "title"), [("baseline", "The defaults, spelt out"), ("search", "The tuned flags")])
+def test_flags_that_only_spell_out_the_defaults_are_not_called_tuned(qtbot, open_window, imagined_pc, role, title):
+    result = replace(RESULT, gain=None, verdict="none")
+    save([*searching(imagined_pc), *trial_events(2, imagined_pc, role=role), Finished(20, result)])
+    _, page = open_result(qtbot, open_window)
+    assert title in visible_text(page)
+
+
+@pytest.mark.slow
 def test_measure_on_resumes_the_session_and_shows_its_new_verdict(qtbot, open_window, imagined_pc, monkeypatch):
     save([*searching(imagined_pc), Finished(20, INCONCLUSIVE)])
     more = [Started(20, "abc123", imagined_pc), *trial_events(3, imagined_pc)]
