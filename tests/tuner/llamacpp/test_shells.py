@@ -114,6 +114,13 @@ def find(program: str) -> str:
     return shutil.which(program) or pytest.skip(f"{program} is not on PATH")
 
 
+def wine_command() -> list[str]:
+    """Debian's Wine fails one start in a few thousand, when Linux puts its heap at an address that Windows needs."""
+    fixed_addresses = [find("setarch"), "--addr-no-randomize"]
+    is_allowed = subprocess.run([*fixed_addresses, "true"]).returncode == 0  # Docker forbids it.
+    return [*fixed_addresses, find("wine")] if is_allowed else [find("wine")]
+
+
 @pytest.fixture(scope="module")
 def windows_stand_in(tmp_path_factory: pytest.TempPathFactory) -> Path:
     compiler = find("gcc" if WINDOWS else "x86_64-w64-mingw32-gcc")
@@ -132,7 +139,7 @@ def posix_stand_in(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture(scope="module")
 def wine_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, str]]:
-    wine, wineserver = find("wine"), find("wineserver")
+    wine, wineserver = wine_command(), find("wineserver")
     prefix, locales = tmp_path_factory.mktemp("wine"), tmp_path_factory.mktemp("locales")
     # Wine's cmd ignores chcp, but reads UTF-8 in a locale that has no older code page. Only the name matters.
     (locales / "hi_IN.UTF-8").symlink_to("/usr/lib/locale/C.utf8")
@@ -145,7 +152,7 @@ def wine_environment(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[
     }
     subprocess.run([wineserver, "--persistent=60"], env=environment, check=True)
     try:
-        subprocess.run([wine, "cmd", "/c", "exit"], env=environment, check=True, timeout=300)
+        subprocess.run([*wine, "cmd", "/c", "exit"], env=environment, check=True, timeout=300)
         yield environment
     finally:
         subprocess.run([wineserver, "--kill"], env=environment)
@@ -166,7 +173,7 @@ def console(request: pytest.FixtureRequest, tmp_path: Path) -> Console:
     elif kind == "cmd" and WINDOWS:
         shell, launcher = "cmd", [find("cmd"), "/d"]
     elif kind == "cmd":
-        shell, launcher = "cmd", [find("wine"), "cmd", "/d"]
+        shell, launcher = "cmd", [*wine_command(), "cmd", "/d"]
     else:
         program = find("powershell" if WINDOWS and kind == "windows-powershell" else "pwsh")
         shell, launcher = "powershell", [program, "-NoProfile", "-NonInteractive", "-ExecutionPolicy", "Bypass"]
