@@ -24,7 +24,7 @@ from tuner.llamacpp.gpu_matching import possible_gpus
 from tuner.records.engine_info import EngineInfo
 from tuner.records.setup import Survey
 
-FALLING_BACK = "so the embedded engine measures"
+UNCHECKED = "not checked on a llama-server"
 _FETCH_ADVICE = "Fetch the official build from GitHub (in Set up, or by gguf-tuner fetch), or choose your own."
 
 
@@ -85,12 +85,15 @@ def survey(
 
     problems = []
     if not llama_server:
-        problems.append(f"No llama-server was found, {FALLING_BACK}. The exported command needs one.")
+        problems.append(
+            "No llama-server was found, so the embedded engine measures. "
+            f"The exported command is {UNCHECKED}, and needs one to run."
+        )
     elif chosen.devices and not llama_server.devices and not server:
         chosen = replace(chosen, dialect=OWN_DIALECT)
         problems.append(
-            f"{llama_server.dialect.program} cannot use the GPU, {FALLING_BACK}. "
-            "The exported command needs a llama-server that can."
+            f"{llama_server.dialect.program} cannot use the GPU, so the embedded engine measures. "
+            f"The exported command is {UNCHECKED}, and needs one that can use the GPU."
         )
     if wants_gpu and not chosen.devices:
         problems.append(f"This engine cannot use your {machine.gpus[0].name}, so it tunes only the CPU.")

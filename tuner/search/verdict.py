@@ -4,7 +4,7 @@ import math
 
 from tuner.core.knobs import Config
 from tuner.core.units import counted, figure_text
-from tuner.engines.surveying import FALLING_BACK
+from tuner.engines.surveying import UNCHECKED
 from tuner.llamacpp.argv import export_argv
 from tuner.llamacpp.placement import devices_of, is_remote
 from tuner.measure.vram_loss import VramLoss
@@ -200,8 +200,8 @@ def _proof_warnings(state: SearchState, config: Config) -> list[str]:
             warnings.append(
                 f"A similar command failed its proof after {last.depth:,} tokens: {cause}. This one may too."
             )
-    if setup.engine.kind == "embedded" and not any(FALLING_BACK in warning for warning in setup.warnings):
-        warnings.append("Measured on the embedded engine, and not checked on a llama-server.")
+    if setup.engine.kind == "embedded" and not any(UNCHECKED in warning for warning in setup.warnings):
+        warnings.append(f"Measured on the embedded engine, and {UNCHECKED}.")
     unwatched = [device.name for device in setup.engine.devices if proof and device.name not in proof.least_free_mib]
     if unwatched:
         warnings.append(f"Memory use on {', '.join(unwatched)} could not be read, so the reserve there is calculated.")

@@ -70,7 +70,7 @@ def test_flags_that_only_spell_out_the_defaults_are_not_called_tuned(qtbot, open
     result = replace(RESULT, gain=None, verdict="none")
     save([*searching(imagined_pc), *trial_events(2, imagined_pc, role=role), Finished(20, result)])
     _, page = open_result(qtbot, open_window)
-    assert title in visible_text(page)
+    wait_for_text(qtbot, page, title)
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ import pytest
 
 from tests.support import setup_for
 from tuner import Config, InputError, Options, Trial, open_model
-from tuner.engines.surveying import FALLING_BACK
 from tuner.llamacpp.argv import server_argv
 from tuner.measure.rounds import group_into_rounds
 from tuner.records.setup import FixedFlags, Survey
@@ -100,12 +99,12 @@ def test_the_warnings_of_the_set_up_stay_with_the_result(setup_with):
     assert setup.warnings[0] in result_for(knowing(setup, ("search", PICK, 1000, 50)), PICK, 60, False).warnings
 
 
-@pytest.mark.parametrize("earlier", [(), (f"No llama-server was found, {FALLING_BACK}.",)])
+@pytest.mark.parametrize("earlier", [(), ("The exported command is not checked on a llama-server.",)])
 def test_the_embedded_engine_is_warned_of_once(setup_with, earlier):
     setup = setup_with()
     setup = replace(setup, engine=replace(setup.engine, kind="embedded"), warnings=earlier)
     warnings = result_for(knowing(setup, ("search", PICK, 1000, 50)), PICK, 60, False).warnings
-    assert sum("embedded engine" in warning for warning in warnings) == 1
+    assert sum("not checked on a llama-server" in warning for warning in warnings) == 1
 
 
 def test_a_command_with_a_flag_that_no_trial_had_is_not_verified(setup_with):
