@@ -4,6 +4,8 @@ import shlex
 
 import psutil
 
+import tuner
+from tests.support import wait_for
 from tests.support.scenes import OFFSCREEN, click, pick, visible_text
 from tests.support.windows import (
     RUN_MS,
@@ -16,7 +18,7 @@ from tests.support.windows import (
     wait_for_page,
     wait_for_text,
 )
-from tuner import Store
+from tuner import Store, events
 from widgets.pages.result_summary import short_headline
 
 pytestmark = OFFSCREEN
@@ -49,7 +51,24 @@ def test_open_tune_export_and_reopen(qtbot, open_window, sample, tmp_path):
     qtbot.waitUntil(turn_to(window, "Explore").front.isVisible, timeout=RUN_MS)
 
 
-def test_stop_keeps_the_best_and_measuring_on_pauses_and_asks_before_closing(qtbot, open_window):
+def held_in_its_second_trial(job):
+    """Wraps a real job so that it waits for Stop or Pause. A fast PC tunes the sample before the page is redrawn."""
+
+    def held_job(subject, control, **keywords):
+        has_ended_a_trial = False
+        for event in job(subject, control, **keywords):
+            yield event
+            if isinstance(event, events.TrialEnded):
+                has_ended_a_trial = True
+            if has_ended_a_trial and isinstance(event, events.SpeedSeen):
+                wait_for(lambda: control.stopped or control.paused)
+
+    return held_job
+
+
+def test_stop_keeps_the_best_and_measuring_on_pauses_and_asks_before_closing(qtbot, open_window, monkeypatch):
+    monkeypatch.setattr(tuner, "tune", held_in_its_second_trial(tuner.tune))
+    monkeypatch.setattr(tuner, "resume", held_in_its_second_trial(tuner.resume))
     children = set(psutil.Process().children())
     window = open_window()
     click(turn_to(window, "Set up").sample_button)
